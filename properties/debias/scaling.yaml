@@ -1,0 +1,23 @@
+# Per-user scaling weights. Chosen on the validation items of ML-1M; ../paper has the published settings.
+scaling_scope: paper
+scaling_schedule: users
+scaling_target: model
+scaling_negatives: 10
+scaling_optimizer: tuned
+scaling_weight_decay: 1.0e-5
+scaling_standardise: true
+
+adv_lambda: 10
+adv_epochs: 450
+adv_batch_size: 512
+adv_learning_rate: 0.3
+adv_heads: 10
+adv_hidden_size: 64
+adv_head_learning_rate: 0.01
+
+mmd_lambda: 60
+mmd_epochs: 80
+mmd_batch_size: 512
+mmd_learning_rate: 0.01
+mmd_bandwidths: [1, 4, 16]
+mmd_groups: each

@@ -1,0 +1,1 @@
+train_neg_sample_args: ~

@@ -1,0 +1,42 @@
+# Defaults of every run, on top of RecBole's. docs/settings.md explains each setting.
+model: ProtoMF
+dataset: ml-100k
+debias: none
+debias_strength: 1.0
+base: ~
+model_seed: ~
+threads: ~
+
+attribute: gender
+audit_attribute: ~
+attributes: {}
+min_group_size: 10
+title_column: ~
+
+# The protocol of Melchiorre et al.
+load_col:
+  inter: [user_id, item_id, rating, timestamp]
+rm_dup_inter: first
+filter_inter_by_user_or_item: false
+user_inter_num_interval: "[5,inf)"
+item_inter_num_interval: "[5,inf)"
+eval_args:
+  split: {CS: [0.8, 0.1, 0.1]}
+  order: TO
+  group_by: user
+  mode: full
+metrics: [NDCG, Recall]
+topk: [10]
+valid_metric: NDCG@10
+
+list_length: 10
+chunk_cells: 4000000
+attackers: [linear, mlp, whitened_mlp, trees]
+attack_folds: 5
+
+# The published probe.
+probe_epochs: 25
+probe_batch_size: 128
+probe_hidden_size: 128
+probe_learning_rate: 1.0e-3
+probe_weight_decay: 1.0e-4

@@ -1,0 +1,4 @@
+# What differs from scaling.yaml for age.
+attribute: age
+adv_lambda: 10
+mmd_learning_rate: 5.0e-4

@@ -1,0 +1,99 @@
+"""The classifiers that try to recover a label. All weigh the groups equally.
+
+An attacker takes the features, the rows to learn from with their labels, and the rows to guess.
+It returns one probability for each distinct training label, in sorted order.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.utils.class_weight import compute_sample_weight
+
+from recbole_fairness.audit.features import Features
+
+Attacker = Callable[[Features, np.ndarray, np.ndarray, np.ndarray, int], np.ndarray]
+
+_PENALTIES = (0.003, 0.05, 2.0)
+_ENOUGH_TO_HOLD_OUT = 10
+
+
+def _fit(model: Any, inputs: Any, labels: np.ndarray) -> Any:
+    return model.fit(inputs, labels, sample_weight=compute_sample_weight("balanced", labels))
+
+
+def _can_hold_out(labels: np.ndarray) -> bool:
+    return bool((np.unique(labels, return_counts=True)[1] >= _ENOUGH_TO_HOLD_OUT).sum() >= 2)
+
+
+def stratified_folds(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """A fold number for each row. Unlike scikit-learn's, it accepts groups smaller than `count`."""
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    folds = np.empty(len(labels), dtype=int)
+    folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(labels)) % count
+    return folds
+
+
+def linear(features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int) -> Any:
+    """Logistic regression, its penalty chosen on a third of the training rows."""
+    inputs = features.dense if features.items is None else features.items
+
+    def model(penalty: float) -> LogisticRegression:
+        # Indicators are far shorter than standardised vectors, so they take a lighter penalty.
+        return LogisticRegression(C=penalty * (1 if features.items is None else 5), tol=1e-3)
+
+    def held_out_score(penalty: float) -> float:
+        held = stratified_folds(labels, 3, seed) == 0
+        fitted = _fit(model(penalty), inputs[train[~held]], labels[~held])
+        weights = compute_sample_weight("balanced", labels[held])
+        return float(fitted.score(inputs[train[held]], labels[held], weights))
+
+    penalty = max(_PENALTIES, key=held_out_score) if _can_hold_out(labels) else _PENALTIES[1]
+    return _fit(model(penalty), inputs[train], labels).predict_proba(inputs[test])
+
+
+def _network(inputs: np.ndarray, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int) -> Any:
+    model = MLPClassifier(
+        (128,),
+        alpha=1e-2,
+        batch_size=min(256, len(train) // 8 + 1),
+        learning_rate_init=2e-3,
+        early_stopping=_can_hold_out(labels),
+        validation_fraction=0.15,
+        n_iter_no_change=8,
+        max_iter=80,
+        random_state=seed,
+    )
+    return _fit(model, inputs[train], labels).predict_proba(inputs[test])
+
+
+def mlp(features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int) -> Any:
+    return _network(features.dense, train, labels, test, seed)
+
+
+def whitened_mlp(
+    features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int
+) -> Any:
+    return _network(features.whitened, train, labels, test, seed)
+
+
+def trees(features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int) -> Any:
+    # Each group gets its own tree in every round, so many groups need fewer rounds.
+    rounds = 100 if len(np.unique(labels)) == 2 else 40
+    model = HistGradientBoostingClassifier(
+        max_iter=rounds,
+        learning_rate=0.1,
+        max_leaf_nodes=8,
+        min_samples_leaf=min(40, len(train) // 20 + 1),
+        max_features=0.3,
+        l2_regularization=10,
+        early_stopping=False,
+        random_state=seed,
+    )
+    return _fit(model, features.binned[train], labels).predict_proba(features.binned[test])
+
+
+ATTACKERS: dict[str, Attacker] = {"linear": linear, "mlp": mlp, "whitened_mlp": whitened_mlp, "trees": trees}

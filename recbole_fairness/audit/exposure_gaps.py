@@ -1,0 +1,52 @@
+"""How differently the groups are exposed to each item."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recbole_fairness.core.scoring import ScoreStream, probabilities
+
+
+def membership(codes: Tensor, count: int) -> Tensor:
+    """Groups x users indicators; a user with a negative code is in no group."""
+    return functional.one_hot(codes + 1, count + 1)[:, 1:].T
+
+
+def mean_exposure(
+    stream: ScoreStream, users: Tensor, labels: Sequence[Tensor], temperature: float
+) -> list[Tensor]:
+    """For each labelling, groups x items: the mean softmax probability in each group among `users`."""
+    counts = [int(codes.max()) + 1 for codes in labels]
+    totals = [torch.zeros(n, stream.seen.n_items, dtype=torch.float64, device=users.device) for n in counts]
+    for chunk, scores in stream.chunks(users):
+        chances = probabilities(scores.div_(temperature))
+        for total, codes in zip(totals, labels, strict=True):
+            total += membership(codes[chunk], len(total)).to(chances.dtype) @ chances
+    return [_means(total, codes[users]) for total, codes in zip(totals, labels, strict=True)]
+
+
+def list_exposure(lists: Tensor, codes: Tensor, n_items: int) -> Tensor:
+    """Groups x items: the share of each group's users who have the item in their list."""
+    count = int(codes.max()) + 1
+    cells = (codes[:, None] * n_items + lists)[(codes[:, None] >= 0) & (lists >= 0)]
+    return _means(cells.bincount(minlength=count * n_items).view(count, n_items).double(), codes)
+
+
+def _means(totals: Tensor, codes: Tensor) -> Tensor:
+    sizes = codes[codes >= 0].bincount(minlength=len(totals))
+    return totals[sizes > 0] / sizes[sizes > 0, None]
+
+
+def item_gaps(means: Tensor) -> Tensor:
+    return means.amax(dim=0) - means.amin(dim=0)
+
+
+def exposure_gaps(means: Tensor, list_shares: Tensor) -> dict[str, float]:
+    """MGD (the L1 distance of the worst pair of groups) and the largest gap of any one item."""
+    return {
+        "mgd": float(torch.cdist(means, means, p=1).max()),
+        "max_gap": float(item_gaps(means).max()),
+        "topk_max_gap": float(item_gaps(list_shares).max()),
+    }

@@ -1,0 +1,61 @@
+"""What an attacker is shown, in the forms that the kinds of attacker learn best from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse, stats
+from sklearn.preprocessing import normalize, scale
+from sklearn.utils.extmath import randomized_svd
+
+_COMMON_ITEMS = 96
+_ITEM_FACTORS = 32
+_BINS = 32
+_NOISE_FLOOR = 1e-5
+
+
+@dataclass(frozen=True)
+class Features:
+    """One row a user. No transformation here reads a label."""
+
+    dense: np.ndarray
+    items: sparse.csr_matrix | None = None
+    """For lists and histories: the full user x item indicators that `dense` summarises."""
+
+    @classmethod
+    def of_vectors(cls, vectors: np.ndarray) -> Self:
+        return cls(scale(vectors.astype(np.float64)).astype(np.float32))
+
+    @classmethod
+    def of_lists(cls, lists: np.ndarray) -> Self:
+        """`lists` is users x k item indices, best first; negative entries are empty places."""
+        rows, ranks = np.nonzero(lists >= 0)
+        _, columns = np.unique(lists[rows, ranks], return_inverse=True)
+        weights = 1 - 0.5 * ranks / lists.shape[1]
+        shape = len(lists), columns.max(initial=0) + 1
+        return cls._of_items(sparse.csr_matrix((weights, (rows, columns)), shape=shape))
+
+    @classmethod
+    def of_histories(cls, histories: sparse.csr_matrix) -> Self:
+        # Rows get the length of a top-10 list, for which the attackers' penalties are set.
+        return cls._of_items(normalize(histories) * 2.5)
+
+    @classmethod
+    def _of_items(cls, items: sparse.csr_matrix) -> Self:
+        common = np.argsort(-items.getnnz(axis=0), kind="stable")[:_COMMON_ITEMS]
+        factors, strengths, _ = randomized_svd(items, min(_ITEM_FACTORS, *items.shape), random_state=0)
+        factors = scale(factors[:, strengths > 1e-6 * strengths[0]]) if strengths[0] else factors
+        return cls(np.hstack([factors, items[:, common].toarray()]).astype(np.float32), items)
+
+    @cached_property
+    def whitened(self) -> np.ndarray:
+        """Every direction at unit variance: a debiaser's traces often lie where the variance is least."""
+        centred = self.dense - self.dense.mean(axis=0, dtype=np.float64)
+        variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+        return (centred @ axes / np.sqrt(variances.clip(min=0) + _NOISE_FLOOR)).astype(np.float32)
+
+    @cached_property
+    def binned(self) -> np.ndarray:
+        """Quantile bins, made once: scikit-learn's weighted binning costs more than its trees."""
+        return (stats.rankdata(self.dense, method="min", axis=0) - 1) * _BINS // len(self.dense)

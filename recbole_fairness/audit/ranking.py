@@ -1,0 +1,46 @@
+"""Ranking quality per user and per group, and what a debiaser costs."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from recbole_fairness.core.groups import Attribute
+from recbole_fairness.core.interactions import Interactions
+
+CUTOFF = 10
+
+
+def per_user_quality(lists: Tensor, relevant: Interactions) -> dict[str, np.ndarray]:
+    """NDCG@10 and recall@10 from one list for each user; NaN for a user with nothing to find."""
+    hits = relevant.contains(torch.arange(len(lists), device=lists.device), lists[:, :CUTOFF]).double()
+    discounts = 1 / torch.arange(2, CUTOFF + 2, dtype=torch.float64, device=lists.device).log2()
+    ideal = torch.cat([discounts.new_zeros(1), discounts.cumsum(0)])[relevant.counts.clamp(max=CUTOFF)]
+    return {
+        "ndcg@10": (hits @ discounts[: hits.shape[1]] / ideal).cpu().numpy(),
+        "recall@10": (hits.sum(dim=1) / relevant.counts).cpu().numpy(),
+    }
+
+
+def mean_by_group(values: np.ndarray, attribute: Attribute) -> dict[str, float | None]:
+    codes = np.where(np.isnan(values), -1, attribute.codes.cpu().numpy())
+    return {
+        name: float(values[codes == code].mean()) if (codes == code).any() else None
+        for code, name in enumerate(attribute.groups)
+    }
+
+
+def paired_cost(base: np.ndarray, variant: np.ndarray) -> dict[str, Any]:
+    """The mean loss over the same users, with a 95% t interval; also as shares of the base's mean."""
+    losses = (base - variant)[~np.isnan(base)]
+    loss, mean = float(losses.mean()), float(np.nanmean(base))
+    margin = float(stats.t.ppf(0.975, len(losses) - 1) * stats.sem(losses)) if len(losses) > 1 else 1.0
+    interval = [loss - margin, loss + margin]
+    return {
+        "ndcg@10": loss,
+        "ci": interval,
+        "relative": loss / mean if mean else None,
+        "relative_ci": [end / mean for end in interval] if mean else None,
+    }

@@ -1,0 +1,36 @@
+"""The one exception that means "the input was wrong", as opposed to "the program is"."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_NAMES_SHOWN = 40
+
+
+class UserError(ValueError):
+    """A mistake in the settings or the data. The command line prints it and exits with 2."""
+
+
+def list_names(names: Iterable[object]) -> str:
+    """Names for a message, cut short when there are many."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - _NAMES_SHOWN:,} more" if len(texts) > _NAMES_SHOWN else ""
+    return ", ".join(texts[:_NAMES_SHOWN]) + more if texts else "none"
+
+
+def unknown_name(kind: str, name: object, valid: Iterable[str], *, show_all: bool = True) -> UserError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    names = list(valid)
+    by_folded = {str(candidate).casefold(): candidate for candidate in names}
+    nearest = get_close_matches(str(name).casefold(), by_folded, n=1)
+    message = f"Unknown {kind} '{name}'."
+    if nearest:
+        message += f" Did you mean '{by_folded[nearest[0]]}'?"
+    if show_all:
+        message += f" Available: {list_names(names)}."
+    return UserError(message)
+
+
+def printable(text: object) -> str:
+    """Users' text without the control characters that would command a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", str(text))

@@ -1,0 +1,66 @@
+"""A sparse set of (user, item) pairs that lives on any device."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from scipy import sparse
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Interactions:
+    """Distinct pairs, sorted by user and then item. Indices start at 0; there is no padding row."""
+
+    starts: Tensor
+    users: Tensor
+    items: Tensor
+    n_items: int
+
+    @classmethod
+    def of(cls, users: Tensor, items: Tensor, n_users: int, n_items: int) -> Self:
+        keys = (users.long() * n_items + items.long()).unique()
+        users = keys // n_items
+        starts = torch.searchsorted(users, torch.arange(n_users + 1, device=users.device))
+        return cls(starts, users, keys % n_items, n_items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __or__(self, other: Self) -> Self:
+        users, items = torch.cat([self.users, other.users]), torch.cat([self.items, other.items])
+        return self.of(users, items, self.n_users, self.n_items)
+
+    @property
+    def n_users(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def counts(self) -> Tensor:
+        return self.starts.diff()
+
+    @property
+    def popularity(self) -> Tensor:
+        return self.items.bincount(minlength=self.n_items)
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(self.starts.to(device), self.users.to(device), self.items.to(device), self.n_items)
+
+    def pairs(self, users: Tensor) -> tuple[Tensor, Tensor]:
+        """The pairs of `users`, as (position in `users`, item)."""
+        starts = self.starts[users]
+        counts = self.starts[users + 1] - starts
+        rows = torch.repeat_interleave(counts)
+        shift = starts - (counts.cumsum(0) - counts)
+        return rows, self.items[torch.arange(len(rows), device=rows.device) + shift[rows]]
+
+    def contains(self, users: Tensor, items: Tensor) -> Tensor:
+        """For each row of `items`, which of them that row's user has. Negative items are padding."""
+        rows, own = self.pairs(users)
+        keys = torch.cat([rows * self.n_items + own, rows.new_tensor([len(users) * self.n_items])])
+        asked = torch.arange(len(users), device=users.device)[:, None] * self.n_items + items
+        return (keys[torch.searchsorted(keys, asked)] == asked) & (items >= 0)
+
+    def matrix(self) -> sparse.csr_matrix:
+        parts = torch.ones(len(self)).numpy(), self.items.cpu().numpy(), self.starts.cpu().numpy()
+        return sparse.csr_matrix(parts, shape=(self.n_users, self.n_items))

@@ -1,0 +1,18 @@
+"""The largest inputs accepted. Each is far above what fits the methods, and is checked early."""
+
+from recbole_fairness.core.errors import UserError
+
+LIMITS = {
+    "rows": 200_000_000,
+    "users": 5_000_000,
+    "items": 5_000_000,
+    "groups": 500,
+    "YAML bytes": 1_000_000,
+    "YAML values": 100_000,
+    "grid cells": 10_000,
+}
+
+
+def check_limit(kind: str, count: int, where: object) -> None:
+    if count > LIMITS[kind]:
+        raise UserError(f"{where} has {count:,} {kind}; the limit is {LIMITS[kind]:,}.")

@@ -1,0 +1,108 @@
+"""The softmax ranking loss, and the two schedules that feed it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recbole_fairness.core.heads import Head
+from recbole_fairness.core.interactions import Interactions
+
+Schedule = Literal["users", "interactions"]
+
+_SHARED_NEGATIVES = 2048
+_REDRAWS = 20
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Users with all their items, or, where `items` is given, one interaction a row."""
+
+    users: Tensor
+    items: Tensor | None = None
+
+
+def batch_count(train: Interactions, schedule: Schedule, size: int) -> int:
+    return math.ceil((train.n_users if schedule == "users" else len(train)) / size)
+
+
+def batches(train: Interactions, schedule: Schedule, size: int) -> Iterator[Batch]:
+    """One shuffled pass. Batches are of even size, as a tiny last one would mislead a critic."""
+    count = train.n_users if schedule == "users" else len(train)
+    order = torch.randperm(count, device=train.items.device)
+    for rows in order.tensor_split(batch_count(train, schedule, size)):
+        yield Batch(rows) if schedule == "users" else Batch(train.users[rows], train.items[rows])
+
+
+def sampled_softmax(positive: Tensor, log_rest: Tensor) -> Tensor:
+    """-ln p(positive), given the log of the other items' estimated total exp(score)."""
+    return functional.softplus(log_rest - positive)
+
+
+def uniform_log_rest(negative: Tensor, n_items: int) -> Tensor:
+    """Each of k uniform negatives stands for n_items / k items."""
+    return negative.logsumexp(dim=1) + math.log(n_items / negative.shape[1])
+
+
+class RankingLoss:
+    """Softmax cross-entropy over the items, as a mean per interaction."""
+
+    def __init__(self, train: Interactions, negatives: int, full_softmax_max_items: int) -> None:
+        self.train, self.negatives = train, negatives
+        self.full = train.n_items <= full_softmax_max_items
+        self.counts = train.counts
+        self.mean_count = len(train) / train.n_users
+        popularity = train.popularity.float()
+        # Popular items hold most of a softmax; the uniform part keeps the others' weights bounded.
+        self.proposal = 0.8 * popularity / popularity.sum() + 0.2 / train.n_items
+        self._cumulative = self.proposal.double().cumsum(0)
+        self._keys = train.users * train.n_items + train.items
+
+    def on_interactions(self, head: Head, vectors: Tensor, batch: Batch) -> Tensor:
+        """The target is what the users chose."""
+        if batch.items is not None:
+            scores = head.paired(vectors, torch.cat([batch.items[:, None], self._unseen(batch.users)], dim=1))
+            return sampled_softmax(scores[:, 0], uniform_log_rest(scores[:, 1:], self.train.n_items)).mean()
+        rows, items = self.train.pairs(batch.users)
+        if self.full:
+            losses = -head.scores(vectors).log_softmax(dim=1)[rows, items]
+        else:
+            candidates, correction = self._candidates(_SHARED_NEGATIVES)
+            log_rest = (head.scores(vectors, candidates) + correction).logsumexp(dim=1)
+            positive = head.paired(vectors.index_select(0, rows), items[:, None])[:, 0]
+            losses = sampled_softmax(positive, log_rest.index_select(0, rows))
+        return losses.sum() / (len(vectors) * self.mean_count)
+
+    def on_model(self, head: Head, vectors: Tensor, base: Tensor, batch: Batch, temperature: float) -> Tensor:
+        """The target is the softmax of the `base` vectors; both are taken over one sample of items."""
+        candidates, correction = self._candidates(head.candidates)
+        with torch.no_grad():
+            target = (head.scores(base, candidates) / temperature + correction).softmax(dim=1)
+        logits = head.scores(vectors, candidates) / temperature + correction
+        losses = functional.cross_entropy(logits, target, reduction="none")
+        return (losses * self.activity(batch)).mean()
+
+    def activity(self, batch: Batch) -> Tensor:
+        """Row weights under which a batch of users counts like a batch of interactions."""
+        counts = self.counts[batch.users]
+        return counts / self.mean_count if batch.items is None else torch.ones_like(counts, dtype=torch.float)
+
+    def _candidates(self, count: int) -> tuple[Tensor, Tensor]:
+        draws = torch.rand(count, dtype=torch.float64, device=self.proposal.device) * self._cumulative[-1]
+        items = torch.searchsorted(self._cumulative, draws).clamp(max=self.train.n_items - 1)
+        return items, -(count * self.proposal[items]).log()
+
+    def _unseen(self, users: Tensor) -> Tensor:
+        n_items = self.train.n_items
+        items = torch.randint(n_items, (len(users), self.negatives), device=users.device)
+        for _ in range(_REDRAWS):
+            keys = users[:, None] * n_items + items
+            seen = self._keys[torch.searchsorted(self._keys, keys).clamp(max=len(self._keys) - 1)] == keys
+            if not seen.any():
+                break
+            items[seen] = torch.randint(n_items, (int(seen.sum()),), device=users.device)
+        return items

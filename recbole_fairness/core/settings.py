@@ -1,0 +1,72 @@
+"""The base of every component's settings class."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
+
+from recbole_fairness.core.errors import UserError, unknown_name
+from recbole_fairness.core.yaml_files import SHIPPED, read_yaml
+
+
+def shipped_defaults() -> dict[str, Any]:
+    """The defaults that hold for every model. They stand in `properties/` and nowhere else."""
+    properties = SHIPPED / "properties"
+    defaults: dict[str, Any] = {}
+    for path in [properties / "overall.yaml", *sorted(properties.glob("debias/*.yaml"))]:
+        defaults |= read_yaml(path)
+    return defaults
+
+
+def split_commas(value: Any) -> Any:
+    """`a,b` and `[a, b]` are the same list."""
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if len(set(names)) < len(names):
+        raise ValueError("a name stands twice")
+    return names
+
+
+Names = Annotated[list[str], BeforeValidator(split_commas), AfterValidator(_distinct)]
+
+
+class Settings(BaseModel):
+    """Typed and bounded settings. A field's docstring is its entry in the settings reference."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_switch_for_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise ValueError("it takes a value, not true or false")
+        return value
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        """Check and take this class's settings out of a complete set."""
+        try:
+            return cls.model_validate({key: values[key] for key in cls.model_fields if key in values})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = ".".join(str(part) for part in problem["loc"] if isinstance(part, str) and "[" not in part)
+            reason = problem["msg"].removeprefix("Value error, ")
+            where = f"Setting {name}={problem['input']!r}: " if name else ""
+            raise UserError(f"{where}{reason}.") from error
+
+    @classmethod
+    def defaults(cls, **changes: Any) -> Self:
+        """The shipped defaults, with changes."""
+        for key in changes.keys() - cls.model_fields.keys():
+            raise unknown_name("setting", key, cls.model_fields)
+        return cls.pick(shipped_defaults() | changes)

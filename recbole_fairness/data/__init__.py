@@ -1,0 +1,1 @@
+"""Users' files: importers that write atomic files, and the reading of those."""

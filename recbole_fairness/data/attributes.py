@@ -1,0 +1,131 @@
+"""From the raw values of a user column to groups."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field, model_validator
+
+from recbole_fairness.audit.leakage import SMALLEST_GROUP
+from recbole_fairness.core.errors import UserError, list_names
+from recbole_fairness.core.groups import UNKNOWN, Attribute
+from recbole_fairness.core.limits import check_limit
+from recbole_fairness.core.settings import Names, Settings
+from recbole_fairness.data.atomic import natural_order
+
+POOLED = "(other)"
+NO_VALUE = ("", "nan", "null", "n/a", "#n/a", "?", "-", "unknown")
+"""Spellings of an empty cell. `NA` and `none` are not among them: they name a country and an occupation."""
+
+
+class AttributeSpec(Settings):
+    column: str | None = None
+    """The column of the `.user` file. Empty: the attribute's name."""
+    bins: list[float] | None = None
+    """Rising cut points that make a number into groups. A value on a cut point goes to the upper group."""
+    labels: list[str] | None = None
+    """Names for the bins, one more than there are cut points."""
+    range: tuple[float, float] | None = None
+    """The least and the greatest valid number. Values outside are unknown."""
+    unknown: list[str | int] = Field(default_factory=list)
+    """Further values that mean unknown."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.bins is not None and (not self.bins or self.bins != sorted(set(self.bins))):
+            raise ValueError("bins must be one or more rising numbers")
+        if (
+            self.labels is not None
+            and not len(set(self.labels)) == len(self.labels) == len(self.bins or []) + 1
+        ):
+            raise ValueError("labels must be distinct, and one more than the cut points in bins")
+        if self.range is not None and self.range[0] > self.range[1]:
+            raise ValueError("range must be [least, greatest]")
+        return self
+
+
+class AttributeSettings(Settings):
+    attribute: Names = Field(min_length=1, max_length=8)
+    """The attributes to hide. With several, one debiaser is fitted for each and one for all together."""
+    audit_attribute: Names | None
+    """Attributes to audit besides the hidden ones. Empty: all that `attributes` lists."""
+    attributes: dict[str, AttributeSpec | None]
+    """How each attribute is made from the `.user` file."""
+    min_group_size: int = Field(ge=0)
+    """If several groups have fewer users than this, they are pooled as `(other)`."""
+
+    @model_validator(mode="after")
+    def _usable_as_variants(self) -> Self:
+        for name in self.attribute:
+            if name in ("base", "none") or "+" in name:
+                raise ValueError(
+                    f"'{name}' cannot name an attribute; give it another with attributes.NAME.column"
+                )
+        return self
+
+    def audited(self) -> list[str]:
+        others = list(self.attributes) if self.audit_attribute is None else self.audit_attribute
+        return list(dict.fromkeys([*self.attribute, *others]))
+
+    def specs(self, names: Sequence[str]) -> dict[str, AttributeSpec]:
+        return {name: self.attributes.get(name) or AttributeSpec() for name in names}
+
+
+def make_attribute(
+    name: str, values: Sequence[str], spec: AttributeSpec, min_group_size: int
+) -> tuple[Attribute, list[str]]:
+    """Group `values`, one for each user. Also returns notes on what was pooled or unreadable."""
+    texts = pd.Series(values, dtype=object).str.split().str.join(" ")
+    texts = texts.mask(texts.str.casefold().isin([*NO_VALUE, *(str(v).casefold() for v in spec.unknown)]))
+    notes = []
+    if spec.bins is not None or spec.range is not None:
+        numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
+        valid = numbers.between(*spec.range) if spec.range else np.isfinite(numbers)
+        if (rejected := texts.notna() & ~valid).any():
+            notes.append(
+                f"{name}: {rejected.sum():,} values are no numbers or out of range, and count as unknown "
+                f"({list_names(texts[rejected].unique()[:5])})."
+            )
+        texts = texts.where(valid)
+    if spec.bins is not None:
+        order = spec.labels or _bin_names(spec.bins)
+        labels = pd.Series(np.array(order, dtype=object)[np.digitize(numbers, spec.bins)]).where(valid)
+    else:
+        # Each group takes its commonest spelling.
+        spellings = texts.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
+        labels = texts.str.casefold().map({str(s).casefold(): s for s in reversed(spellings)})
+        distinct = labels.dropna().unique()
+        order = list(distinct[natural_order(distinct)])
+
+    sizes = labels.value_counts()
+    if len(sizes) > 1 and sizes.max() == 1:
+        raise UserError(
+            f"The attribute '{name}' has as many groups as users, so there is nothing for a group to share. "
+            f"If it is a number, set attributes.{name}.bins."
+        )
+    rare = [group for group in order if 0 < sizes.get(group, 0) < min_group_size]
+    if len(rare) > 1:
+        labels = labels.mask(labels.isin(rare), POOLED)
+        order = [group for group in order if group != POOLED] + [POOLED]
+        notes.append(
+            f"{name}: {len(rare)} groups of fewer than {min_group_size} users are pooled as '{POOLED}': "
+            f"{list_names(rare)}."
+        )
+    sizes = labels.value_counts()
+    if (sizes >= SMALLEST_GROUP).sum() < 2:
+        raise UserError(
+            f"The attribute '{name}' needs two groups of at least {SMALLEST_GROUP} users to compare, but has: "
+            f"{list_names(f'{group} ({size})' for group, size in sizes.items())}. "
+            f"See attributes.{name}.bins and min_group_size."
+        )
+    check_limit("groups", len(sizes), f"The attribute '{name}'")
+    groups = tuple(group for group in order if group in sizes)
+    codes = labels.map({group: code for code, group in enumerate(groups)}).astype(float).fillna(UNKNOWN)
+    return Attribute(name, groups, torch.tensor(codes.to_numpy(np.int64))), notes
+
+
+def _bin_names(cuts: list[float]) -> list[str]:
+    return [f"<{cuts[0]:g}", *(f"{low:g} to <{high:g}" for low, high in pairwise(cuts)), f"{cuts[-1]:g}+"]

@@ -1,0 +1,58 @@
+"""Finding a table's columns by their usual names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from recbole_fairness.core.errors import UserError, list_names, unknown_name
+from recbole_fairness.data.tables import normal_name
+
+
+def _with_id(*stems: str) -> set[str]:
+    return {*stems, *(f"{stem}id" for stem in stems)}
+
+
+USUAL_NAMES = {
+    "user": _with_id("user", "customer", "client", "member", "listener", "reviewer", "visitor") | {"uid"},
+    "item": _with_id("item", "movie", "product", "track", "song", "book", "article", "video", "game")
+    | {"iid", "sku", "asin", "isbn"},
+    "time": {"timestamp", "time", "date", "datetime", "ts", "createdat", "ratedat", "eventtime", "unixtime"},
+    "rating": {"rating", "ratings", "stars", "score"},
+    "title": {
+        "title",
+        "movietitle",
+        "tracktitle",
+        "booktitle",
+        "name",
+        "itemname",
+        "productname",
+        "trackname",
+    },
+}
+
+
+def matching(columns: Sequence[str], role: str, named: str | None) -> list[str]:
+    wanted = {normal_name(named)} if named else USUAL_NAMES[role]
+    return [named] if named in columns else [name for name in columns if normal_name(name) in wanted]
+
+
+def find_column(columns: Sequence[str], role: str, named: str | None, path: Path) -> str | None:
+    """The column for `role`: the named one, or the only one with a usual name, or None."""
+    found = matching(columns, role, named)
+    if named and not found:
+        raise UserError(f"{path}: {unknown_name('column', named, columns)}")
+    if len(found) > 1:
+        raise UserError(
+            f"{path}: the {role} column could be {' or '.join(found)}. Choose with --{role}_column. "
+            f"The columns are: {list_names(columns)}."
+        )
+    return found[0] if found else None
+
+
+def require_column(columns: Sequence[str], role: str, named: str | None, path: Path) -> str:
+    found = find_column(columns, role, named, path)
+    if found is None:
+        raise UserError(
+            f"{path}: no column has a usual name for the {role}. Name it with --{role}_column. "
+            f"The columns are: {list_names(columns)}."
+        )
+    return found

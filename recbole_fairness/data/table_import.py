@@ -1,0 +1,210 @@
+"""A data set from exported tables of interactions, users and items."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recbole_fairness.core.errors import UserError, list_names
+from recbole_fairness.data.atomic import to_numbers
+from recbole_fairness.data.attributes import NO_VALUE, AttributeSpec, make_attribute
+from recbole_fairness.data.columns import find_column, matching, require_column
+from recbole_fairness.data.importing import BREAKS, Imported
+from recbole_fairness.data.tables import normal_name, read_table
+from recbole_fairness.data.values import number_texts, time_texts
+
+_MOST_GROUPS_UNASKED = 10
+_AGE = {"bins": [18, 25, 35, 45, 50, 56], "range": [1, 120]}
+_AGE_LABELS = ["<18", "18-24", "25-34", "35-44", "45-49", "50-55", "56+"]
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    user_column: str | None = None
+    item_column: str | None = None
+    time_column: str | None = None
+    rating_column: str | None = None
+    title_column: str | None = None
+    time_format: str | None = None
+    min_rating: float | None = None
+    encoding: str | None = None
+
+
+def read_tables(interactions: Path, users: Path, items: Path | None, options: TableOptions) -> Imported:
+    imported = Imported()
+    # The small tables come first, so that a mistake in them shows before the large one is read.
+    people = _read_entities(users, "user", options.user_column, options, imported.notes)
+    things = _read_entities(items, "item", options.item_column, options, imported.notes) if items else None
+    rows = imported.tables["inter"] = _read_interactions(interactions, options, imported)
+    imported.tables["user"] = _with_plain_names(people, users)
+    _report_unlisted(
+        rows["user_id"], people["user_id"], users, "their attributes are unknown", imported.notes
+    )
+    if items and things is not None:
+        _report_unlisted(rows["item_id"], things["item_id"], items, "they have no title", imported.notes)
+        title = find_column(list(things.columns[1:]), "title", options.title_column, items)
+        if title:
+            things = things.rename(columns={"title": "other_title"} | {title: "title"})
+        imported.notes.append(f"  Titles: {title or 'none found (see --title_column)'}.")
+        imported.tables["item"] = _with_plain_names(things, items)
+    imported.settings |= _attribute_settings(imported.tables["user"], imported.notes)
+    return imported
+
+
+def _read(path: Path, role: str, named: str | None, options: TableOptions, notes: list[str]) -> pd.DataFrame:
+    def is_header(cells: Sequence[str]) -> bool:
+        return any(matching(cells, role, name) for name in (named, None, "id"))
+
+    table, passed_over = read_table(path, is_header, options.encoding)
+    notes.append(f"Read {len(table):,} rows of {path}.")
+    notes.extend(f"  Passed over {what}." for what in passed_over)
+    return table
+
+
+def _drop(table: pd.DataFrame, rows: pd.Series, why: str, notes: list[str]) -> pd.DataFrame:
+    if not rows.any():
+        return table
+    notes.append(f"  Dropped {rows.sum():,} rows {why}.")
+    return table[~rows]
+
+
+def _check_ids(ids: pd.Series, path: Path) -> None:
+    broken = ids[ids.str.contains(BREAKS)]
+    if len(broken):
+        raise UserError(
+            f"{path}: the id {broken.iloc[0]!r} has a tab or line break, which atomic files cannot hold."
+        )
+
+
+def _read_interactions(path: Path, options: TableOptions, imported: Imported) -> pd.DataFrame:
+    notes = imported.notes
+    table = _read(path, "user", options.user_column, options, notes)
+    names = list(table.columns)
+    chosen = {
+        "user_id": require_column(names, "user", options.user_column, path),
+        "item_id": require_column(names, "item", options.item_column, path),
+        "rating": find_column(names, "rating", options.rating_column, path),
+        "timestamp": find_column(names, "time", options.time_column, path),
+    }
+    sources = {role: name for role, name in chosen.items() if name}
+    if len(set(sources.values())) < len(sources):
+        raise UserError(f"{path}: one column cannot serve twice: {sources}.")
+    notes.append(f"  Columns: {', '.join(f'{role} = {name}' for role, name in sources.items())}.")
+    if unused := [name for name in names if name not in sources.values()]:
+        notes.append(f"  Not used: {list_names(unused)}.")
+    rows = pd.DataFrame({role: table[name] for role, name in sources.items()}, copy=False)
+    repeated = (rows["user_id"] == sources["user_id"]) & (rows["item_id"] == sources["item_id"])
+    rows = _drop(rows, repeated, "that repeat the header", notes)
+    rows = _drop(rows, (rows["user_id"] == "") | (rows["item_id"] == ""), "without a user or an item", notes)
+    _check_ids(rows["user_id"], path)
+    _check_ids(rows["item_id"], path)
+    if rows.empty:
+        raise UserError(f"{path} has no row with both a user and an item.")
+
+    if "timestamp" in rows:
+        where = f"Column '{sources['timestamp']}' of {path}"
+        rows = rows.assign(timestamp=time_texts(rows["timestamp"], where, options.time_format))
+        if (missing := int((rows["timestamp"] == "").sum())) == len(rows):
+            rows = rows.drop(columns="timestamp")
+        elif missing:
+            notes.append(f"  {missing:,} rows have no time; they count as their user's earliest.")
+    elif options.time_format:
+        raise UserError(f"--time_format needs a time column, but {path} has: {list_names(names)}.")
+    if "timestamp" not in rows:
+        imported.settings["eval_args"] = {"order": "RO"}
+        notes.append("  No times (see --time_column), so each user's split will be random, by --seed.")
+
+    if "rating" in rows:
+        rows = rows.assign(rating=number_texts(rows["rating"], f"Column '{sources['rating']}' of {path}"))
+        if options.min_rating is None:
+            notes.append("  Every rating counts as a liking. To keep only high ones, use --min_rating.")
+        else:
+            imported.settings["val_interval"] = {"rating": f"[{options.min_rating},inf)"}
+            kept = int((to_numbers(rows["rating"], "rating") >= options.min_rating).sum())
+            notes.append(f"  Runs will keep the {kept:,} ratings of at least {options.min_rating:g}.")
+    elif options.min_rating is not None:
+        raise UserError(f"--min_rating needs a rating column, but {path} has: {list_names(names)}.")
+    return rows
+
+
+def _read_entities(
+    path: Path, role: str, named: str | None, options: TableOptions, notes: list[str]
+) -> pd.DataFrame:
+    table = _read(path, role, named, options, notes)
+    names = list(table.columns)
+    # The flag names the interactions' column; this table may well call it something else.
+    name = next((name for name in (named, None, "id") if matching(names, role, name)), named)
+    key = require_column(names, role, name, path)
+    table = _drop(table, table[key] == "", f"without the {role}'s id", notes)
+    table = _drop(
+        table, (table == pd.Series(names, index=names)).all(axis=1), "that repeat the header", notes
+    )
+    table = _drop(
+        table,
+        table.apply(lambda column: column.str.lower()).assign(**{key: table[key]}).duplicated(),
+        "that repeat another",
+        notes,
+    )
+    _check_ids(table[key], path)
+    if (twice := table[key][table[key].duplicated()]).size:
+        raise UserError(f"{path} has differing rows for the same {role}: {list_names(twice.unique()[:5])}.")
+    others = table.drop(columns=key).rename(columns={f"{role}_id": f"other_{role}_id"})
+    return pd.concat([table[key].rename(f"{role}_id"), others], axis=1)
+
+
+def _with_plain_names(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Column names that fit an atomic header and a flag: lower case, with `_` between words."""
+    stems = [re.sub(r":(token|float)(_seq)?$", "", name) for name in table.columns]
+    names = [
+        re.sub(r"\W+", "_", stem.casefold()).strip("_") or f"column_{i + 1}" for i, stem in enumerate(stems)
+    ]
+    if len(set(names)) < len(names):
+        raise UserError(
+            f"{path} has columns whose names differ only in case or marks: {list_names(table.columns)}."
+        )
+    return table.set_axis(names, axis=1)
+
+
+def _report_unlisted(used: pd.Series, listed: pd.Series, path: Path, result: str, notes: list[str]) -> None:
+    ids = pd.Series(used.unique())
+    missing = ids[~ids.isin(listed)]
+    if len(missing) == len(ids):
+        raise UserError(
+            f"No id of the interactions ({list_names(ids[:3])}, ...) is in {path} ({list_names(listed[:3])}, ...). "
+            "Ids are compared as text, so 007, 7 and 7.0 differ."
+        )
+    if len(missing):
+        notes.append(f"{len(missing):,} ids are not in {path} ({list_names(missing[:3])}, ...): {result}.")
+
+
+def _attribute_settings(users: pd.DataFrame, notes: list[str]) -> dict[str, Any]:
+    """Columns with a few groups, and age, are audited in every run. Any other can be asked for."""
+    attributes: dict[str, dict[str, Any]] = {}
+    for name in users.columns[1:]:
+        texts = users[name][~users[name].str.lower().isin(NO_VALUE)].astype(object)
+        numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
+        spec = {**_AGE, "labels": _AGE_LABELS} if normal_name(name) == "age" and _are_years(numbers) else {}
+        try:
+            attribute, remarks = make_attribute(name, users[name].tolist(), AttributeSpec(**spec), 0)
+        except UserError as error:
+            notes.append(f"Not audited: {error}")
+            continue
+        if len(attribute.groups) > _MOST_GROUPS_UNASKED:
+            notes.append(f"Audited only on request, as it has {len(attribute.groups)} groups: {name}.")
+            continue
+        attributes[name] = spec
+        sizes = list_names(f"{group} {size:,}" for group, size in attribute.sizes.items())
+        notes.extend([f"Attribute {name}: {sizes}; unknown {int((attribute.codes < 0).sum()):,}.", *remarks])
+    if len(users.columns) < 2:
+        raise UserError("The users' table has no column besides the id, so there is no attribute to audit.")
+    first = "gender" if "gender" in attributes else next(iter(attributes), users.columns[1])
+    return {"attribute": first, "attributes": attributes}
+
+
+def _are_years(numbers: pd.Series) -> bool:
+    # Small codes such as 1 to 5 already stand for age groups.
+    return bool(np.isfinite(numbers).mean() > 0.5 and numbers.max() > 18)

@@ -1,0 +1,98 @@
+"""Numbers and times as people write them."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from recbole_fairness.core.errors import UserError, list_names
+from recbole_fairness.data.atomic import to_numbers
+from recbole_fairness.data.attributes import NO_VALUE
+from recbole_fairness.data.tables import TEXT
+
+_NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
+_SPELLINGS_TRIED = 20
+
+
+def _blank_missing(texts: pd.Series) -> pd.Series:
+    return texts.mask(texts.str.lower().isin([*NO_VALUE, "na", "nat", "none"]), "")
+
+
+def number_texts(texts: pd.Series, where: str) -> pd.Series:
+    """The same numbers with a decimal point. They stay text, so that no digit is lost."""
+    texts = _blank_missing(texts)
+    with_comma = texts[texts.str.contains(",", regex=False)]
+    if len(with_comma) and with_comma.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
+        raise UserError(
+            f"{where}: in '{with_comma.iloc[0]}' the comma could mark decimals or thousands. "
+            "Save the numbers without thousands separators, or with a decimal point."
+        )
+    texts = texts.str.replace(",", ".", regex=False) if len(with_comma) else texts
+    to_numbers(texts, where)
+    return texts
+
+
+def time_texts(texts: pd.Series, where: str, time_format: str | None) -> pd.Series:
+    """Numbers stay in their own unit, as only their order counts. Dates become Unix seconds."""
+    texts = _blank_missing(texts)
+    if time_format is None and (texts.str.fullmatch(_NUMBER) | (texts == "")).all():
+        return number_texts(texts, where)
+    codes, distinct = pd.factorize(texts.mask(texts == ""))
+    dates = _parse_dates(pd.Series(distinct, dtype=object), where, time_format)
+    nanoseconds = dates.dt.as_unit("ns").astype("int64").to_numpy()
+    whole, fraction = np.divmod(np.abs(nanoseconds), 10**9)
+    seconds = pd.Series(np.where(nanoseconds < 0, "-", ""), dtype=TEXT) + pd.Series(whole).astype(TEXT)
+    if fraction.any():
+        seconds += "." + pd.Series(fraction).astype(TEXT).str.pad(9, fillchar="0")
+    return pd.Series(seconds.array.take(codes, allow_fill=True), index=texts.index).fillna("")
+
+
+def _read(texts: pd.Series, spelling: str, day_first: bool = False) -> pd.Series:
+    with warnings.catch_warnings(action="ignore"):
+        return pd.to_datetime(texts, format=spelling, dayfirst=day_first, utc=True, errors="coerce")
+
+
+def _parse_dates(texts: pd.Series, where: str, time_format: str | None) -> pd.Series:
+    try:
+        dates = _read(texts, time_format or "ISO8601")
+    except ValueError as error:
+        raise UserError(f"--time_format {time_format}: {error}") from error
+    unread = dates.isna()
+    if time_format is None and unread.any():
+        dates = dates.dt.as_unit("ns")
+        dates[unread] = _day_or_month_first(texts[unread], where)
+    if dates.isna().any():
+        raise UserError(
+            f"{where} has values that are no dates: {list_names(texts[dates.isna()][:5])}. "
+            "Correct them, or give --time_format, such as '%d/%m/%Y %H:%M'."
+        )
+    return dates
+
+
+def _day_or_month_first(texts: pd.Series, where: str) -> pd.Series:
+    """Read all dates day-first, and all month-first. Only one reading may fit, unless both agree."""
+    by_day, by_month = (_read_in_order(texts, day_first) for day_first in (True, False))
+    if by_day.notna().all() and by_month.notna().all() and (by_day != by_month).any():
+        raise UserError(
+            f"{where}: '{texts[by_day != by_month].iloc[0]}' could be day-first or month-first. "
+            "Say which with --time_format, such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'."
+        )
+    return max(by_day, by_month, key=lambda dates: int(dates.notna().sum()))
+
+
+def _read_in_order(texts: pd.Series, day_first: bool) -> pd.Series:
+    dates = pd.Series(pd.NaT, index=texts.index, dtype="datetime64[ns, UTC]")
+    pending = texts
+    for _ in range(_SPELLINGS_TRIED):
+        if pending.empty:
+            break
+        with warnings.catch_warnings(action="ignore"):
+            spelling = guess_datetime_format(pending.iloc[0], dayfirst=day_first)
+        found = _read(pending, spelling) if spelling else _read(pending, "mixed", day_first)
+        # Both of pandas' guessers swap day and month when the order asked for does not fit.
+        leading = pd.to_numeric(pending.str.extract(r"^(\d\d?)[-/.]\d\d?[-/.]")[0])
+        found = found.where(leading.isna() | (leading == (found.dt.day if day_first else found.dt.month)))
+        dates[pending.index] = found
+        pending = pending[found.isna()].drop(pending.index[0], errors="ignore") if spelling else pending[:0]
+    return dates

@@ -1,0 +1,1 @@
+"""Debiasers of user vectors, on plain tensors."""

@@ -1,0 +1,214 @@
+"""Per-user scaling weights (Melchiorre et al., 2024): minimise ranking loss + lambda x critic."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+
+from recbole_fairness.core.groups import UNKNOWN
+from recbole_fairness.core.heads import Head
+from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.core.losses import Batch, RankingLoss, Schedule, batches
+from recbole_fairness.core.settings import Settings
+from recbole_fairness.debias.base import Audience, Debiaser
+from recbole_fairness.debias.critics import Adversary, MaximumMeanDiscrepancy
+
+_START_SPREAD = 0.01
+_FINAL_LEARNING_RATE = 1e-6
+_FULL_SOFTMAX_MAX_ITEMS = 20_000
+_TUNED_BATCH = 512
+"""The tuned optimisers' constants were chosen at this batch size, and are rescaled for others."""
+
+
+class ScalingSettings(Settings):
+    scaling_scope: Literal["paper", "all"]
+    """`paper` scales and criticises only ProtoMF's prototype similarities; `all` the whole vector."""
+    scaling_schedule: Schedule
+    """Whether a batch holds users or, as published, interactions."""
+    scaling_target: Literal["model", "interactions"]
+    """What the ranking loss holds on to: the base model's softmax or, as published, the interactions."""
+    scaling_negatives: int = Field(ge=1, le=100_000)
+    """Unseen items drawn for each interaction, when schedule and target are both `interactions`."""
+    scaling_optimizer: Literal["tuned", "adamw"]
+    """`tuned` is SGD for `adv` and damped Adam for `mmd`; `adamw` is as published."""
+    scaling_weight_decay: float = Field(ge=0)
+    """Weight decay under `adamw`."""
+    scaling_standardise: bool
+    """Whether the critic sees standardised vectors."""
+
+
+class AdversarySettings(ScalingSettings):
+    adv_lambda: float = Field(ge=0)
+    """The adversary's weight in the loss."""
+    adv_epochs: int = Field(ge=1)
+    """Passes over the users or interactions."""
+    adv_batch_size: int = Field(ge=2)
+    """Users or interactions in one step."""
+    adv_learning_rate: float = Field(gt=0)
+    """The weights' learning rate; it decays along a cosine. If it is too high, the leak grows."""
+    adv_heads: int = Field(ge=1, le=1000)
+    """Classifiers in the adversary."""
+    adv_hidden_size: int = Field(ge=1, le=65_536)
+    """Hidden units in each."""
+    adv_head_learning_rate: float = Field(gt=0)
+    """The classifiers' learning rate."""
+
+
+class MmdSettings(ScalingSettings):
+    mmd_lambda: float = Field(ge=0)
+    """The discrepancy's weight in the loss."""
+    mmd_epochs: int = Field(ge=1)
+    """Passes over the users or interactions."""
+    mmd_batch_size: int = Field(ge=2, le=16_384)
+    """Users or interactions in one step."""
+    mmd_learning_rate: float = Field(gt=0)
+    """The weights' learning rate; it decays along a cosine."""
+    mmd_bandwidths: list[PositiveFloat] = Field(min_length=1)
+    """The b of each kernel exp(-d^2 / b). Standardised vectors have a mean d^2 of 2."""
+    mmd_groups: Literal["each", "majority"]
+    """Compare each group with all or, as published, the largest with the rest."""
+
+
+@dataclass(frozen=True)
+class ScalingWeights(Debiaser):
+    per_user: ClassVar[bool] = True
+
+    weights: Tensor
+    """Users x scaled dimensions. These are the vector's first; the others pass unchanged."""
+
+    def __call__(self, values: Tensor, audience: Audience) -> Tensor:
+        assert audience.users is not None
+        return _scale(values, self.weights[audience.users])
+
+
+def _scale(vectors: Tensor, weights: Tensor) -> Tensor:
+    width = weights.shape[1]
+    return torch.cat([vectors[:, :width] * weights, vectors[:, width:]], dim=1)
+
+
+@dataclass(frozen=True)
+class ScalingProblem:
+    vectors: Tensor
+    paper_width: int
+    """How many leading dimensions the paper's scope covers."""
+    head: Head
+    temperature: float
+    train: Interactions
+    labels: list[Tensor]
+    """Each user's group, for each attribute to hide."""
+
+
+class ScalingFit(nn.Module):
+    """The weights while they are learned, with one critic for each attribute."""
+
+    def __init__(self, problem: ScalingProblem, settings: AdversarySettings | MmdSettings) -> None:
+        super().__init__()
+        self.problem, self.settings = problem, settings
+        self.ranking = RankingLoss(problem.train, settings.scaling_negatives, _FULL_SOFTMAX_MAX_ITEMS)
+        width = problem.paper_width if settings.scaling_scope == "paper" else problem.vectors.shape[1]
+        self.weights = nn.Parameter(1 + _START_SPREAD * torch.randn(len(problem.vectors), width))
+        self.labels = problem.labels
+        critics: list[nn.Module]
+        if isinstance(settings, AdversarySettings):
+            self.strength, self.epochs = settings.adv_lambda, settings.adv_epochs
+            self.batch_size, self.learning_rate = settings.adv_batch_size, settings.adv_learning_rate
+            sizes = settings.adv_heads, settings.adv_hidden_size
+            critics = [Adversary(width, int(codes.max()) + 1, *sizes) for codes in self.labels]
+            length = 1.0
+        else:
+            self.strength, self.epochs = settings.mmd_lambda, settings.mmd_epochs
+            self.batch_size, self.learning_rate = settings.mmd_batch_size, settings.mmd_learning_rate
+            if settings.mmd_groups == "majority":
+                self.labels = [_majority_against_rest(codes) for codes in self.labels]
+            critics = [
+                MaximumMeanDiscrepancy(int(codes.max()) + 1, settings.mmd_bandwidths) for codes in self.labels
+            ]
+            length = width**0.5
+        self.critics = nn.ModuleList(critics)
+        self.to(problem.vectors.device)
+        self.class_weights = [_class_weights(codes, problem.train.counts) for codes in self.labels]
+        scaled = problem.vectors[:, :width]
+        self.centre, self.spread = scaled.new_zeros(()), scaled.new_ones(())
+        if settings.scaling_standardise:
+            self.centre, self.spread = scaled.mean(dim=0), _spread(scaled) * length
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        """The weights' optimiser, then the adversary's if there is one."""
+        settings, rate = self.settings, self.learning_rate
+        tuned = settings.scaling_optimizer == "tuned"
+        first: torch.optim.Optimizer
+        if not tuned:
+            first = torch.optim.AdamW(
+                [self.weights], rate, weight_decay=settings.scaling_weight_decay, fused=True
+            )
+        elif isinstance(settings, AdversarySettings):
+            # Adam's steps stay large as the adversary fades, and carry the groups past each other.
+            first = torch.optim.SGD([self.weights], rate)
+        else:
+            # A large epsilon keeps Adam from moving users whose gradient is only sampling noise.
+            first = torch.optim.Adam([self.weights], rate, eps=1e-3, fused=True)
+        if not isinstance(settings, AdversarySettings):
+            return [first]
+        # Without momentum the heads follow the weights closely, which keeps the game from circling.
+        momentum, decay = (0.0, 0.0) if tuned else (0.9, settings.scaling_weight_decay)
+        parameters, rate = self.critics.parameters(), settings.adv_head_learning_rate
+        return [first, torch.optim.AdamW(parameters, rate, (momentum, 0.999), weight_decay=decay, fused=True)]
+
+    def learning_rate_at(self, epoch: int) -> float:
+        final = min(_FINAL_LEARNING_RATE, self.learning_rate)
+        return final + (self.learning_rate - final) * (1 + math.cos(math.pi * epoch / self.epochs)) / 2
+
+    def batches(self) -> Iterator[Batch]:
+        return batches(self.problem.train, self.settings.scaling_schedule, self.batch_size)
+
+    def loss(self, batch: Batch) -> Tensor:
+        problem, users = self.problem, batch.users
+        weights = self.weights.index_select(0, users)
+        if self.settings.scaling_optimizer == "tuned":
+            weights.register_hook(lambda gradient: gradient * (len(users) / _TUNED_BATCH))
+        base = problem.vectors[users]
+        vectors = _scale(base, weights)
+        if self.settings.scaling_target == "model":
+            loss = self.ranking.on_model(problem.head, vectors, base, batch, problem.temperature)
+        else:
+            loss = self.ranking.on_interactions(_Tempered(problem.head, problem.temperature), vectors, batch)
+        shown = (vectors[:, : weights.shape[1]] - self.centre) / self.spread
+        activity = self.ranking.activity(batch)
+        for critic, labels, class_weights in zip(self.critics, self.labels, self.class_weights, strict=True):
+            loss = loss + self.strength * critic(shown, labels[users], class_weights[users] * activity)
+        return loss
+
+    def frozen(self) -> ScalingWeights:
+        return ScalingWeights(self.weights.detach().clone())
+
+
+class _Tempered(Head):
+    def __init__(self, head: Head, temperature: float) -> None:
+        self.head, self.temperature = head, temperature
+
+    def scores(self, vectors: Tensor, items: Tensor | None = None) -> Tensor:
+        return self.head.scores(vectors, items) / self.temperature
+
+    def paired(self, vectors: Tensor, items: Tensor) -> Tensor:
+        return self.head.paired(vectors, items) / self.temperature
+
+
+def _spread(vectors: Tensor) -> Tensor:
+    spread = vectors.std(dim=0)
+    return spread.clamp(min=1e-3 * float(spread.max()) + 1e-12)
+
+
+def _majority_against_rest(codes: Tensor) -> Tensor:
+    largest = codes[codes != UNKNOWN].bincount().argmax()
+    return (codes != largest).long().masked_fill(codes == UNKNOWN, UNKNOWN)
+
+
+def _class_weights(codes: Tensor, counts: Tensor) -> Tensor:
+    """For each user, the weight that gives all groups the same total of interactions; 0 if unknown."""
+    known = codes != UNKNOWN
+    totals = counts.new_zeros(int(codes.max()) + 1).index_add_(0, codes[known], counts[known]).float()
+    return (totals.mean() / totals.clamp(min=1))[codes] * known

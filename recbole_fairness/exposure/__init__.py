@@ -1,0 +1,1 @@
+"""Groupwise exposure constraints (Zhang et al.), on plain tensors."""

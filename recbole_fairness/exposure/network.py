@@ -1,0 +1,164 @@
+"""The `pco` debiaser: a network that starts as the base model and learns the program's solution."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recbole_fairness.core.scoring import ScoreStream, probabilities
+from recbole_fairness.debias.base import Audience, Debiaser
+from recbole_fairness.exposure.dual import Solution
+from recbole_fairness.exposure.offsets import ExposureProblem, ExposureSettings, offsets_of
+
+_SKETCH_USERS = 2000
+
+
+class PcoSettings(ExposureSettings):
+    pco_uses_attribute: bool
+    """Whether the network is told the user's group. If not, it needs no label at serving time."""
+    pco_rounds: int | None = Field(ge=1)
+    """Rounds of solving the program and fitting to it. Empty: 1 with the attribute, 6 without."""
+    pco_epochs: int = Field(ge=1)
+    """Passes over the users in each round."""
+    pco_batch_size: int = Field(ge=1)
+    """Users in one step."""
+    pco_learning_rate: float = Field(gt=0)
+    """Adam's learning rate."""
+    pco_hidden_size: int = Field(ge=1, le=65_536)
+    """Units in the network's hidden layer."""
+    pco_rank: int = Field(ge=1, le=4096)
+    """Main directions of the scores that the network reads and corrects."""
+
+    @property
+    def rounds(self) -> int:
+        return self.pco_rounds or (1 if self.pco_uses_attribute else 6)
+
+
+@dataclass(frozen=True)
+class ScoreNetwork(Debiaser):
+    """scores + a correction, computed from the scores' main directions, so any model will do."""
+
+    acts_on: ClassVar[Literal["vectors", "scores"]] = "scores"
+
+    reader: Tensor
+    """Items x rank: from scores to standardised coordinates, up to `centre`."""
+    centre: Tensor
+    writer: Tensor
+    """Rank x items: from coordinates back to scores."""
+    first: Tensor
+    first_bias: Tensor
+    second: Tensor
+    second_bias: Tensor
+    by_cell: Tensor
+    """Cells x hidden units, and no rows where the network is not told the group."""
+    item_bias: Tensor
+    """Cells x items, on the scale of the scores; likewise."""
+
+    @property
+    def needs_label(self) -> bool:
+        return len(self.by_cell) > 0
+
+    def __call__(self, values: Tensor, audience: Audience) -> Tensor:
+        hidden = torch.addmm(self.first_bias, values @ self.reader - self.centre, self.first)
+        if not self.needs_label:
+            return torch.addmm(values, self._coordinates(hidden), self.writer)
+        coordinates = self._coordinates(hidden + offsets_of(self.by_cell, audience.cells))
+        shifted = values + offsets_of(self.item_bias, audience.cells)
+        return torch.addmm(shifted, coordinates * (audience.cells >= 0)[:, None], self.writer)
+
+    def _coordinates(self, hidden: Tensor) -> Tensor:
+        return torch.addmm(self.second_bias, functional.gelu(hidden), self.second)
+
+
+class ProgressiveFit(nn.Module):
+    """Algorithm 1 of Zhang et al.: `project` solves the program, `loss` fits the network to it."""
+
+    def __init__(self, problem: ExposureProblem, settings: PcoSettings) -> None:
+        super().__init__()
+        self.base, self.settings = problem, settings
+        self.tolerance = problem.tolerance(settings.exposure_tolerance)
+        self.reader, self.centre, self.writer = _main_directions(problem, settings.pco_rank)
+        rank, hidden = len(self.writer), settings.pco_hidden_size
+        cells = problem.cells.count if settings.pco_uses_attribute else 0
+        self.learned = nn.ParameterDict(
+            {
+                "first": torch.randn(rank, hidden) / rank**0.5,
+                "first_bias": torch.zeros(hidden),
+                "second": torch.zeros(hidden, rank),
+                "second_bias": torch.zeros(rank),
+                "by_cell": torch.randn(cells, hidden),
+                "item_bias": torch.zeros(cells, self.writer.shape[1]),
+            }
+        ).to(self.writer.device)
+        self.solutions: list[Solution] = []
+
+    def _network(self, learned: dict[str, Tensor]) -> ScoreNetwork:
+        # Held on the scale of the logits while learning, so that one learning rate suits every model.
+        learned["item_bias"] = learned["item_bias"] * self.base.temperature
+        return ScoreNetwork(self.reader, self.centre, self.writer, **learned)
+
+    def frozen(self) -> ScoreNetwork:
+        return self._network({name: value.detach().clone() for name, value in self.learned.items()})
+
+    def project(self) -> None:
+        base, self.teacher = self.base, self.frozen()
+
+        def scorer(users: Tensor) -> Tensor:
+            return self.teacher(base.stream.scorer(users), Audience(base.cells.members[users]))
+
+        stream = replace(base.stream, scorer=scorer)
+        problem = (
+            ExposureProblem(stream, base.users, base.cells, base.temperature) if self.solutions else base
+        )
+        self.solutions.append(problem.solve(self.tolerance, self.settings))
+
+    def loss(self, users: Tensor) -> Tensor:
+        """Cross-entropy of the network's softmax against the last projection's."""
+        base = self.base
+        audience = Audience(base.cells.members[users])
+        with torch.no_grad():
+            scores = base.stream.scorer(users)
+            # A large finite penalty in place of minus infinity keeps 0 x infinity out of the loss.
+            seen = torch.zeros_like(scores).index_put_(base.stream.seen.pairs(users), scores.new_tensor(-1e4))
+            goal = offsets_of(self.solutions[-1].offsets.to(scores.dtype), audience.cells) + seen
+            target = probabilities(goal.add_(self.teacher(scores, audience), alpha=1 / base.temperature))
+        student = self._network(dict(self.learned))(scores, audience)
+        return functional.cross_entropy(torch.add(seen, student, alpha=1 / base.temperature), target)
+
+
+@torch.no_grad()
+def _main_directions(problem: ExposureProblem, rank: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Principal axes of the scores, each item weighted by its exposure, from a streamed sketch."""
+    users = problem.users[:: max(1, len(problem.users) // _SKETCH_USERS)]
+    stream: ScoreStream = problem.stream
+    chunks = users.split(max(1, stream.chunk_cells // stream.seen.n_items))
+    weights = problem.start.mean(dim=0).float()
+    mean = torch.stack([stream.scorer(chunk).sum(dim=0) for chunk in chunks]).sum(dim=0) / len(users)
+
+    def centred(chunk: Tensor) -> Tensor:
+        scores = stream.scorer(chunk) - mean
+        return scores - (scores @ weights)[:, None]
+
+    def back(coordinates: Tensor) -> Tensor:
+        parts = coordinates.split(len(chunks[0]))
+        total = mean.new_zeros(coordinates.shape[1], len(mean))
+        for part, chunk in zip(parts, chunks, strict=True):
+            total += part.T @ centred(chunk)
+        return total
+
+    rank = min(rank, len(users), len(mean))
+    coordinates = torch.randn(len(users), rank, device=mean.device)
+    for _ in range(3):
+        axes = torch.linalg.qr((back(coordinates) * weights.sqrt()).T).Q * weights.sqrt()[:, None]
+        coordinates = torch.cat([centred(chunk) @ axes for chunk in chunks])
+    left, strengths, right = torch.linalg.svd(coordinates, full_matrices=False)
+    spreads = strengths / len(users) ** 0.5
+    # Directions that barely vary are damped, not blown up to unit size.
+    scales = (spreads + 0.05 * spreads[0]).clamp(min=1e-12)
+    reader = axes @ right.T / scales
+    reader -= weights[:, None] * reader.sum(dim=0)
+    writer = back(left) / len(users) ** 0.5
+    return reader, mean @ reader, writer

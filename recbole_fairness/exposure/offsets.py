@@ -1,0 +1,111 @@
+"""The `exposure` debiaser: the program's solution as offsets on the scores."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from recbole_fairness.audit.exposure_gaps import item_gaps, membership
+from recbole_fairness.core.errors import UserError
+from recbole_fairness.core.groups import Cells
+from recbole_fairness.core.scoring import ScoreStream, probabilities
+from recbole_fairness.core.settings import Settings
+from recbole_fairness.debias.base import Audience, Debiaser
+from recbole_fairness.exposure.dual import MAX_OFFSET, Solution, solve_dual
+from recbole_fairness.exposure.program import check_program_size, solve_program
+
+
+class ExposureSettings(Settings):
+    exposure_tolerance: float = Field(ge=0, le=1)
+    """The share of each item's largest gap that may remain: 0 is equal exposure, 1 no change."""
+    exposure_shrinkage: float = Field(ge=0)
+    """A group of n users keeps n / (n + this) of its offsets. 0 gives the program's exact optimum."""
+    exposure_solver: Literal["dual", "cvxpy"]
+    """`cvxpy` is the reference, for at most 20,000 users x items."""
+    exposure_precision: float = Field(gt=0)
+    """The dual solver stops when a round would move less than this much of any group's exposure."""
+    exposure_max_rounds: int = Field(ge=1)
+    """The dual solver gives up, with a warning, after this many passes over the scores."""
+
+
+@dataclass(frozen=True)
+class ExposureOffsets(Debiaser):
+    acts_on: ClassVar[Literal["vectors", "scores"]] = "scores"
+
+    offsets: Tensor
+    """Cells x items, on the scale of the scores."""
+
+    @property
+    def needs_label(self) -> bool:
+        return True
+
+    def __call__(self, values: Tensor, audience: Audience) -> Tensor:
+        return values + offsets_of(self.offsets, audience.cells)
+
+
+def offsets_of(offsets: Tensor, cells: Tensor) -> Tensor:
+    """One row for each entry of `cells`; zeros for UNKNOWN, which indexes the added last row."""
+    return functional.pad(offsets, (0, 0, 0, 1))[cells]
+
+
+class ExposureProblem:
+    """The program for some users' scores. Users without a label take no part in it."""
+
+    def __init__(self, stream: ScoreStream, users: Tensor, cells: Cells, temperature: float) -> None:
+        self.stream, self.cells, self.temperature = stream, cells, temperature
+        users = cells.labelled(users)
+        self.users = users[stream.seen.counts[users] < stream.seen.n_items]
+        self.sizes = cells.sizes(self.users)
+        self.present = self.sizes > 0
+        if self.present.sum() < 2:
+            raise UserError("Exposure can only be compared between two or more groups that have users.")
+        # Cells without a user here are left out of the program, and the others renumbered.
+        self.groups = (self.present.cumsum(0) - 1)[cells.members]
+        shape = int(self.present.sum()), stream.seen.n_items
+        self.start = self.means_under(torch.zeros(shape, dtype=torch.float64, device=users.device))
+
+    def means_under(self, offsets: Tensor) -> Tensor:
+        totals = torch.zeros_like(offsets)
+        for chunk, scores in self.stream.chunks(self.users):
+            groups = self.groups[chunk]
+            logits = offsets.to(scores.dtype).index_select(0, groups).add_(scores, alpha=1 / self.temperature)
+            totals += membership(groups, len(totals)).to(scores.dtype) @ probabilities(logits)
+        return totals / self.sizes[self.present, None]
+
+    def tolerance(self, share: float) -> Tensor:
+        return share * item_gaps(self.start)
+
+    def solve(self, tolerance: Tensor, settings: ExposureSettings) -> Solution:
+        """The offsets on the logits of every cell, shrunk. The violation is that before shrinking."""
+        if settings.exposure_solver == "cvxpy":
+            solution = self._solve_with_cvxpy(tolerance)
+        else:
+            shares = self.sizes[self.present].double() / len(self.users)
+            limits = settings.exposure_precision, settings.exposure_max_rounds
+            solution = solve_dual(self.means_under, self.start, shares, tolerance, *limits)
+        offsets = self.start.new_zeros(self.cells.count, self.start.shape[1])
+        offsets[self.present] = solution.offsets
+        return replace(solution, offsets=self.cells.shrink(offsets, self.sizes, settings.exposure_shrinkage))
+
+    def _solve_with_cvxpy(self, tolerance: Tensor) -> Solution:
+        check_program_size(len(self.users), self.stream.seen.n_items)
+        scores = torch.cat([scores for _, scores in self.stream.chunks(self.users)])
+        p = probabilities(scores.double() / self.temperature)
+        _, found = solve_program(*(part.cpu().numpy() for part in (p, self.groups[self.users], tolerance)))
+        offsets = self.start.new_tensor(found).clamp(-MAX_OFFSET, MAX_OFFSET)
+        violation = (item_gaps(self.means_under(offsets)) - tolerance).clamp(min=0).max()
+        return Solution(offsets, 1, float(violation), True)
+
+
+def describe(solution: Solution) -> dict[str, Any]:
+    return {"rounds": solution.rounds, "violation": solution.violation, "converged": solution.converged}
+
+
+def fit_offsets(
+    problem: ExposureProblem, settings: ExposureSettings
+) -> tuple[ExposureOffsets, dict[str, Any]]:
+    solution = problem.solve(problem.tolerance(settings.exposure_tolerance), settings)
+    return ExposureOffsets((solution.offsets * problem.temperature).float()), describe(solution)

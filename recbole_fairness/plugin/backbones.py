@@ -1,0 +1,215 @@
+"""A trained RecBole model as scores and, where it has them, user vectors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from recbole.model.abstract_recommender import GeneralRecommender
+from torch import Tensor
+from torch.nn import functional
+
+from recbole_fairness.core.errors import UserError
+from recbole_fairness.core.heads import DotHead, Head
+from recbole_fairness.core.scoring import Scorer
+from recbole_fairness.plugin.heads import CosineHead, DecoderHead, FunctionHead, NeuMFHead, SigmoidHead
+from recbole_fairness.plugin.models import register_model
+
+_USERS_AT_ONCE = 128
+_PAIRS_AT_ONCE = 16_384
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """Indices count from 0: RecBole's padding user and padding item are gone."""
+
+    scores: Scorer
+    vectors: Tensor | None = None
+    """Everything about each user that enters the score."""
+    head: Head | None = None
+    prototypes: int = 0
+    """How many leading dimensions are similarities to user prototypes."""
+    from_history: Callable[[Tensor], Tensor] | None = None
+    """The model's own way from a new user's items to one row: a vector if it has vectors, else scores."""
+
+    @classmethod
+    def of_vectors(cls, vectors: Tensor, head: Head, **extras: Any) -> "Backbone":
+        vectors = vectors.detach().float().contiguous()
+        return cls(lambda users: head.scores(vectors[users]), vectors, head, **extras)
+
+    def with_vectors(self, vectors: Tensor) -> "Backbone":
+        assert self.head is not None
+        return self.of_vectors(vectors, self.head, prototypes=self.prototypes, from_history=self.from_history)
+
+    @property
+    def paper_width(self) -> int:
+        """The leading dimensions that the published weights scale and the published probe sees."""
+        return self.prototypes or (0 if self.vectors is None else self.vectors.shape[1])
+
+
+def _for_all_users(model: Any, encode: Callable[[Tensor], Tensor]) -> Tensor:
+    users = torch.arange(1, model.n_users, device=model.device)
+    return torch.cat([encode(chunk) for chunk in users.split(_USERS_AT_ONCE)])
+
+
+def _dot(users: Tensor, items: Tensor) -> Backbone:
+    return Backbone.of_vectors(users[1:], DotHead(items[1:].detach()))
+
+
+def _protomf(model: Any) -> Backbone:
+    return Backbone.of_vectors(
+        model.user_vectors(), DotHead(model.item_vectors()), prototypes=model.n_user_prototypes
+    )
+
+
+def _dmf(model: Any) -> Backbone:
+    vectors = _for_all_users(model, lambda users: model.user_fc_layers(model.get_user_embedding(users)))
+    return Backbone.of_vectors(vectors, SigmoidHead(model.get_item_embedding()[1:]))
+
+
+def _simplex(model: Any) -> Backbone:
+    def encode(users: Tensor) -> Tensor:
+        history = model.item_emb(model.history_item_id[users])
+        # The length never enters a cosine, so it is no part of the vector.
+        return functional.normalize(
+            model.get_UI_aggregation(model.user_emb(users), history, model.history_item_len[users])
+        )
+
+    return Backbone.of_vectors(_for_all_users(model, encode), CosineHead(model.item_emb.weight[1:].detach()))
+
+
+def _multivae(model: Any) -> Backbone:
+    def mean_code(ratings: Tensor) -> Tensor:
+        return model.encoder(functional.normalize(ratings))[:, : model.lat_dim // 2]
+
+    def from_history(items: Tensor) -> Tensor:
+        return mean_code(torch.zeros(1, model.n_items, device=items.device).index_fill_(1, items + 1, 1.0))
+
+    vectors = _for_all_users(model, lambda users: mean_code(model.get_rating_matrix(users)))
+    return Backbone.of_vectors(vectors, DecoderHead(model.decoder), from_history=from_history)
+
+
+def _neumf(model: Any) -> Backbone:
+    used = (model.user_mf_embedding, model.mf_train), (model.user_mlp_embedding, model.mlp_train)
+    return Backbone.of_vectors(
+        torch.cat([table.weight[1:] for table, on in used if on], dim=1), NeuMFHead(model)
+    )
+
+
+def _ease(model: Any) -> Backbone:
+    similarity = torch.from_numpy(np.ascontiguousarray(model.item_similarity[:, 1:], np.float32)).to(
+        model.device
+    )
+
+    def scores(users: Tensor) -> Tensor:
+        rows = model.interaction_matrix[users.cpu().numpy() + 1]
+        items, starts, weights = (
+            torch.from_numpy(part).to(model.device) for part in (rows.indices, rows.indptr[:-1], rows.data)
+        )
+        return functional.embedding_bag(items, similarity, starts, mode="sum", per_sample_weights=weights)
+
+    return Backbone(scores, from_history=lambda items: similarity[items + 1].sum(dim=0, keepdim=True))
+
+
+def _itemknn(model: Any) -> Backbone:
+    if getattr(model, "method", "item") != "item":
+        return Backbone(stock_scorer(model))
+    predictions, similarity = model.pred_mat.tocsr()[1:, 1:], model.w.tocsr()[1:, 1:]
+
+    def rows_of(matrix: Any, rows: Tensor) -> Tensor:
+        return torch.from_numpy(matrix[rows.cpu().numpy()].toarray()).float().to(rows.device)
+
+    return Backbone(
+        lambda users: rows_of(predictions, users),
+        from_history=lambda items: rows_of(similarity, items).sum(dim=0, keepdim=True),
+    )
+
+
+VECTOR_BACKBONES: dict[str, Callable[[Any], Backbone]] = {
+    "ProtoMF": _protomf,
+    "BPR": lambda model: _dot(model.user_embedding.weight, model.item_embedding.weight),
+    "LightGCN": lambda model: _dot(*model.forward()),
+    "NGCF": lambda model: _dot(*model.forward()),
+    "ENMF": lambda model: _dot(model.user_embedding.weight * model.H_i.weight, model.item_embedding.weight),
+    "DMF": _dmf,
+    "SimpleX": _simplex,
+    "MultiVAE": _multivae,
+    "NeuMF": _neumf,
+}
+
+_SCORE_BACKBONES: dict[str, Callable[[Any], Backbone]] = {
+    "EASE": _ease,
+    "ItemKNN": _itemknn,
+    "MostPop": lambda model: Backbone(
+        stock_scorer(model), from_history=lambda _: model.popularity[None, 1:].clone()
+    ),
+}
+
+
+def stock_scorer(model: Any) -> Scorer:
+    """The model's own scores, through `full_sort_predict` or else `predict`."""
+
+    def one_by_one(users: Tensor) -> Tensor:
+        pairs = torch.cartesian_prod(users, torch.arange(model.n_items, device=users.device))
+        parts = (
+            Interaction({model.USER_ID: part[:, 0], model.ITEM_ID: part[:, 1]})
+            for part in pairs.split(_PAIRS_AT_ONCE)
+        )
+        return torch.cat([model.predict(part).view(-1) for part in parts])
+
+    def some(users: Tensor) -> Tensor:
+        try:
+            scores = model.full_sort_predict(Interaction({model.USER_ID: users}))
+        except NotImplementedError:
+            scores = one_by_one(users)
+        return scores.reshape(len(users), -1)[:, 1:].float().to(users.device)
+
+    return lambda users: torch.cat([some(chunk + 1) for chunk in users.split(_USERS_AT_ONCE)])
+
+
+@torch.no_grad()
+def backbone_of(model: Any) -> Backbone:
+    model.eval()
+    wrap = (VECTOR_BACKBONES | _SCORE_BACKBONES).get(type(model).__name__)
+    return wrap(model) if wrap else Backbone(stock_scorer(model))
+
+
+def register_backbone(
+    model_class: type,
+    user_vectors: Callable[[Any], Tensor] | None = None,
+    item_vectors: Callable[[Any], Tensor] | None = None,
+    scores: Callable[[Any, Tensor], Tensor] | None = None,
+) -> None:
+    """Make your own general recommender available under its class's name.
+
+    With the class alone, it gets the list audit and the score debiasers. For the rest, give
+    `user_vectors(model)`, and either `item_vectors(model)` if the score is their dot product, or a
+    differentiable `scores(model, vectors)`. All use RecBole's indices, padding row included.
+    """
+    if not (isinstance(model_class, type) and issubclass(model_class, GeneralRecommender)):
+        raise UserError(f"{model_class!r} is no subclass of RecBole's GeneralRecommender.")
+    if (item_vectors is not None) + (scores is not None) != (user_vectors is not None):
+        raise UserError("Give user_vectors together with exactly one of item_vectors and scores.")
+    register_model(model_class)
+    if user_vectors is None:
+        return
+
+    def wrap(model: Any) -> Backbone:
+        head: Head
+        if item_vectors is not None:
+            head = DotHead(item_vectors(model)[1:].detach())
+        else:
+            assert scores is not None
+            head = FunctionHead(lambda vectors: scores(model, vectors)[:, 1:])
+        backbone = Backbone.of_vectors(user_vectors(model)[1:], head)
+        users = torch.arange(min(8, model.n_users - 1), device=model.device)
+        ours, theirs = backbone.scores(users), stock_scorer(model)(users)
+        if ours.shape != theirs.shape or (ours - theirs).abs().max() > 1e-3 * theirs.abs().max():
+            raise UserError(
+                f"The backbone registered for {model_class.__name__} does not give the model's scores."
+            )
+        return backbone
+
+    VECTOR_BACKBONES[model_class.__name__] = wrap

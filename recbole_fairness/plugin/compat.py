@@ -1,0 +1,172 @@
+"""Every workaround for RecBole 1.2.0 and 1.2.1 under current libraries, each with its cause."""
+
+import functools
+import importlib
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import recbole
+import torch
+from scipy import sparse
+
+
+def repair_recbole() -> None:
+    _restore_numpy_aliases()
+    _let_recbole_read_its_checkpoints()
+    _restore_dok_update()
+    _import_without_optional_packages()
+    _collect_plain_numbers()
+    _switch_off_ngcf_dropout_at_evaluation()
+    # RecBole's use of pandas and torch raises these by the dozen, and a user can do nothing about them.
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"recbole\.")
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"recbole\.")
+
+
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+class _NoTensorboard:
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args, **kwargs: None
+
+
+@contextmanager
+def no_stray_folders() -> Iterator[None]:
+    """Making a trainer creates `log_tensorboard/` and `saved/` in the working directory."""
+    module = importlib.import_module("recbole.trainer.trainer")
+    with replaced(module, "get_tensorboard", lambda _: _NoTensorboard()), replaced(module, "ensure_dir", str):
+        yield
+
+
+def _restore_numpy_aliases() -> None:
+    """`Config` copies `np.float_` and friends, which NumPy 2 removed; later code needs the copies."""
+    from recbole.config import Config
+
+    def set_aliases(_: Config) -> None:
+        aliases = {
+            "bool": np.bool_,
+            "int": np.int_,
+            "float": np.float64,
+            "object": np.object_,
+            "str": np.str_,
+        }
+        for name, kind in aliases.items():
+            vars(np).setdefault(name, kind)
+
+    Config.compatibility_settings = set_aliases
+    # A reloaded checkpoint brings its Config without running that method.
+    set_aliases(None)
+
+
+def _let_recbole_read_its_checkpoints() -> None:
+    """Checkpoints pickle the `Config`, which torch now refuses; and a GPU's do not open on a CPU.
+
+    Only calls made by RecBole itself change, so `torch.load` stays safe for all other code.
+    """
+    load = torch.load
+
+    @functools.wraps(load)
+    def load_for_caller(*args: Any, **kwargs: Any) -> Any:
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("recbole."):
+            return load_checkpoint(*args, **kwargs)
+        return load(*args, **kwargs)
+
+    torch.load = load_for_caller
+
+
+def load_checkpoint(file: Any, map_location: Any = None, **options: Any) -> Any:
+    """Unpickle a RecBole checkpoint. That can run code, so it is only for files that the user names."""
+    gpu = torch.cuda.is_available()
+    options.setdefault("weights_only", False)
+    checkpoint = torch.serialization.load(file, map_location if gpu else "cpu", **options)
+    if not gpu and isinstance(checkpoint, dict) and hasattr(checkpoint.get("config"), "final_config_dict"):
+        checkpoint["config"]["device"] = torch.device("cpu")
+    return checkpoint
+
+
+def _restore_dok_update() -> None:
+    """LightGCN, NGCF and other graph models fill their adjacency with `dok_matrix._update`, now gone."""
+    if not hasattr(sparse.dok_matrix, "_update"):
+        sparse.dok_matrix._update = lambda matrix, entries: matrix._dict.update(entries)
+
+
+class _OnFirstUse:
+    """Stands for `module.name`, and imports it only when it is used."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self._module, self._name = module, name
+
+    def _real(self) -> Any:
+        return getattr(__import__(self._module, fromlist=[self._name]), self._name)
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        return getattr(self._real(), attribute)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._real()(*args, **kwargs)
+
+
+def _import_without_optional_packages() -> None:
+    """Two modules import a package at the top that one function needs.
+
+    `quick_start` imports ray, which is absent or cannot be imported beside NumPy 2. In 1.2.0,
+    LDiffRec imports the undeclared kmeans_pytorch, and with that every model look-up fails.
+    """
+    for user, package, name in (
+        ("recbole.quick_start", "ray", "tune"),
+        ("recbole.model.general_recommender", "kmeans_pytorch", "kmeans"),
+    ):
+        if package in sys.modules:
+            continue
+        stand_in = sys.modules[package] = ModuleType(package)
+        setattr(stand_in, name, _OnFirstUse(package, name))
+        try:
+            importlib.import_module(user)
+        finally:
+            del sys.modules[package]
+
+
+def _collect_plain_numbers() -> None:
+    """1.2.1 calls `.cpu()` on everything collected, also on the counts that ItemCoverage needs."""
+    from recbole.evaluator import Collector
+
+    hand_over = Collector.get_data_struct
+
+    def get_data_struct(collector: Collector) -> Any:
+        entries = collector.data_struct._data_dict
+        plain = {key: entries.pop(key) for key in list(entries) if not torch.is_tensor(entries[key])}
+        struct = hand_over(collector)
+        entries.update(plain)
+        struct._data_dict.update(plain)
+        return struct
+
+    Collector.get_data_struct = get_data_struct
+
+
+def _switch_off_ngcf_dropout_at_evaluation() -> None:
+    """1.2.0 makes a new dropout layer, which is in training mode, in every forward pass."""
+    if recbole.__version__ != "1.2.0":
+        return
+    from recbole.model.general_recommender import NGCF
+
+    forward = NGCF.forward
+
+    def forward_by_mode(model: NGCF) -> Any:
+        with replaced(model, "message_dropout", model.message_dropout if model.training else 0.0):
+            return forward(model)
+
+    NGCF.forward = forward_by_mode

@@ -1,0 +1,102 @@
+"""RecBole's defaults, and a `Config` that takes settings as they are given."""
+
+import copy
+import inspect
+import re
+from pathlib import Path
+from typing import Any
+
+import recbole
+import torch
+from recbole.config import Config
+from recbole.evaluator import register
+from recbole.utils import EvaluatorType
+
+from recbole_fairness.core.errors import UserError
+from recbole_fairness.core.yaml_files import SHIPPED, read_yaml
+from recbole_fairness.plugin.models import find_model
+
+RECBOLE = Path(recbole.__file__).parent
+RECBOLE_VERSION = recbole.__version__
+
+
+def recbole_defaults(model: str) -> dict[str, Any]:
+    """RecBole's own defaults for a model. A setting that its code reads but no file gives is None."""
+    defaults = dict.fromkeys(["encoding", *settings_read_by(model)])
+    for path in (Path("overall.yaml"), Path("dataset/sample.yaml"), Path("model", f"{model}.yaml")):
+        if (RECBOLE / "properties" / path).is_file():
+            defaults |= read_yaml(RECBOLE / "properties" / path)
+    for derived in ("device", "model", "dataset"):
+        defaults.pop(derived, None)
+    return defaults
+
+
+def settings_read_by(model: str) -> list[str]:
+    """Found in the source, as RecBole has no list of a model's settings, and users' models no YAML."""
+    names: list[str] = []
+    for cls in find_model(model).__mro__:
+        if hasattr(cls, "calculate_loss"):
+            functions = [member for member in vars(cls).values() if inspect.isfunction(member)]
+            try:
+                source = "".join(map(inspect.getsource, functions))
+            except OSError:  # typed into a prompt: any name among its constants may be a setting
+                constants = [c for function in functions for c in function.__code__.co_consts]
+                source = "".join(f"config['{constant}']" for constant in constants)
+            names += re.findall(r"""config\[["']([\w-]+)["']\]""", source)
+    return names
+
+
+def model_defaults(model: str) -> dict[str, Any]:
+    path = SHIPPED / "properties" / "model" / f"{model}.yaml"
+    return read_yaml(path) if path.is_file() else {}
+
+
+def ranking_metrics() -> dict[str, type]:
+    """RecBole's metrics that can be computed from top-k lists, by lower-case name."""
+    return {
+        name: metric
+        for name, metric in register.metrics_dict.items()
+        if metric.metric_type == EvaluatorType.RANKING and "rec.meanrank" not in metric.metric_need
+    }
+
+
+def choose_device(use_gpu: bool, gpu_id: object) -> torch.device:
+    first = str(gpu_id).split(",")[0].strip()
+    if not (use_gpu and first and torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not first.isdigit() or int(first) >= torch.cuda.device_count():
+        raise UserError(
+            f"gpu_id={gpu_id}, but this machine has {torch.cuda.device_count()} GPUs, numbered from 0."
+        )
+    return torch.device("cuda", int(first))
+
+
+class FairConfig(Config):
+    """A complete set of settings as a RecBole `Config`.
+
+    The stock class reads `sys.argv`, passes values through `eval`, ignores `use_gpu` and, for
+    ml-100k, `data_path`, and overwrites CUDA_VISIBLE_DEVICES. This one does none of that.
+    """
+
+    def __init__(self, values: dict[str, Any], folder: Path | None = None) -> None:
+        try:
+            super().__init__(find_model(values["model"]), values["dataset"], None, copy.deepcopy(values))
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise UserError(str(error)) from error
+        self["data_path"] = str(folder)
+
+    def _load_cmd_line(self) -> dict[str, Any]:
+        return {}
+
+    def _convert_config_dict(self, config_dict: dict[str, Any]) -> dict[str, Any]:
+        return config_dict
+
+    def _build_yaml_loader(self) -> None:
+        return None
+
+    def _load_internal_config_dict(self, model: str, model_class: Any, dataset: str) -> None:
+        self.internal_config_dict = {"MODEL_TYPE": model_class.type}
+
+    def _init_device(self) -> None:
+        device = choose_device(self["use_gpu"], self["gpu_id"])
+        self.final_config_dict.update(single_spec=True, local_rank=0, device=device)

@@ -1,0 +1,110 @@
+"""Between RecBole's data sets, which count from a padding row, and the corpus, which has none."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from logging import getLogger
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from recbole.data.interaction import Interaction
+from recbole.utils import FeatureSource, FeatureType, init_seed
+
+from recbole_fairness.core.digest import digest
+from recbole_fairness.core.errors import UserError, list_names, unknown_name
+from recbole_fairness.data.atomic import read_atomic
+from recbole_fairness.data.attributes import AttributeSpec, make_attribute
+from recbole_fairness.data.columns import matching
+from recbole_fairness.data.corpus import PARTS, Corpus
+from recbole_fairness.plugin.dataset import FairDataset
+
+
+def load_corpus(config: Any, seed: int) -> Corpus:
+    config["seed"] = seed
+    init_seed(seed, config["reproducibility"])
+    dataset = FairDataset(config)
+    corpus = corpus_of(config, dataset.build())
+    return replace(corpus, notes=dataset.notes, warnings=dataset.warnings + corpus.warnings)
+
+
+def corpus_of(config: Any, splits: Sequence[Any]) -> Corpus:
+    """From RecBole's train, validation and test sets."""
+    train = splits[0]
+    user, item = train.uid_field, train.iid_field
+    rows = {
+        part: {"user": split.inter_feat[user] - 1, "item": split.inter_feat[item] - 1}
+        for part, split in zip(PARTS, splits, strict=True)
+    }
+    for name, column in train.inter_feat.interaction.items():
+        if train.field2type[name] == FeatureType.FLOAT:
+            rows["train"][f"column:{name}"] = column
+    users, items = ([str(token) for token in train.field2id_token[field][1:]] for field in (user, item))
+    fingerprint = getattr(train, "fingerprint", None) or digest(
+        users, items, *(columns[key] for columns in rows.values() for key in ("user", "item"))
+    )
+    corpus = Corpus(config["dataset"], users, items, rows, fingerprint)
+    if repeats := len(corpus.seen) + len(corpus.test) - len(corpus.seen | corpus.test):
+        corpus.warnings.append(
+            f"{repeats:,} test interactions repeat a training or validation one. Lists leave out seen "
+            "items, so these count as misses; stock RecBole would rank them."
+        )
+    return corpus
+
+
+def _read_side_table(config: Any, suffix: str, key: str, ids: list[str], names: list[str]) -> pd.DataFrame:
+    """The `.user` or `.item` file, one row for each of `ids`; empty cells where an id is missing."""
+    path = Path(config["data_path"], f"{config['dataset']}.{suffix}")
+    table, _ = read_atomic(path, config["field_separator"], config["encoding"], [key, *names])
+    if key not in table:
+        raise UserError(f"{path} has no column '{key}', but: {list_names(table.columns)}.")
+    table = table[table[key].isin(ids)]
+    stated = table[[key, *(name for name in names if name in table)]].drop_duplicates()
+    if (twice := stated[key][stated[key].duplicated()]).size:
+        raise UserError(f"{path} has differing rows for the same id: {list_names(twice.unique()[:5])}.")
+    return table.drop_duplicates(key).set_index(key).reindex(ids).fillna("")
+
+
+def with_attributes(
+    corpus: Corpus, config: Any, specs: dict[str, AttributeSpec], min_group_size: int
+) -> Corpus:
+    columns = {name: spec.column or name for name, spec in specs.items()}
+    users = _read_side_table(config, "user", config["USER_ID_FIELD"], corpus.user_ids, list(columns.values()))
+    attributes, warnings = {}, list(corpus.warnings)
+    for name, column in columns.items():
+        if column not in users:
+            raise unknown_name("attribute", column, users.columns)
+        attributes[name], notes = make_attribute(name, users[column].tolist(), specs[name], min_group_size)
+        warnings += [note for note in notes if note not in warnings]
+    return replace(corpus, attributes=attributes, warnings=warnings)
+
+
+def with_titles(corpus: Corpus, config: Any, column: str | None) -> Corpus:
+    if column is None and not Path(config["data_path"], f"{config['dataset']}.item").is_file():
+        return corpus
+    items = _read_side_table(
+        config, "item", config["ITEM_ID_FIELD"], corpus.item_ids, [column] if column else []
+    )
+    found = sorted(matching(list(items.columns), "title", column), key=lambda name: name != "title")
+    if column and not found:
+        raise unknown_name("title_column", column, items.columns)
+    return replace(corpus, titles=items[found[0]].tolist()) if found else corpus
+
+
+class TrainingSet(FairDataset):
+    """A corpus's training part as a RecBole data set. It reads no file, and holds no held-out item."""
+
+    def __init__(self, config: Any, corpus: Corpus) -> None:
+        self.config, self.dataset_name, self.logger = config, corpus.name, getLogger()
+        self._get_preset()
+        self._get_field_from_config()
+        self.user_feat = self.item_feat = None
+        self.feat_name_list = ["inter_feat"]
+        self.set_ids(self.uid_field, corpus.user_ids)
+        self.set_ids(self.iid_field, corpus.item_ids)
+        ids, columns = {"user": self.uid_field, "item": self.iid_field}, {}
+        for key, values in sorted(corpus.rows["train"].items(), reverse=True):
+            name = ids.get(key, key.removeprefix("column:"))
+            columns[name] = values.long() + 1 if key in ids else values
+            kind = FeatureType.TOKEN if key in ids else FeatureType.FLOAT
+            self.set_field_property(name, kind, FeatureSource.INTERACTION, 1)
+        self.inter_feat = Interaction(columns)

@@ -1,0 +1,246 @@
+"""A RecBole data set that reads atomic files faithfully and follows the paper's protocol."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import recbole.data.dataset
+import torch
+from recbole.data.dataset import Dataset
+from recbole.utils import FeatureSource, FeatureType
+
+from recbole_fairness.core.digest import digest
+from recbole_fairness.core.errors import UserError, unknown_name
+from recbole_fairness.core.limits import check_limit
+from recbole_fairness.data.atomic import natural_order, read_atomic, to_numbers
+
+CEILING_SPLIT = "CS"
+_PART, _FINE_TIME = ":part", ":fine time"  # working columns; no atomic field has a colon
+_DIGITS_IN_A_FLOAT = 15
+
+
+class FairDataset(Dataset):
+    """Differs from the stock class in these ways:
+
+    Ids stay text and are numbered in their natural order, so the order of the file's rows changes
+    nothing. Ratings are filtered before repeated pairs are dropped. Times keep their precision.
+    The split `CS` rounds each user's held-out shares up. Nothing is ever downloaded.
+    """
+
+    def __init__(self, config: Any) -> None:
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        super().__init__(config)
+
+    def _download(self) -> None:
+        raise UserError(f"The folder {self.dataset_path} does not exist.")
+
+    def _load_inter_feat(self, token: str, dataset_path: str) -> None:
+        parts = [f"{token}.{part}" for part in self.benchmark_filename_list or []] or [token]
+        tables = [
+            self._load_feat(str(Path(dataset_path, f"{part}.inter")), FeatureSource.INTERACTION)
+            for part in parts
+        ]
+        for table, part in zip(tables, parts, strict=True):
+            for setting in ("USER_ID_FIELD", "ITEM_ID_FIELD"):
+                if table is None or self.config[setting] not in table:
+                    raise UserError(
+                        f"{part}.inter has no column '{self.config[setting]}'. See {setting} and load_col."
+                    )
+        self.inter_feat = pd.concat(
+            [table.assign(**{_PART: n}) for n, table in enumerate(tables)], ignore_index=True
+        )
+
+    def _load_feat(self, filepath: str, source: Any) -> pd.DataFrame | None:
+        load, unload = self._get_load_and_unload_col(source)
+        if load == set():
+            return None
+        table, types = read_atomic(
+            Path(filepath),
+            self.config["field_separator"],
+            self.config["encoding"],
+            expected=[
+                self.uid_field,
+                self.iid_field,
+                self.time_field,
+                self.config["RATING_FIELD"],
+                *(load or ()),
+            ],
+        )
+        for name, kind in types.items():
+            if (load is not None and name not in load) or name in (unload or ()):
+                del table[name]
+                continue
+            is_id = name in (self.uid_field, self.iid_field)
+            is_number = not is_id and (
+                kind == "float" or name in (self.time_field, self.config["RATING_FIELD"])
+            )
+            self.set_field_property(name, FeatureType.FLOAT if is_number else FeatureType.TOKEN, source, 1)
+            if name == self.time_field and table[name].str.len().max() > _DIGITS_IN_A_FLOAT:
+                # Among times that one float stands for, the order of their texts is their order.
+                table[_FINE_TIME] = pd.factorize(table[name], sort=True)[0]
+            if is_number:
+                table[name] = to_numbers(table[name], f"Column '{name}' of {filepath}")
+        return table
+
+    def _data_processing(self) -> None:
+        self._keep(self.inter_feat[[self.uid_field, self.iid_field]].ne("").all(axis=1), "no user or no item")
+        if self.benchmark_filename_list is None:
+            self._filter_by_values()
+        self._sort_rows()
+        if self.benchmark_filename_list is None:
+            if self.config["rm_dup_inter"]:
+                repeated = self.inter_feat.duplicated(
+                    [self.uid_field, self.iid_field], self.config["rm_dup_inter"]
+                )
+                self._keep(~repeated, "repeated pairs")
+            self._filter_by_counts()
+        else:
+            self.notes.append("The split is ready-made (benchmark_filename), so no filter was applied.")
+        if self.inter_feat.empty:
+            raise UserError(f"No interaction of {self.dataset_name} is left. {' '.join(self.notes)}")
+        self._number_ids()
+        self._set_label_by_threshold()
+        self._normalize()
+
+    def _keep(self, rows: Any, why: str) -> None:
+        if dropped := len(rows) - int(rows.sum()):
+            self.notes.append(f"Dropped {dropped:,} of {len(rows):,} interactions: {why}.")
+            self.inter_feat = self.inter_feat[np.asarray(rows, dtype=bool)]
+
+    def _filter_by_values(self) -> None:
+        intervals = self.config["val_interval"] or {}
+        for field in intervals.keys() - self.field2type.keys():
+            raise UserError(f"val_interval: {unknown_name('loaded column', field, self.field2type)}")
+        for table, key in (
+            (self.inter_feat, None),
+            (self.user_feat, self.uid_field),
+            (self.item_feat, self.iid_field),
+        ):
+            for field in (field for field in intervals if table is not None and field in table):
+                if (self.field2type[field] == FeatureType.FLOAT) != isinstance(intervals[field], str):
+                    raise UserError(f"val_interval.{field} takes '[1,5)' for numbers, and a list for tokens.")
+                source = table if key else self.inter_feat
+                if isinstance(intervals[field], str):
+                    inside = self._within_intervals(
+                        source[field].to_numpy(), self._parse_intervals_str(intervals[field])
+                    )
+                else:
+                    inside = source[field].isin([str(value) for value in intervals[field]])
+                self._keep(
+                    self.inter_feat[key].isin(source[key][inside]) if key else inside,
+                    f"{field} outside {intervals[field]}",
+                )
+            if key and table is not None and self.config["filter_inter_by_user_or_item"]:
+                self._keep(self.inter_feat[key].isin(table[key]), f"{key} not in its table")
+
+    def _sort_rows(self) -> None:
+        """By user, time and item; ids become their ranks in natural order."""
+        columns, self._ids = {}, {}
+        for field in (self.uid_field, self.iid_field):
+            codes, ids = pd.factorize(self.inter_feat[field])
+            order = natural_order(ids := ids.to_numpy(dtype=object))
+            columns[field], self._ids[field] = order.argsort()[codes], ids[order]
+        rows = self.inter_feat.assign(**columns)
+        if self.time_field in rows and (missing := int(rows[self.time_field].isna().sum())):
+            self.warnings.append(
+                f"{missing:,} interactions have no time, and count as their user's earliest."
+            )
+            rows[self.time_field] = rows[self.time_field].fillna(
+                np.nan_to_num(rows[self.time_field].min()) - 1
+            )
+        keys = [
+            key for key in (_PART, self.uid_field, self.time_field, _FINE_TIME, self.iid_field) if key in rows
+        ]
+        self.inter_feat = rows.iloc[np.lexsort([rows[key].to_numpy() for key in reversed(keys)])]
+
+    def _filter_by_counts(self) -> None:
+        settings = {self.uid_field: "user_inter_num_interval", self.iid_field: "item_inter_num_interval"}
+        limits = {field: self._parse_intervals_str(self.config[name]) for field, name in settings.items()}
+        alive, before = np.ones(len(self.inter_feat), dtype=bool), -1
+        while before != (before := alive.sum()):
+            allowed = alive.copy()
+            for field, limit in limits.items():
+                if limit:
+                    codes = self.inter_feat[field].to_numpy()
+                    allowed &= self._within_intervals(np.bincount(codes, weights=alive), limit)[codes]
+            alive = allowed
+        self._keep(alive, " or ".join(f"{name} {self.config[name]}" for name in settings.values()))
+
+    def _number_ids(self) -> None:
+        rows = self.inter_feat.reset_index(drop=True)
+        for field, kind in ((self.uid_field, "users"), (self.iid_field, "items")):
+            kept, codes = np.unique(rows[field], return_inverse=True)
+            check_limit(kind, len(kept), self.dataset_name)
+            rows[field] = codes + 1
+            self.set_ids(field, list(self._ids[field][kept]))
+        identity = [
+            field for field in (_PART, self.uid_field, self.iid_field, self.time_field) if field in rows
+        ]
+        ids = [self.field2id_token[field].tolist() for field in (self.uid_field, self.iid_field)]
+        self.fingerprint = digest(ids, *(torch.tensor(rows[field].to_numpy()) for field in identity))
+        self.file_size_list = np.bincount(
+            rows[_PART], minlength=len(self.benchmark_filename_list or [])
+        ).tolist()
+        # General recommenders read ids and numbers only; attributes and titles are read apart.
+        for field in list(self.field2type):
+            if field not in rows or (field not in self._ids and self.field2type[field] != FeatureType.FLOAT):
+                del self.field2type[field], self.field2source[field], self.field2seqlen[field]
+        self.inter_feat, self.user_feat, self.item_feat = rows[list(self.field2type)].copy(), None, None
+        self.feat_name_list = ["inter_feat"]
+
+    def set_ids(self, field: str, ids: list[str]) -> None:
+        self.field2id_token[field] = np.array(["[PAD]", *ids], dtype=object)
+        self.field2token_id[field] = {token: index for index, token in enumerate(self.field2id_token[field])}
+
+    def build(self) -> list[Dataset]:
+        arguments = self.config["eval_args"]
+        if self.benchmark_filename_list is not None:
+            return super().build()
+        if self.time_field not in self.inter_feat:
+            arguments["order"] = "RO"
+            self.warnings.append(
+                f"The data has no times, so the split is random, with seed {self.config['seed']}. "
+                "Its figures are higher than those of a split by time."
+            )
+        if CEILING_SPLIT not in arguments["split"]:
+            try:
+                return super().build()
+            except (NotImplementedError, ValueError) as error:
+                raise UserError(f"eval_args: {error}") from error
+        users = self.inter_feat[self.uid_field].to_numpy()
+        order = np.arange(len(users))
+        if arguments["order"] == "RO":
+            order = np.lexsort([np.random.default_rng(self.config["seed"]).random(len(users)), users])
+        part = ceiling_split(users, arguments["split"][CEILING_SPLIT])
+        self._change_feat_format()
+        self._drop_unused_col()
+        return [self.copy(self.inter_feat[torch.from_numpy(order[part == index])]) for index in range(3)]
+
+
+def ceiling_split(users: np.ndarray, ratios: list[float]) -> np.ndarray:
+    """0, 1 or 2 (train, valid, test) for each row of sorted `users`. Every user keeps a training row."""
+    # Exact fractions, since 30 * 0.1 is above 3 in floating point.
+    _, valid_share, test_share = shares = [Fraction(ratio).limit_denominator(10**6) for ratio in ratios]
+    counts = np.bincount(users)
+
+    def rounded_up(share: Fraction) -> np.ndarray:
+        share /= sum(shares)
+        return -(-counts * share.numerator // share.denominator)
+
+    test = np.minimum(rounded_up(test_share), counts - 1)
+    valid = np.minimum(rounded_up(valid_share), counts - 1 - test)
+    from_end = counts.cumsum()[users] - np.arange(len(users))
+    return (from_end <= (test + valid)[users]).astype(int) + (from_end <= test[users])
+
+
+def dataset_for(config: Any) -> Dataset:
+    """For stock runs: the stock class, unless the settings ask for the paper's split."""
+    wants_ours = CEILING_SPLIT in (config["eval_args"]["split"] or {})
+    return FairDataset(config) if wants_ours else recbole.data.dataset.Dataset(config)
+
+
+# RecBole names the file of a saved data set after its class.
+dataset_for.__name__ = "Dataset"

@@ -1,0 +1,140 @@
+"""The audit's measures as RecBole metrics, for `metrics: [NDCG, VectorLeakage, ...]` in a stock run."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from recbole.evaluator.base_metric import AbstractMetric
+from recbole.utils import EvaluatorType
+
+from recbole_fairness.audit.auditor import Auditor, AuditSettings, Rows
+from recbole_fairness.audit.leakage import AttackSettings
+from recbole_fairness.audit.probe import ProbeSettings
+from recbole_fairness.core.errors import UserError
+from recbole_fairness.core.scoring import ScoreStream
+from recbole_fairness.core.settings import shipped_defaults
+from recbole_fairness.data.attributes import AttributeSettings
+from recbole_fairness.data.corpus import Corpus
+from recbole_fairness.data.known import dataset_defaults
+from recbole_fairness.exposure.temperature import fit_temperature
+from recbole_fairness.plugin.backbones import Backbone, backbone_of
+from recbole_fairness.plugin.corpus import corpus_of, with_attributes
+
+
+@dataclass
+class Subject:
+    """One evaluation's model and users. It is read only once RecBole has loaded the best weights."""
+
+    config: Any
+    model: Any
+    eval_data: Any
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        known = dataset_defaults(self.config["dataset"], self.config["data_path"])
+        return shipped_defaults() | known | self.config.final_config_dict
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        splits = getattr(self.eval_data._sampler, "datasets", None)
+        if splits is None or not hasattr(self.model, "n_users"):
+            raise UserError("The audit's metrics need a general recommender, with repeatable: False.")
+        settings = AttributeSettings.pick(self.values)
+        specs = settings.specs(settings.audit_attribute or settings.attribute)
+        return with_attributes(corpus_of(self.config, splits), self.config, specs, settings.min_group_size)
+
+    @cached_property
+    def auditor(self) -> Auditor:
+        return Auditor(self.corpus.attributes, AttackSettings.pick(self.values), self.config["seed"])
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        return backbone_of(self.model)
+
+    @cached_property
+    def users(self) -> torch.Tensor:
+        return torch.arange(len(self.corpus.user_ids), device=self.config["device"])
+
+    def stream(self, phase: str) -> ScoreStream:
+        seen = self.corpus.train if phase == "valid" else self.corpus.seen
+        return ScoreStream(
+            self.backbone.scores, seen.to(self.config["device"]), AuditSettings.pick(self.values).chunk_cells
+        )
+
+    @cached_property
+    def lists(self) -> torch.Tensor:
+        length = AuditSettings.pick(self.values).list_length
+        return self.stream(self.eval_data._sampler.phase).top_k(self.users, length)[0]
+
+    @cached_property
+    def exposure(self) -> dict[str, dict[str, float]]:
+        temperature = fit_temperature(self.stream("valid"), self.corpus.valid.to(self.config["device"]))
+        halves = [self.auditor.half(number).to(self.config["device"]) for number in (0, 1)]
+        stream = self.stream(self.eval_data._sampler.phase)
+        return self.auditor.exposure([(stream, Rows(half, self.lists[half])) for half in halves], temperature)
+
+    @property
+    def vectors(self) -> torch.Tensor:
+        if self.backbone.vectors is None:
+            raise UserError(f"{self.config['model']} has no user vectors; ListLeakage and MGD work for it.")
+        return self.backbone.vectors
+
+
+class AuditMetric(AbstractMetric):
+    """Gives one figure for each attribute, named like `vectorleakage@gender`. Lower is better."""
+
+    metric_type = EvaluatorType.RANKING
+    metric_need = ("rec.items",)
+    smaller = True
+    subject: Subject
+
+    def calculate_metric(self, dataobject: Any) -> dict[str, float]:
+        metric = type(self).__name__.lower()
+        # Measuring must not move the random numbers that training goes on with.
+        with torch.random.fork_rng(devices=[]):
+            figures = {name: self.measure(self.subject, name) for name in self.subject.corpus.attributes}
+        return {
+            f"{metric}@{name.lower()}": round(figure, self.decimal_place) for name, figure in figures.items()
+        }
+
+    def measure(self, subject: Subject, attribute: str) -> float:
+        raise NotImplementedError
+
+
+class PaperProbe(AuditMetric):
+    def measure(self, subject: Subject, attribute: str) -> float:
+        vectors = subject.vectors[:, : subject.backbone.paper_width]
+        counts = subject.corpus.train.counts.to(vectors.device)
+        result = subject.auditor.probe(attribute, vectors, counts, ProbeSettings.pick(subject.values))
+        if result is None:
+            raise UserError("The metric PaperProbe needs probe_epochs above 0.")
+        return result["bacc"]
+
+
+class VectorLeakage(AuditMetric):
+    def measure(self, subject: Subject, attribute: str) -> float:
+        return subject.auditor.vector_leakage(attribute, [Rows(subject.users, subject.vectors)])["bacc"]
+
+
+class ListLeakage(AuditMetric):
+    def measure(self, subject: Subject, attribute: str) -> float:
+        return subject.auditor.list_leakage(attribute, [Rows(subject.users, subject.lists)])["bacc"]
+
+
+class MGD(AuditMetric):
+    key = "mgd"
+
+    def measure(self, subject: Subject, attribute: str) -> float:
+        return subject.exposure[attribute][self.key]
+
+
+class MaxGap(MGD):
+    key = "max_gap"
+
+
+class TopkMaxGap(MGD):
+    key = "topk_max_gap"
+
+
+METRICS: tuple[type[AuditMetric], ...] = (PaperProbe, VectorLeakage, ListLeakage, MGD, MaxGap, TopkMaxGap)

@@ -1,0 +1,110 @@
+"""Finding, making, saving and restoring RecBole's general recommenders."""
+
+import inspect
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import psutil
+import torch
+from recbole.model import general_recommender
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.utils import get_model, init_seed
+from torch import Tensor
+
+from recbole_fairness.core.errors import UserError, unknown_name
+
+_EXTRA = "extra/"
+_NO_PRETRAINING = {
+    "use_pretrain": False,
+    "pretrain_path": None,
+    "train_method": "no_pretrain",
+    "train_stage": "actor_pretrain",
+}
+# Models that hold dense items x items matrices, and the bytes that a cell takes at their peak.
+_BYTES_PER_ITEM_PAIR = {"EASE": 32, "ADMMSLIM": 64}
+
+
+def general_models() -> dict[str, type]:
+    exported = vars(general_recommender).items()
+    return {
+        name: cls for name, cls in exported if inspect.isclass(cls) and issubclass(cls, GeneralRecommender)
+    }
+
+
+def register_model(model: type) -> None:
+    """RecBole finds a model by the spec of a module that has its name in lower case."""
+    name = f"{general_recommender.__name__}.{model.__name__.lower()}"
+    module = sys.modules.setdefault(name, ModuleType(name))
+    module.__spec__ = module.__spec__ or ModuleSpec(name, None)
+    setattr(module, model.__name__, model)
+    setattr(general_recommender, model.__name__, model)
+
+
+def find_model(name: str) -> type:
+    models = general_models()
+    if name in models:
+        return models[name]
+    try:
+        other = get_model(name)
+    except (ImportError, ValueError, AttributeError):
+        raise unknown_name("model", name, sorted(models)) from None
+    if issubclass(other, GeneralRecommender):
+        return other
+    raise UserError(f"{name} is no general recommender. These are: {', '.join(sorted(models))}.")
+
+
+def check_memory(name: str, n_items: int) -> None:
+    needed, free = _BYTES_PER_ITEM_PAIR.get(name, 0) * n_items**2, psutil.virtual_memory().available
+    if needed > free:
+        raise UserError(
+            f"{name} needs about {needed / 1e9:,.0f} GB for {n_items:,} items, and {free / 1e9:,.0f} GB are "
+            "free. Raise item_inter_num_interval to keep fewer items, or choose another model."
+        )
+
+
+def make_model(config: Any, train: Any, seed: int) -> Any:
+    """Seeded as in stock RecBole, since some constructors draw what the model keeps (SimpleX's histories)."""
+    check_memory(config["model"], train.item_num - 1)
+    init_seed(seed, config["reproducibility"])
+    try:
+        return config.model_class(config, train).to(config["device"])
+    except ImportError as error:
+        raise UserError(f"{config['model']} needs a package that is not installed: {error}") from error
+    except (ValueError, AssertionError, NotImplementedError, FileNotFoundError) as error:
+        raise UserError(f"{config['model']} refuses its settings: {error!r}") from error
+
+
+def rebuild_model(config: Any, train: Any, seed: int, tensors: dict[str, Tensor]) -> Any:
+    """The stored model, frozen. Pretrained files are not opened: they are pickles, and the weights are here."""
+    for key, off in _NO_PRETRAINING.items():
+        if key in config:
+            config[key] = off
+    model = make_model(config, train, seed)
+    restore_model(model, tensors, config["device"])
+    return model.requires_grad_(False)
+
+
+def model_tensors(model: Any) -> dict[str, Tensor]:
+    """A copy of the model's state.
+
+    Counters such as MultiVAE's annealing step are included. Arrays outside torch, such as EASE's
+    matrix, are not: the model's constructor computes them from the histories whenever it is made.
+    """
+    tensors = dict(model.state_dict())
+    for name in (*getattr(model, "other_parameter_name", ()), "update", "update_count", "update_count_vae"):
+        value = getattr(model, name, None)
+        if isinstance(value, Tensor | int) and not name.startswith("restore_"):
+            tensors[_EXTRA + name] = torch.as_tensor(value)
+    return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
+
+
+def restore_model(model: Any, tensors: dict[str, Tensor], device: torch.device) -> None:
+    model.load_state_dict({name: value for name, value in tensors.items() if not name.startswith(_EXTRA)})
+    for name in getattr(model, "other_parameter_name", ()):
+        if name.startswith("restore_"):  # a graph model's cache of embeddings that it no longer has
+            setattr(model, name, None)
+    for key, value in tensors.items():
+        if (name := key.removeprefix(_EXTRA)) != key:
+            setattr(model, name, int(value) if isinstance(getattr(model, name), int) else value.to(device))

@@ -1,0 +1,64 @@
+"""Making stock RecBole find the plugin's models, trainer, split, defaults and metrics."""
+
+import functools
+from typing import Any
+
+import recbole.data.dataset
+import recbole.trainer
+from recbole.config import Config
+from recbole.evaluator import register
+from recbole.trainer import Trainer
+
+from recbole_fairness.plugin.config import model_defaults
+from recbole_fairness.plugin.dataset import dataset_for
+from recbole_fairness.plugin.metrics import METRICS, AuditMetric, Subject
+from recbole_fairness.plugin.models import general_models, register_model
+from recbole_fairness.plugin.most_pop import MostPop
+from recbole_fairness.plugin.protomf import ProtoMF
+from recbole_fairness.plugin.protomf_trainer import ProtoMFTrainer
+
+_OWN_MODELS = (ProtoMF, MostPop)
+
+
+def register_plugin() -> None:
+    for model in _OWN_MODELS:
+        register_model(model)
+    recbole.trainer.ProtoMFTrainer = ProtoMFTrainer
+    for name in general_models():
+        setattr(recbole.data.dataset, f"{name}Dataset", dataset_for)
+    for metric in METRICS:
+        name = metric.__name__.lower()
+        register.metrics_dict[name] = metric
+        register.metric_information[name] = metric.metric_need
+        register.metric_types[name] = metric.metric_type
+        register.smaller_metrics.append(name)
+    _load_own_defaults()
+    _show_metrics_their_subject()
+
+
+def _load_own_defaults() -> None:
+    """RecBole reads defaults from its own folder only."""
+    load = Config._load_internal_config_dict
+
+    @functools.wraps(load)
+    def load_with_plugin(config: Config, model: str, model_class: type, dataset: str) -> None:
+        load(config, model, model_class, dataset)
+        if model_class in _OWN_MODELS:
+            config.internal_config_dict.update(model_defaults(model))
+
+    Config._load_internal_config_dict = load_with_plugin
+
+
+def _show_metrics_their_subject() -> None:
+    """RecBole's collector gives a metric neither the model nor the users, and nothing outside `fit`."""
+    evaluate = Trainer.evaluate
+
+    @functools.wraps(evaluate)
+    def evaluate_with_subject(trainer: Trainer, eval_data: Any, *args: Any, **kwargs: Any) -> Any:
+        subject = Subject(trainer.config, trainer.model, eval_data)
+        for metric in trainer.evaluator.metric_class.values():
+            if isinstance(metric, AuditMetric):
+                metric.subject = subject
+        return evaluate(trainer, eval_data, *args, **kwargs)
+
+    Trainer.evaluate = evaluate_with_subject

@@ -1,0 +1,70 @@
+"""Training any general recommender through its own RecBole trainer, and ranking with it."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from recbole.data.utils import get_dataloader
+from recbole.evaluator import Evaluator
+from recbole.evaluator.collector import DataStruct
+from recbole.sampler import Sampler
+from recbole.utils import get_trainer
+from torch import Tensor
+
+from recbole_fairness.core.errors import UserError
+from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.core.scoring import ScoreStream
+from recbole_fairness.data.corpus import Corpus
+from recbole_fairness.plugin.backbones import backbone_of
+from recbole_fairness.plugin.corpus import TrainingSet
+from recbole_fairness.plugin.models import make_model
+from recbole_fairness.plugin.supervision import Supervision, diverged, fit_supervised
+
+
+def recbole_metrics(
+    config: Any, lists: Tensor, relevant: Interactions, train: Interactions
+) -> dict[str, float]:
+    """The run's `metrics` at its `topk`, by RecBole's own code, over the users who have something to find."""
+    users = relevant.counts.nonzero()[:, 0]
+    depth = max(config["topk"])
+    lists = torch.nn.functional.pad(lists[users, :depth], (0, max(0, depth - lists.shape[1])), value=-1)
+    hits = torch.cat([relevant.contains(users, lists), relevant.counts[users, None]], dim=1)
+    struct = DataStruct()
+    struct.set("rec.topk", hits.cpu())
+    struct.set("rec.items", lists.cpu() + 1)
+    struct.set("data.num_items", train.n_items + 1)
+    struct.set("data.count_items", Counter({i + 1: n for i, n in enumerate(train.popularity.tolist()) if n}))
+    evaluator = Evaluator(config)
+    for metric in evaluator.metric_class.values():
+        metric.decimal_place = 12
+    return {name: float(value) for name, value in evaluator.evaluate(struct).items()}
+
+
+def train_model(config: Any, corpus: Corpus, supervision: Supervision, chunk_cells: int) -> Any:
+    dataset = TrainingSet(config, corpus)
+    sampling = config["train_neg_sample_args"]
+    sampler = None
+    if sampling["distribution"] != "none":
+        try:
+            sampler = Sampler("train", dataset, sampling["distribution"], sampling["alpha"]).set_phase(
+                "train"
+            )
+        except ValueError as error:
+            raise UserError(str(error)) from error
+    loader = get_dataloader(config, "train")(config, dataset, sampler, shuffle=config["shuffle"])
+    model = make_model(config, dataset, supervision.seed)
+    train, valid = corpus.train.to(config["device"]), corpus.valid.to(config["device"])
+
+    def validate() -> dict[str, float]:
+        stream = ScoreStream(backbone_of(model).scores, train, chunk_cells)
+        lists, scores = stream.top_k(
+            torch.arange(train.n_users, device=config["device"]), max(config["topk"])
+        )
+        if scores.isnan().any():
+            raise diverged("learning_rate", "the scores are no longer numbers")
+        return recbole_metrics(config, lists, valid, train)
+
+    if len(valid):
+        supervision.validate = validate
+    fit_supervised(get_trainer(config["MODEL_TYPE"], config["model"]), config, model, loader, supervision)
+    return model
