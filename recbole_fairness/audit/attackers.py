@@ -11,6 +11,8 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
+from scipy.special import softmax
+from sklearn.svm import SVC
 from sklearn.utils.class_weight import compute_sample_weight
 
 from recbole_fairness.audit.features import Features
@@ -59,11 +61,11 @@ def _network(inputs: np.ndarray, train: np.ndarray, labels: np.ndarray, test: np
     model = MLPClassifier(
         (128,),
         alpha=1e-2,
-        batch_size=min(256, len(train) // 8 + 1),
+        batch_size=min(256, len(train) // 4 + 1),
         learning_rate_init=2e-3,
         early_stopping=_can_hold_out(labels),
         validation_fraction=0.15,
-        n_iter_no_change=8,
+        n_iter_no_change=6,
         max_iter=80,
         random_state=seed,
     )
@@ -82,10 +84,10 @@ def whitened_mlp(
 
 def trees(features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int) -> Any:
     # Each group gets its own tree in every round, so many groups need fewer rounds.
-    rounds = 100 if len(np.unique(labels)) == 2 else 40
+    rounds = 70 if len(np.unique(labels)) == 2 else 25
     model = HistGradientBoostingClassifier(
         max_iter=rounds,
-        learning_rate=0.1,
+        learning_rate=0.15,
         max_leaf_nodes=8,
         min_samples_leaf=min(40, len(train) // 20 + 1),
         max_features=0.3,
@@ -96,4 +98,10 @@ def trees(features: Features, train: np.ndarray, labels: np.ndarray, test: np.nd
     return _fit(model, features.binned[train], labels).predict_proba(features.binned[test])
 
 
-ATTACKERS: dict[str, Attacker] = {"linear": linear, "mlp": mlp, "whitened_mlp": whitened_mlp, "trees": trees}
+def kernel(features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int) -> Any:
+    """A Gaussian-kernel SVM. No default was tuned against it, so it can confirm them. It is slow past 20,000 users."""
+    margins = _fit(SVC(C=0.5, break_ties=True), features.dense[train], labels).decision_function(features.dense[test])
+    return softmax(margins if margins.ndim == 2 else np.stack([-margins, margins], axis=1), axis=1)
+
+
+ATTACKERS: dict[str, Attacker] = {"linear": linear, "mlp": mlp, "whitened_mlp": whitened_mlp, "trees": trees, "kernel": kernel}

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse, stats
-from sklearn.preprocessing import normalize, scale
+from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.utils.extmath import randomized_svd
 
-_COMMON_ITEMS = 96
+_COMMON_ITEMS = 48
 _ITEM_FACTORS = 32
 _BINS = 32
 _NOISE_FLOOR = 1e-5
@@ -25,7 +25,7 @@ class Features:
 
     @classmethod
     def of_vectors(cls, vectors: np.ndarray) -> Self:
-        return cls(scale(vectors.astype(np.float64)).astype(np.float32))
+        return cls(StandardScaler().fit_transform(vectors.astype(np.float64)).astype(np.float32))
 
     @classmethod
     def of_lists(cls, lists: np.ndarray) -> Self:
@@ -45,7 +45,7 @@ class Features:
     def _of_items(cls, items: sparse.csr_matrix) -> Self:
         common = np.argsort(-items.getnnz(axis=0), kind="stable")[:_COMMON_ITEMS]
         factors, strengths, _ = randomized_svd(items, min(_ITEM_FACTORS, *items.shape), random_state=0)
-        factors = scale(factors[:, strengths > 1e-6 * strengths[0]]) if strengths[0] else factors
+        factors = StandardScaler().fit_transform(factors * (strengths > 1e-6 * strengths[0]))
         return cls(np.hstack([factors, items[:, common].toarray()]).astype(np.float32), items)
 
     @cached_property
@@ -58,4 +58,4 @@ class Features:
     @cached_property
     def binned(self) -> np.ndarray:
         """Quantile bins, made once: scikit-learn's weighted binning costs more than its trees."""
-        return (stats.rankdata(self.dense, method="min", axis=0) - 1) * _BINS // len(self.dense)
+        return (stats.rankdata(self.dense, method="min", axis=0) - 1.0) * _BINS // len(self.dense)

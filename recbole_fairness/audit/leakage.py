@@ -75,7 +75,11 @@ def measure_leakage(
     known = labels[users] >= 0
     truth, half = labels[users][known], halves[users][known]
     by_attacker: dict[str, dict[str, Any]] = {}
-    for name in settings.attackers:
+    # Whitening looks for faint directions in a vector; among item indicators it finds only noise.
+    useful = [
+        name for name in settings.attackers if name != "whitened_mlp" or samples[0].features.items is None
+    ]
+    for name in useful or settings.attackers:
         parts = [_cross_validate(name, sample, labels, groups, settings, seed) for sample in samples]
         beliefs = np.concatenate(parts)[known]
         guesses = groups[beliefs.argmax(axis=1)]

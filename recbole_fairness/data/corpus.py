@@ -48,6 +48,9 @@ class Corpus:
         """What lists leave out: training and validation items."""
         return self.train | self.valid
 
+    def item_record(self, item: int) -> dict[str, Any]:
+        return {"item_id": self.item_ids[item], "title": None if self.titles is None else self.titles[item]}
+
     def sizes(self) -> dict[str, Any]:
         counts = {part: len(self.rows[part]["user"]) for part in PARTS}
         return {"name": self.name, "users": len(self.user_ids), "items": len(self.item_ids), **counts}

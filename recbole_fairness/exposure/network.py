@@ -8,19 +8,17 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recbole_fairness.core.scoring import ScoreStream, probabilities
+from recbole_fairness.core.scoring import probabilities
 from recbole_fairness.debias.base import Audience, Debiaser
 from recbole_fairness.exposure.dual import Solution
 from recbole_fairness.exposure.offsets import ExposureProblem, ExposureSettings, offsets_of
-
-_SKETCH_USERS = 2000
 
 
 class PcoSettings(ExposureSettings):
     pco_uses_attribute: bool
     """Whether the network is told the user's group. If not, it needs no label at serving time."""
     pco_rounds: int | None = Field(ge=1)
-    """Rounds of solving the program and fitting to it. Empty: 1 with the attribute, 6 without."""
+    """Rounds of solving the program and fitting to it. Empty: 1 with the attribute, 5 without."""
     pco_epochs: int = Field(ge=1)
     """Passes over the users in each round."""
     pco_batch_size: int = Field(ge=1)
@@ -29,12 +27,10 @@ class PcoSettings(ExposureSettings):
     """Adam's learning rate."""
     pco_hidden_size: int = Field(ge=1, le=65_536)
     """Units in the network's hidden layer."""
-    pco_rank: int = Field(ge=1, le=4096)
-    """Main directions of the scores that the network reads and corrects."""
 
     @property
     def rounds(self) -> int:
-        return self.pco_rounds or (1 if self.pco_uses_attribute else 6)
+        return self.pco_rounds or (1 if self.pco_uses_attribute else 5)
 
 
 @dataclass(frozen=True)
@@ -80,7 +76,8 @@ class ProgressiveFit(nn.Module):
         super().__init__()
         self.base, self.settings = problem, settings
         self.tolerance = problem.tolerance(settings.exposure_tolerance)
-        self.reader, self.centre, self.writer = _main_directions(problem, settings.pco_rank)
+        self.directions = found = problem.directions(settings)
+        self.reader, self.centre, self.writer = found.reader, found.mean @ found.reader, found.writer
         rank, hidden = len(self.writer), settings.pco_hidden_size
         cells = problem.cells.count if settings.pco_uses_attribute else 0
         self.learned = nn.ParameterDict(
@@ -113,7 +110,7 @@ class ProgressiveFit(nn.Module):
         problem = (
             ExposureProblem(stream, base.users, base.cells, base.temperature) if self.solutions else base
         )
-        self.solutions.append(problem.solve(self.tolerance, self.settings))
+        self.solutions.append(problem.solve(self.tolerance, self.settings, self.directions))
 
     def loss(self, users: Tensor) -> Tensor:
         """Cross-entropy of the network's softmax against the last projection's."""
@@ -127,38 +124,3 @@ class ProgressiveFit(nn.Module):
             target = probabilities(goal.add_(self.teacher(scores, audience), alpha=1 / base.temperature))
         student = self._network(dict(self.learned))(scores, audience)
         return functional.cross_entropy(torch.add(seen, student, alpha=1 / base.temperature), target)
-
-
-@torch.no_grad()
-def _main_directions(problem: ExposureProblem, rank: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Principal axes of the scores, each item weighted by its exposure, from a streamed sketch."""
-    users = problem.users[:: max(1, len(problem.users) // _SKETCH_USERS)]
-    stream: ScoreStream = problem.stream
-    chunks = users.split(max(1, stream.chunk_cells // stream.seen.n_items))
-    weights = problem.start.mean(dim=0).float()
-    mean = torch.stack([stream.scorer(chunk).sum(dim=0) for chunk in chunks]).sum(dim=0) / len(users)
-
-    def centred(chunk: Tensor) -> Tensor:
-        scores = stream.scorer(chunk) - mean
-        return scores - (scores @ weights)[:, None]
-
-    def back(coordinates: Tensor) -> Tensor:
-        parts = coordinates.split(len(chunks[0]))
-        total = mean.new_zeros(coordinates.shape[1], len(mean))
-        for part, chunk in zip(parts, chunks, strict=True):
-            total += part.T @ centred(chunk)
-        return total
-
-    rank = min(rank, len(users), len(mean))
-    coordinates = torch.randn(len(users), rank, device=mean.device)
-    for _ in range(3):
-        axes = torch.linalg.qr((back(coordinates) * weights.sqrt()).T).Q * weights.sqrt()[:, None]
-        coordinates = torch.cat([centred(chunk) @ axes for chunk in chunks])
-    left, strengths, right = torch.linalg.svd(coordinates, full_matrices=False)
-    spreads = strengths / len(users) ** 0.5
-    # Directions that barely vary are damped, not blown up to unit size.
-    scales = (spreads + 0.05 * spreads[0]).clamp(min=1e-12)
-    reader = axes @ right.T / scales
-    reader -= weights[:, None] * reader.sum(dim=0)
-    writer = back(left) / len(users) ** 0.5
-    return reader, mean @ reader, writer

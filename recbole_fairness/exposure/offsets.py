@@ -14,6 +14,7 @@ from recbole_fairness.core.groups import Cells
 from recbole_fairness.core.scoring import ScoreStream, probabilities
 from recbole_fairness.core.settings import Settings
 from recbole_fairness.debias.base import Audience, Debiaser
+from recbole_fairness.exposure.directions import ScoreDirections, main_directions
 from recbole_fairness.exposure.dual import MAX_OFFSET, Solution, solve_dual
 from recbole_fairness.exposure.program import check_program_size, solve_program
 
@@ -22,7 +23,11 @@ class ExposureSettings(Settings):
     exposure_tolerance: float = Field(ge=0, le=1)
     """The share of each item's largest gap that may remain: 0 is equal exposure, 1 no change."""
     exposure_shrinkage: float = Field(ge=0)
-    """A group of n users keeps n / (n + this) of its offsets. 0 gives the program's exact optimum."""
+    """A group of n users keeps n / (n + this) of the offsets that follow the scores' main directions."""
+    exposure_item_shrinkage: float = Field(ge=0)
+    """The same for the rest, which is mostly sampling noise. With both at 0, the optimum is exact."""
+    exposure_rank: int = Field(ge=1, le=4096)
+    """How many main directions there are. `pco` reads and corrects the same ones."""
     exposure_solver: Literal["dual", "cvxpy"]
     """`cvxpy` is the reference, for at most 20,000 users x items."""
     exposure_precision: float = Field(gt=0)
@@ -78,7 +83,12 @@ class ExposureProblem:
     def tolerance(self, share: float) -> Tensor:
         return share * item_gaps(self.start)
 
-    def solve(self, tolerance: Tensor, settings: ExposureSettings) -> Solution:
+    def directions(self, settings: ExposureSettings) -> ScoreDirections:
+        return main_directions(self.stream, self.users, self.start.mean(dim=0), settings.exposure_rank)
+
+    def solve(
+        self, tolerance: Tensor, settings: ExposureSettings, directions: ScoreDirections | None = None
+    ) -> Solution:
         """The offsets on the logits of every cell, shrunk. The violation is that before shrinking."""
         if settings.exposure_solver == "cvxpy":
             solution = self._solve_with_cvxpy(tolerance)
@@ -88,7 +98,12 @@ class ExposureProblem:
             solution = solve_dual(self.means_under, self.start, shares, tolerance, *limits)
         offsets = self.start.new_zeros(self.cells.count, self.start.shape[1])
         offsets[self.present] = solution.offsets
-        return replace(solution, offsets=self.cells.shrink(offsets, self.sizes, settings.exposure_shrinkage))
+        smooth = torch.zeros_like(offsets)
+        if settings.exposure_shrinkage != settings.exposure_item_shrinkage:
+            smooth = (directions or self.directions(settings)).smooth_part(offsets)
+        shrunk = self.cells.shrink(smooth, self.sizes, settings.exposure_shrinkage)
+        shrunk += self.cells.shrink(offsets - smooth, self.sizes, settings.exposure_item_shrinkage)
+        return replace(solution, offsets=shrunk)
 
     def _solve_with_cvxpy(self, tolerance: Tensor) -> Solution:
         check_program_size(len(self.users), self.stream.seen.n_items)

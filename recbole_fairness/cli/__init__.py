@@ -1,0 +1,53 @@
+"""The command line. Its modules import the rest only after parsing, so `--help` answers at once."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from recbole_fairness.core.errors import UserError, printable, unknown_name
+
+_COMMANDS = {
+    "import": "import_data",
+    "recommend": "recommend",
+    "explain": "explain",
+    "export": "export",
+    "audit": "audit",
+    "compare": "compare",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0, 2 for a mistake in the input, 1 for a fault, 130 for Ctrl-C."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        module = "run"
+        if arguments and not arguments[0].startswith("-"):
+            if arguments[0] not in _COMMANDS:
+                raise unknown_name("command", arguments[0], _COMMANDS)
+            module = _COMMANDS[arguments.pop(0)]
+        return importlib.import_module(f"{__name__}.{module}").main(arguments) or 0
+    except UserError as error:
+        return _fail(f"Error: {error}", 2)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        return _fail("Interrupted. An unfinished run goes on with: recbole-fair --resume RUN", 130)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (
+        NotADirectoryError,
+        IsADirectoryError,
+        FileExistsError,
+        FileNotFoundError,
+        PermissionError,
+    ) as error:
+        return _fail(f"Error: {error}", 2)
+    except (OSError, MemoryError) as error:
+        return _fail(f"Error: {error!r}. Finished files are whole, and an unfinished run can be resumed.", 1)
+
+
+def _fail(message: str, status: int) -> int:
+    print(printable(message), file=sys.stderr)
+    return status

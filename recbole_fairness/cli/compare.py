@@ -1,0 +1,55 @@
+"""recbole-fair compare : a grid of runs, with tables and a trade-off plot."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from recbole_fairness.cli.parsing import Parser
+from recbole_fairness.core.errors import UserError
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser(prog="recbole-fair compare", description="Run every cell of a grid, and compare them.")
+    parser.add_argument("grid", type=Path, help="a YAML file with settings: and grid:")
+    parser.add_argument(
+        "--output_dir", type=Path, help="for the tables and the page (default: runs/ and the grid's name)"
+    )
+    parser.add_argument(
+        "--runs_dir",
+        type=Path,
+        help="for the cells' run folders; grids can share one (default: in --output_dir)",
+    )
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=int, help="run on this many local Dask workers")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="run on the Dask cluster at this address")
+    parser.add_argument(
+        "--max_loss", type=float, help="name the cell that leaks least within this loss of NDCG, such as 0.02"
+    )
+    parser.add_argument(
+        "--leakage", choices=["worst", "vectors", "lists"], default="worst", help="what --max_loss minimises"
+    )
+    options = parser.parse(arguments)
+    if options.workers is not None and options.workers < 1:
+        raise UserError("--workers must be at least 1.")
+    if options.max_loss is not None and not 0 <= options.max_loss < 1:
+        raise UserError("--max_loss is a share of NDCG from 0 to below 1: 0.02 means 2%.")
+
+    from recbole_fairness.report.terminal import print_lines, print_table
+    from recbole_fairness.runs.grid.comparison import compare
+
+    output = options.output_dir or Path("runs", options.grid.stem)
+    comparison = compare(
+        options.grid,
+        output,
+        options.runs_dir or output,
+        options.workers,
+        options.scheduler,
+        options.max_loss,
+        options.leakage,
+    )
+    for table in comparison.tables:
+        print_table(table.title, table.header, table.rows)
+    print_lines(["", *comparison.notes], "dim")
+    print_lines(comparison.choices)
+    print_lines(comparison.skipped + comparison.failed, "yellow")
+    print_lines([f"Wrote results.csv, table.md, table.tex and report.html to {output}."])
+    return 1 if comparison.failed else 0

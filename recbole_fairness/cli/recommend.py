@@ -1,0 +1,94 @@
+"""recbole-fair recommend : lists from a finished run."""
+
+import argparse
+import csv
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from recbole_fairness.cli.audit import opt_in_table
+from recbole_fairness.cli.parsing import Parser, tell
+from recbole_fairness.core.errors import UserError, list_names, printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+_ROWS_ON_SCREEN = 500
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = Parser(
+        prog="recbole-fair recommend", description="Recommend from a finished run, in your own ids."
+    )
+    parser.add_argument("run", type=Path)
+    who = parser.add_mutually_exclusive_group(required=True)
+    who.add_argument("--user", nargs="+", action="extend", metavar="ID", help="one or more users")
+    who.add_argument("--all", action="store_true", help="every user of the run")
+    who.add_argument(
+        "--history", metavar="ITEM,...", help="the items of someone new; quote an id that has a comma"
+    )
+    parser.add_argument("--k", type=int, default=10, help="items in each list (default: 10)")
+    parser.add_hiding()
+    parser.add_preferences(required=False)
+    parser.add_argument(
+        "--group", nargs="+", action="extend", default=[], metavar="ATTRIBUTE=GROUP", help="with --history"
+    )
+    parser.add_switch("--exclude_test", "leave out test items too, as a live service would")
+    parser.add_switch("--skip_audit", "with --all and --preferences: do not audit the partial opt-in")
+    parser.add_argument("--output", type=Path, help="a CSV file (default: standard output)")
+    options = parser.parse(arguments)
+    if options.history is not None and options.preferences:
+        raise UserError("--preferences is for the run's users. With --history, use --hide and --strength.")
+    if options.group and (options.history is None or not all("=" in pair for pair in options.group)):
+        raise UserError("--group goes with --history, and is written like gender=F.")
+    return options
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = _parse(arguments)
+
+    from recbole_fairness.report.terminal import print_table
+    from recbole_fairness.runs.run import load_run
+
+    run, hiding = load_run(options.run), {"hide": options.hide, "strength": options.strength}
+    if options.history is not None:
+        items = [
+            item.strip()
+            for row in csv.reader([options.history], skipinitialspace=True)
+            for item in row
+            if item.strip()
+        ]
+        groups = dict(pair.split("=", 1) for pair in options.group)
+        table = run.recommend_for_history(items, k=options.k, groups=groups, **hiding)
+    else:
+        hiding |= {"preferences": options.preferences, "encoding": options.encoding}
+        table = run.recommend(options.user, k=options.k, exclude_test=options.exclude_test, **hiding)
+    _write(table, options.output)
+    counts = table.drop_duplicates("user_id")["protection"].value_counts()
+    tell(f"Protection: {list_names(f'{name} ({count:,} users)' for name, count in counts.items())}.")
+    if options.all and options.preferences and not options.skip_audit:
+        print_table(*opt_in_table(run.audit_preferences(**hiding)), stderr=True)
+
+
+def _write(table: "pd.DataFrame", output: Path | None) -> None:
+    from recbole_fairness.report.spreadsheets import csv_text, formula_ids, write_csv
+    from recbole_fairness.report.terminal import print_table
+
+    if output is None and sys.stdout.isatty() and len(table) <= _ROWS_ON_SCREEN:
+        print_table(
+            "Recommendations",
+            list(table.columns),
+            table.assign(score=table["score"].map("{:.4f}".format)).to_numpy(),
+        )
+        return
+    if output is not None:
+        write_csv(output, table)
+        tell(f"Wrote {len(table):,} rows to {output}.")
+    else:
+        sys.stdout.write(printable(csv_text(table)) if sys.stdout.isatty() else csv_text(table))
+    if risky := formula_ids(table):
+        tell(
+            f"Ids are written unchanged, and a spreadsheet would run {list_names(risky[:3])}: import the id columns as text."
+        )

@@ -1,0 +1,199 @@
+"""Plotly figures as plain dictionaries, in colours and symbols that need no colour vision."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+from recbole_fairness.report.summary import variant_label
+
+Figure = dict[str, Any]
+
+# Okabe and Ito's palette. Symbols repeat what the colours say.
+_COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999"]
+_SYMBOLS = ["circle", "diamond", "square", "triangle-up", "x", "star", "cross", "triangle-down", "pentagon"]
+_CURVE_POINTS = 150
+
+
+def label(text: object) -> str:
+    """Plotly reads a few HTML tags in its labels, so users' text is escaped for it."""
+    return html.escape(str(text), quote=False)
+
+
+def marker(index: int, size: int = 10) -> dict[str, Any]:
+    return {"color": _COLOURS[index % len(_COLOURS)], "symbol": _SYMBOLS[index % len(_SYMBOLS)], "size": size}
+
+
+def figure(
+    traces: list[dict[str, Any]], height: int, x: dict[str, Any], y: dict[str, Any], **layout: Any
+) -> Figure:
+    def axis(own: dict[str, Any]) -> dict[str, Any]:
+        title = {"title": {"text": own["title"], "standoff": 8}} if "title" in own else {}
+        return (
+            {"automargin": True, "fixedrange": True, "zeroline": False, "gridcolor": "#e8e8e8"} | own | title
+        )
+
+    common = {
+        "height": height,
+        "margin": {"l": 10, "r": 14, "t": 28, "b": 10},
+        "font": {"family": "system-ui, sans-serif", "size": 13},
+        "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0},
+        "xaxis": axis(x),
+        "yaxis": axis(y),
+    }
+    return {"data": traces, "layout": common | layout}
+
+
+def chance_line(chance: float, along: str) -> dict[str, Any]:
+    """Layout entries for a dashed line at `chance` on the axis `along`."""
+    other = "y" if along == "x" else "x"
+    line = {
+        "type": "line",
+        f"{along}0": chance,
+        f"{along}1": chance,
+        f"{other}ref": "paper",
+        f"{other}0": 0,
+        f"{other}1": 1,
+    }
+    text = {
+        "text": "chance",
+        along: chance,
+        other: 0,
+        f"{other}ref": "paper",
+        "xanchor": "left",
+        "yanchor": "bottom",
+    }
+    return {
+        "shapes": [line | {"line": {"dash": "dash", "width": 1.5, "color": "#444"}}],
+        "annotations": [text | {"showarrow": False}],
+    }
+
+
+def leakage_chart(results: dict[str, Any], attribute: str) -> Figure:
+    rows = {"paper_probe": "published probe", "vector_leakage": "user vectors", "list_leakage": "lists"}
+    series = {
+        variant_label(name): {row: variant["attributes"][attribute][key] for key, row in rows.items()}
+        for name, variant in results["variants"].items()
+    }
+    reference = results["references"][attribute]
+    series["for reference"] = {
+        "raw history": reference["history"],
+        "popularity lists": reference["popularity_lists"],
+    }
+    order = list(dict.fromkeys(row for found in series.values() for row, value in found.items() if value))
+    traces = []
+    for index, (name, found) in enumerate(series.items()):
+        points = {row: value for row, value in found.items() if value}
+        shift = 0 if name == "for reference" else 0.16 * (index - (len(series) - 2) / 2)
+        traces.append(
+            {
+                "name": label(name),
+                "mode": "markers",
+                "x": [value["bacc"] for value in points.values()],
+                "y": [order.index(row) + shift for row in points],
+                "error_x": {
+                    "array": [
+                        value["ci"][1] - value["bacc"] if "ci" in value else None for value in points.values()
+                    ],
+                    "color": marker(index)["color"],
+                },
+                "marker": marker(index),
+                "hovertemplate": "%{x:.3f}",
+            }
+        )
+    chance = results["attributes"][attribute]["chance"]
+    lowest = min(chance, *(x for trace in traces for x in trace["x"]))
+    across = {"title": "balanced accuracy", "range": [lowest - 0.05, 1.02]}
+    down = {"tickvals": list(range(len(order))), "ticktext": order, "range": [len(order) - 0.3, -0.6]}
+    return figure(traces, 130 + 42 * len(order), across, down, **chance_line(chance, "x"))
+
+
+def quality_chart(results: dict[str, Any], attribute: str) -> Figure:
+    traces = []
+    for index, (name, variant) in enumerate(results["variants"].items()):
+        by_group = variant["attributes"][attribute]["ndcg_by_group"]
+        bar = {
+            "color": marker(index)["color"],
+            "pattern": {"shape": ["", "/", ".", "x"][index % 4], "solidity": 0.15},
+        }
+        traces.append(
+            {
+                "type": "bar",
+                "name": label(variant_label(name)),
+                "x": [*map(label, by_group)],
+                "y": [*by_group.values()],
+                "marker": bar,
+            }
+        )
+    return figure(traces, 280, {"type": "category"}, {"title": "NDCG@10"}, showlegend=True)
+
+
+def map_charts(user_map: dict[str, Any], groups: Sequence[str]) -> dict[str, Figure]:
+    """One chart for each variant, all with the same ranges."""
+    everywhere = [point for points in user_map["points"].values() for point in points]
+    x, y = (
+        {"range": [min(values) - 1, max(values) + 1], "showticklabels": False}
+        for values in zip(*everywhere, strict=True)
+    )
+    charts = {}
+    for variant, points in user_map["points"].items():
+        traces = []
+        for index, group in enumerate(groups):
+            own = [point for point, member in zip(points, user_map["groups"], strict=True) if member == group]
+            trace = {
+                "name": label(group),
+                "mode": "markers",
+                "x": [p[0] for p in own],
+                "y": [p[1] for p in own],
+                "legendrank": index,
+            }
+            traces.append(trace | {"marker": marker(index, 5), "opacity": 0.7, "hoverinfo": "name"})
+        # Small groups are drawn last, so that large ones do not cover them.
+        traces.sort(key=lambda trace: -len(trace["x"]))
+        charts[variant_label(variant)] = figure(traces, 330, x, y, showlegend=len(groups) <= 12)
+    return charts
+
+
+def weights_chart(weights: dict[str, list[float]]) -> Figure:
+    traces = [
+        {
+            "name": label(group),
+            "mode": "markers",
+            "x": list(range(1, len(own) + 1)),
+            "y": own,
+            "marker": marker(index, 8),
+        }
+        for index, (group, own) in enumerate(weights.items())
+    ]
+    return figure(traces, 300, {"title": "user prototype"}, {"title": "weight"})
+
+
+def curve_chart(curve: list[dict[str, float]]) -> Figure:
+    def line(key: str, index: int) -> dict[str, Any]:
+        points = [point for point in curve if key in point]
+        points = points[:: 1 + len(points) // _CURVE_POINTS]
+        style = {"color": marker(index)["color"], "dash": "dot" if index else "solid"}
+        return {
+            "name": key,
+            "mode": "lines",
+            "x": [p["epoch"] for p in points],
+            "y": [p[key] for p in points],
+            "line": style,
+        }
+
+    if not any("validation" in point for point in curve):
+        return figure([line("loss", 0)], 260, {"title": "epoch"}, {"title": "loss"})
+    right = {
+        "overlaying": "y",
+        "side": "right",
+        "showgrid": False,
+        "automargin": True,
+        "fixedrange": True,
+        "title": {"text": "validation"},
+    }
+    return figure(
+        [line("loss", 0), line("validation", 1) | {"yaxis": "y2"}],
+        260,
+        {"title": "epoch"},
+        {"title": "loss"},
+        yaxis2=right,
+    )

@@ -1,0 +1,65 @@
+"""Tables as Markdown and as LaTeX. Users' text stays text in both."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "\n": " ",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*|<\[&]|(?<!\w)_|_(?!\w))", r"\\\1", text).replace("\n", " ")
+
+
+def markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    blocks = []
+    for table in tables:
+        lines = [f"| {' | '.join(map(_markdown_text, row))} |" for row in (table.header, *table.rows)]
+        lines.insert(1, "|" + "---|" * len(table.header))
+        blocks += [f"### {_markdown_text(table.title)}", "\n".join(lines)]
+    return "\n\n".join([*blocks, *map(_markdown_text, notes)]) + "\n"
+
+
+def _latex_text(text: str) -> str:
+    return text.translate(str.maketrans(_LATEX))
+
+
+def latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    """`table` environments for `\\input`. They need no package."""
+    lines = []
+    for table in tables:
+        header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in (table.header, *table.rows))
+        caption = _latex_text(" ".join([f"{table.title}.", *notes]))
+        lines += [
+            r"\begin{table}",
+            r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+            rf"\caption{{{caption}}}",
+        ]
+        lines += [
+            rf"\begin{{tabular}}{{{'l' * len(table.header)}}}",
+            r"\hline",
+            header,
+            r"\hline",
+            *rows,
+            r"\hline",
+        ]
+        lines += [r"\end{tabular}", r"\end{table}", ""]
+    return "\n".join(lines)

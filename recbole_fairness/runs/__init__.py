@@ -1,0 +1,1 @@
+"""Runs: the pipeline, the run folder, serving from it, and grids."""

@@ -1,0 +1,67 @@
+"""Vectors under the users' own ids, for a nearest-neighbour index."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_fairness.core.errors import UserError
+from recbole_fairness.core.files import whole_file
+from recbole_fairness.core.groups import UNKNOWN
+from recbole_fairness.core.heads import DotHead
+from recbole_fairness.runs.serving import Hide, Served
+
+_USERS, _ITEMS = "user_vectors.npz", "item_vectors.npz"
+
+
+def export(served: Served, folder: Path, hide: Hide, strength: float, overwrite: bool) -> list[str]:
+    """Write the files, and return what a reader should know about them."""
+    model, backbone, corpus = served.plan.values["model"], served.base.backbone, served.corpus
+    name, strengths = served.variant_name(hide), served.same_for_all(hide, strength).strengths
+    if backbone.vectors is None:
+        raise UserError(
+            f"{model} has no user vectors to export. Use 'recbole-fair recommend --all' for its lists."
+        )
+    if not overwrite and any((folder / file).exists() for file in (_USERS, _ITEMS)):
+        raise UserError(f"{folder} already holds an export. Add --overwrite to replace it.")
+    recommender, users = served.variants[name].served, torch.arange(len(corpus.user_ids))
+    _write(folder / _USERS, "user_id", corpus.user_ids, recommender.vectors(users, strengths))
+    notes = [
+        f"Wrote {folder / _USERS}; protection: {served.protection(name, strength, True, only='vectors')}."
+    ]
+
+    # A sigmoid or a cosine keeps the order of its inner dot product.
+    dot = getattr(backbone.head, "dot", backbone.head)
+    on_scores = bool(recommender.acting_on("scores")) and strength > 0
+    if isinstance(dot, DotHead):
+        _write(folder / _ITEMS, "item_id", corpus.item_ids, dot.item_vectors)
+        notes.append(f"Wrote {folder / _ITEMS}.")
+        if not on_scores:
+            notes.append(
+                "Ranking by dot product, without each user's seen items, reproduces the run's lists."
+            )
+    else:
+        (folder / _ITEMS).unlink(missing_ok=True)
+        notes.append(
+            f"{model} does not score by dot product, so there are no item vectors and no index reproduces its lists."
+        )
+    if on_scores:
+        notes.append(
+            "This run's debiaser acts on scores. That step is not in the vectors, so they neither carry its "
+            "protection nor reproduce its lists; use 'recbole-fair recommend'."
+        )
+    unlabelled = int((recommender.audience(users).cells == UNKNOWN).sum())
+    if unlabelled and strength and any(stage.needs_label for stage in recommender.acting_on("vectors")):
+        notes.append(f"{unlabelled:,} users have no label, so their vectors are not protected.")
+    return notes
+
+
+def _write(path: Path, id_name: str, ids: list[str], vectors: Tensor) -> None:
+    with whole_file(path) as scratch:
+        np.savez(
+            scratch,
+            allow_pickle=False,
+            vectors=vectors.detach().numpy(),
+            **{id_name: np.array(ids, dtype=str)},
+        )
