@@ -15,7 +15,7 @@ adv_heads: 10
 adv_hidden_size: 64
 adv_head_learning_rate: 0.01
 
-mmd_lambda: 45
+mmd_lambda: 65
 mmd_epochs: 80
 mmd_batch_size: 512
 mmd_learning_rate: 0.01

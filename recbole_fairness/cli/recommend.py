@@ -67,7 +67,7 @@ def main(arguments: Sequence[str]) -> None:
         table = run.recommend(options.user, k=options.k, exclude_test=options.exclude_test, **hiding)
     _write(table, options.output)
     counts = table.drop_duplicates("user_id")["protection"].value_counts()
-    tell(f"Protection: {list_names(f'{name} ({count:,} users)' for name, count in counts.items())}.")
+    tell(f"Protection: {list_names(f'{name} for {count:,}' for name, count in counts.items())} of the users.")
     if options.all and options.preferences and not options.skip_audit:
         print_table(*opt_in_table(run.audit_preferences(**hiding)), stderr=True)
 

@@ -16,10 +16,12 @@ from recbole_fairness.core.losses import Batch, RankingLoss, Schedule, batches
 from recbole_fairness.core.settings import Settings
 from recbole_fairness.debias.base import Audience, Debiaser
 from recbole_fairness.debias.critics import Adversary, MaximumMeanDiscrepancy
+from recbole_fairness.debias.linear_algebra import covariance, matrix_power
 
 _START_SPREAD = 0.01
 _FINAL_LEARNING_RATE = 1e-6
 _FULL_SOFTMAX_MAX_ITEMS = 20_000
+_WHITENING_FLOOR = 0.1
 _TUNED_BATCH = 512
 """The tuned optimisers' constants were chosen at this batch size, and are rescaled for others."""
 
@@ -130,11 +132,17 @@ class ScalingFit(nn.Module):
             length = width**0.5
         self.critics = nn.ModuleList(critics)
         self.to(problem.vectors.device)
-        self.class_weights = [_class_weights(codes, problem.train.counts) for codes in self.labels]
+        # The published probe weighs users by their interactions; the audit, which `all` is for, weighs them alike.
+        self.users_alike = settings.scaling_scope == "all" and settings.scaling_schedule == "users"
+        counts = torch.ones_like(problem.train.counts) if self.users_alike else problem.train.counts
+        self.class_weights = [_class_weights(codes, counts) for codes in self.labels]
         scaled = problem.vectors[:, :width]
-        self.centre, self.spread = scaled.new_zeros(()), scaled.new_ones(())
+        self.centre, self.lens = scaled.new_zeros(width), torch.eye(width, device=scaled.device)
         if settings.scaling_standardise:
-            self.centre, self.spread = scaled.mean(dim=0), _spread(scaled) * length
+            self.centre, self.lens = scaled.mean(dim=0), torch.diag(1 / (_spread(scaled) * length))
+        if settings.scaling_standardise and settings.scaling_scope == "all" and isinstance(settings, AdversarySettings):
+            # Partial whitening lets the heads see the faint directions in which the weights leave traces.
+            self.lens @= matrix_power(covariance(scaled @ self.lens) + _WHITENING_FLOOR * torch.eye(width, device=scaled.device), -0.5)
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         """The weights' optimiser, then the adversary's if there is one."""
@@ -176,8 +184,8 @@ class ScalingFit(nn.Module):
             loss = self.ranking.on_model(problem.head, vectors, base, batch, problem.temperature)
         else:
             loss = self.ranking.on_interactions(_Tempered(problem.head, problem.temperature), vectors, batch)
-        shown = (vectors[:, : weights.shape[1]] - self.centre) / self.spread
-        activity = self.ranking.activity(batch)
+        shown = (vectors[:, : weights.shape[1]] - self.centre) @ self.lens
+        activity = 1 if self.users_alike else self.ranking.activity(batch)
         for critic, labels, class_weights in zip(self.critics, self.labels, self.class_weights, strict=True):
             loss = loss + self.strength * critic(shown, labels[users], class_weights[users] * activity)
         return loss

@@ -104,7 +104,7 @@ def leakage_chart(results: dict[str, Any], attribute: str) -> Figure:
     lowest = min(chance, *(x for trace in traces for x in trace["x"]))
     across = {"title": "balanced accuracy", "range": [lowest - 0.05, 1.02]}
     down = {"tickvals": list(range(len(order))), "ticktext": order, "range": [len(order) - 0.3, -0.6]}
-    return figure(traces, 130 + 42 * len(order), across, down, **chance_line(chance, "x"))
+    return figure(traces, 90 + 24 * len(series) + 42 * len(order), across, down, **chance_line(chance, "x"))
 
 
 def quality_chart(results: dict[str, Any], attribute: str) -> Figure:
@@ -113,7 +113,7 @@ def quality_chart(results: dict[str, Any], attribute: str) -> Figure:
         by_group = variant["attributes"][attribute]["ndcg_by_group"]
         bar = {
             "color": marker(index)["color"],
-            "pattern": {"shape": ["", "/", ".", "x"][index % 4], "solidity": 0.15},
+            "pattern": {"shape": ["", "/", ".", "x"][index % 4], "solidity": 0.15, "fillmode": "overlay"},
         }
         traces.append(
             {

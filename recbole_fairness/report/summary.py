@@ -85,22 +85,23 @@ def answer(results: dict[str, Any]) -> list[tuple[str, list[str]]]:
     variants = results["variants"]
 
     def leaks(variant: str, name: str) -> str:
-        measures = variants[variant]["attributes"][name]
-        parts = []
-        for kind, source in (("vector", "user vectors"), ("list", "lists alone")):
+        measures, parts = variants[variant]["attributes"][name], []
+        for kind, source in (("vector", "vectors"), ("list", "lists")):
             if leakage := measures[f"{kind}_leakage"]:
-                before = f" (before: {leakage['base_bacc']:.1%})" if variant != "base" else ""
+                before = f" (was {leakage['base_bacc']:.1%})" if variant != "base" else ""
                 parts.append(f"{leakage['bacc']:.1%} from the {source}{before}")
-        return f"{name} with a balanced accuracy of {' and '.join(parts)}. Guessing gives {results['attributes'][name]['chance']:.1%}."
+        return " and ".join(parts)
 
-    sections = [
-        ("What leaked", [f"An attacker recovers {leaks('base', name)}" for name in results["attributes"]])
+    leaked = [
+        f"An attacker recovers {name} with a balanced accuracy of {leaks('base', name)}. Guessing gives {attribute['chance']:.1%}."
+        for name, attribute in results["attributes"].items()
     ]
+    sections = [("What leaked", leaked)]
     debiased = [name for name in variants if name != "base"]
     if not debiased:
         return [*sections, ("What leaks now", ["The same: no debiaser was applied."])]
     now = [
-        f"With {variant} hidden, an attacker recovers {leaks(variant, name)}"
+        f"With {variant} hidden, {name} is at {leaks(variant, name)}."
         for variant in debiased
         for name in variant.split("+")
     ]

@@ -57,6 +57,11 @@ def _about_leakage(
                 f"{leakage['bacc']:.3f}.{advice if kind == 'vector' else ''}"
             )
             advice = ""
+        if leakage and not leakage["held_out"] and leakage["ci"][1] < leakage["chance"]:
+            yield (
+                f"Hiding {variant}: {name} leakage in the {kind}s is below chance ({leakage['bacc']:.3f}). That "
+                "is an artefact of attacking the users whom the debiaser was fitted on, and no success."
+            )
     probe, vectors = figures["paper_probe"], figures["vector_leakage"]
     if is_hidden and probe and vectors and vectors["ci"][0] > probe["bacc"] + _DISAGREEMENT:
         yield (

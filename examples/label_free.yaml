@@ -1,0 +1,9 @@
+# The network of `pco` when it is not told the user's group.
+settings:
+  dataset: ml-1m
+  audit_attribute: []
+  probe_epochs: 0
+  debias: pco
+grid:
+  pco_uses_attribute: [false]
+  seed: [1, 2, 3]

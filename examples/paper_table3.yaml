@@ -1,0 +1,10 @@
+# Table 3 of Melchiorre et al.: the sweep over lambda for MMD.
+# The default critic sees standardised vectors, so its lambda is on another scale than the paper's.
+settings:
+  dataset: ml-1m
+  audit_attribute: []
+  debias: mmd
+grid:
+  attribute: [gender, age]
+  mmd_lambda: [5, 20, 40, 65]
+  seed: [1]
