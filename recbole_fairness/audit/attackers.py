@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
-from scipy.special import softmax
 from sklearn.svm import SVC
 from sklearn.utils.class_weight import compute_sample_weight
 
@@ -76,9 +76,7 @@ def mlp(features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndar
     return _network(features.dense, train, labels, test, seed)
 
 
-def whitened_mlp(
-    features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int
-) -> Any:
+def whitened_mlp(features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int) -> Any:
     return _network(features.whitened, train, labels, test, seed)
 
 
@@ -104,4 +102,10 @@ def kernel(features: Features, train: np.ndarray, labels: np.ndarray, test: np.n
     return softmax(margins if margins.ndim == 2 else np.stack([-margins, margins], axis=1), axis=1)
 
 
-ATTACKERS: dict[str, Attacker] = {"linear": linear, "mlp": mlp, "whitened_mlp": whitened_mlp, "trees": trees, "kernel": kernel}
+ATTACKERS: dict[str, Attacker] = {
+    "linear": linear,
+    "mlp": mlp,
+    "whitened_mlp": whitened_mlp,
+    "trees": trees,
+    "kernel": kernel,
+}

@@ -1,7 +1,9 @@
 """All measures of one data set's users, with one split into halves and one store of finished results."""
 
 from collections.abc import Callable, MutableMapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,72 +39,83 @@ class Rows:
     values: Tensor
 
 
+Pending = Callable[[], Any]
+"""A measurement that has been ordered. Calling it waits for the result."""
+
+
+def _attack(features: Callable[[Any], Features], parts: list[Any], *arguments: Any) -> dict[str, Any]:
+    return measure_leakage([Sample(users, features(values)) for users, values in parts], *arguments)
+
+
+def collect(results: Any) -> Any:
+    """Nested dictionaries, with every pending measurement replaced by its result."""
+    if isinstance(results, dict):
+        return {key: collect(value) for key, value in results.items()}
+    return results() if callable(results) else results
+
+
 class Auditor:
+    """Attackers and probes run on one CPU thread each, so with a `pool` of processes several run at once."""
+
     def __init__(
         self,
         attributes: dict[str, Attribute],
         attack: AttackSettings,
         seed: int,
         store: MutableMapping[str, Any] | None = None,
+        pool: Executor | None = None,
     ) -> None:
-        self.attack, self.seed = attack, seed
+        self.attack, self.seed, self.pool = attack, seed, pool
+        self._orders: dict[str, Pending] = {}
         self.store = {} if store is None else store
-        self.labels = {
-            name: torch.from_numpy(judged_labels(a.codes.cpu().numpy())) for name, a in attributes.items()
-        }
+        self.labels = {name: torch.from_numpy(judged_labels(a.codes.cpu().numpy())) for name, a in attributes.items()}
         together = torch.stack([self.labels[name] for name in sorted(self.labels)], dim=1)
         self.halves = stratified_halves(together.unique(dim=0, return_inverse=True)[1], seed)
 
     def half(self, number: int) -> Tensor:
         return (self.halves == number).nonzero()[:, 0]
 
-    def _stored(self, inputs: Sequence[object], measure: Callable[[], Any]) -> Any:
+    def _order(self, inputs: Sequence[object], measure: Callable[..., Any], *arguments: Any) -> Pending:
         key = digest(METHOD, self.seed, *inputs)
-        if key not in self.store:
-            self.store[key] = measure()
-        return self.store[key]
+        if key not in self._orders and key not in self.store:
+            work = partial(measure, *arguments, self.seed)
+            self._orders[key] = work if self.pool is None else self.pool.submit(work).result
+
+        def result() -> Any:
+            if key in self._orders:
+                self.store[key] = self._orders.pop(key)()
+            return self.store[key]
+
+        return result
 
     def _leakage(
-        self, name: str, inputs: Sequence[object], samples: Callable[[], list[Sample]]
-    ) -> dict[str, Any]:
+        self, name: str, inputs: Sequence[object], features: Callable[[Any], Features], parts: list[Any]
+    ) -> Pending:
         labels = self.labels[name]
-        return self._stored(
-            [labels, self.halves, self.attack.model_dump(), *inputs],
-            lambda: measure_leakage(samples(), labels.numpy(), self.halves.numpy(), self.attack, self.seed),
-        )
+        known = [labels, self.halves, self.attack.model_dump(), *inputs]
+        return self._order(known, _attack, features, parts, labels.numpy(), self.halves.numpy(), self.attack)
 
-    def _leakage_of(
-        self, name: str, parts: Sequence[Rows], features: Callable[[Any], Features]
-    ) -> dict[str, Any]:
-        return self._leakage(
-            name,
-            [tensor for part in parts for tensor in (part.users, part.values)],
-            lambda: [Sample(part.users.cpu().numpy(), features(part.values.cpu().numpy())) for part in parts],
-        )
+    def _leakage_of(self, name: str, parts: Sequence[Rows], features: Callable[[Any], Features]) -> Pending:
+        arrays = [(part.users.cpu().numpy(), part.values.cpu().numpy()) for part in parts]
+        return self._leakage(name, [tensor for part in parts for tensor in (part.users, part.values)], features, arrays)
 
-    def vector_leakage(self, name: str, parts: Sequence[Rows]) -> dict[str, Any]:
+    def vector_leakage(self, name: str, parts: Sequence[Rows]) -> Pending:
         return self._leakage_of(name, parts, Features.of_vectors)
 
-    def list_leakage(self, name: str, parts: Sequence[Rows]) -> dict[str, Any]:
+    def list_leakage(self, name: str, parts: Sequence[Rows]) -> Pending:
         return self._leakage_of(name, parts, Features.of_lists)
 
-    def history_leakage(self, name: str, history: Interactions) -> dict[str, Any]:
-        users = torch.arange(history.n_users).numpy()
-        inputs = ["history", history.starts, history.items]
-        return self._leakage(name, inputs, lambda: [Sample(users, Features.of_histories(history.matrix()))])
+    def history_leakage(self, name: str, history: Interactions) -> Pending:
+        parts = [(torch.arange(history.n_users).numpy(), history.matrix())]
+        return self._leakage(name, ["history", history.starts, history.items], Features.of_histories, parts)
 
-    def probe(
-        self, name: str, vectors: Tensor, counts: Tensor, settings: ProbeSettings
-    ) -> dict[str, float] | None:
+    def probe(self, name: str, vectors: Tensor, counts: Tensor, settings: ProbeSettings) -> Pending:
         if not settings.probe_epochs:
-            return None
-        labels = self.labels[name].to(vectors.device)
-        inputs = ["probe", labels, vectors, counts, settings.model_dump()]
-        return self._stored(inputs, lambda: paper_probe(vectors, labels, counts, settings, self.seed))
+            return lambda: None
+        inputs = ["probe", self.labels[name], vectors, counts, settings.model_dump()]
+        return self._order(inputs, paper_probe, vectors.cpu().clone(), self.labels[name], counts.cpu(), settings)
 
-    def exposure(
-        self, halves: Sequence[tuple[ScoreStream, Rows]], temperature: float
-    ) -> dict[str, dict[str, float]]:
+    def exposure(self, halves: Sequence[tuple[ScoreStream, Rows]], temperature: float) -> dict[str, dict[str, float]]:
         """The gaps within each half of the users, averaged.
 
         The base model is measured on halves too, since sampling alone gives fewer users a larger gap.
@@ -115,6 +128,5 @@ class Auditor:
                 shares = list_exposure(lists.values, codes[lists.users], stream.seen.n_items)
                 found[name].append(exposure_gaps(mean, shares))
         return {
-            name: {key: sum(gap[key] for gap in gaps) / len(gaps) for key in gaps[0]}
-            for name, gaps in found.items()
+            name: {key: sum(gap[key] for gap in gaps) / len(gaps) for key in gaps[0]} for name, gaps in found.items()
         }

@@ -14,9 +14,7 @@ def membership(codes: Tensor, count: int) -> Tensor:
     return functional.one_hot(codes + 1, count + 1)[:, 1:].T
 
 
-def mean_exposure(
-    stream: ScoreStream, users: Tensor, labels: Sequence[Tensor], temperature: float
-) -> list[Tensor]:
+def mean_exposure(stream: ScoreStream, users: Tensor, labels: Sequence[Tensor], temperature: float) -> list[Tensor]:
     """For each labelling, groups x items: the mean softmax probability in each group among `users`."""
     counts = [int(codes.max()) + 1 for codes in labels]
     totals = [torch.zeros(n, stream.seen.n_items, dtype=torch.float64, device=users.device) for n in counts]

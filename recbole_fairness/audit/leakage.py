@@ -76,9 +76,7 @@ def measure_leakage(
     truth, half = labels[users][known], halves[users][known]
     by_attacker: dict[str, dict[str, Any]] = {}
     # Whitening looks for faint directions in a vector; among item indicators it finds only noise.
-    useful = [
-        name for name in settings.attackers if name != "whitened_mlp" or samples[0].features.items is None
-    ]
+    useful = [name for name in settings.attackers if name != "whitened_mlp" or samples[0].features.items is None]
     for name in useful or settings.attackers:
         parts = [_cross_validate(name, sample, labels, groups, settings, seed) for sample in samples]
         beliefs = np.concatenate(parts)[known]
@@ -112,7 +110,5 @@ def _cross_validate(
             train = np.flatnonzero((folds != fold) & (own >= 0))
             test = np.flatnonzero((folds == fold) & (own >= 0))
             learned = np.searchsorted(groups, np.unique(own[train]))
-            beliefs[np.ix_(test, learned)] = ATTACKERS[attacker](
-                sample.features, train, own[train], test, seed
-            )
+            beliefs[np.ix_(test, learned)] = ATTACKERS[attacker](sample.features, train, own[train], test, seed)
     return beliefs

@@ -2,6 +2,7 @@
 
 import torch
 from pydantic import Field
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional
 
@@ -39,10 +40,7 @@ class ProbeNetwork:
         self.gradient, self.mean, self.square = (torch.zeros_like(self.flat) for _ in range(3))
         self.steps = torch.zeros((), device=device)
         self.layers, self.layer_gradients = (
-            [
-                part.view(rows, -1)
-                for part, rows in zip(flat.split(sizes), (hidden, classes, classes), strict=True)
-            ]
+            [part.view(rows, -1) for part, rows in zip(flat.split(sizes), (hidden, classes, classes), strict=True)]
             for flat in (self.flat, self.gradient)
         )
         for layer, fan_in in zip(self.layers, (width, hidden, hidden), strict=True):
@@ -94,10 +92,11 @@ def paper_probe(
     weights = (per_class.mean() / per_class)[labels] / size
     generator = torch.Generator(vectors.device).manual_seed(seed)
     network = ProbeNetwork(vectors.shape[1], targets.shape[1], settings, generator)
-    for _ in range(settings.probe_epochs):
-        order = torch.randperm(len(rows), generator=generator, device=rows.device)[: len(rows) // size * size]
-        for block in rows[order].view(-1, size).split(_BATCHES_GATHERED):
-            for batch in zip(inputs[block], targets[block].mT.contiguous(), weights[block], strict=True):
-                network.step(*batch)
+    with threadpool_limits(1):
+        for _ in range(settings.probe_epochs):
+            order = torch.randperm(len(rows), generator=generator, device=rows.device)[: len(rows) // size * size]
+            for block in rows[order].view(-1, size).split(_BATCHES_GATHERED):
+                for batch in zip(inputs[block], targets[block].mT.contiguous(), weights[block], strict=True):
+                    network.step(*batch)
     truth, guesses = labels.cpu().numpy(), network.logits(inputs).argmax(dim=1).cpu().numpy()
     return {"bacc": balanced_accuracy(truth, guesses)[0], "acc": float((truth == guesses).mean())}

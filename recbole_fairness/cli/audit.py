@@ -13,9 +13,7 @@ def opt_in_table(result: dict[str, Any]) -> tuple[str, list[str], list[list[str]
         "Who hides something?": result["who_hides"],
         "Which attributes do they hide?": result["which_attributes"],
     }
-    questions |= {
-        f"The {name} of those who hide it?": found for name, found in result["hidden_groups"].items()
-    }
+    questions |= {f"The {name} of those who hide it?": found for name, found in result["hidden_groups"].items()}
     rows = [
         [
             question,
@@ -33,9 +31,7 @@ def opt_in_table(result: dict[str, Any]) -> tuple[str, list[str], list[list[str]
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = Parser(
-        prog="recbole-fair audit", description="Audit a run in which each user chooses what to hide."
-    )
+    parser = Parser(prog="recbole-fair audit", description="Audit a run in which each user chooses what to hide.")
     parser.add_argument("run", type=Path)
     parser.add_preferences(required=True)
     parser.add_hiding()

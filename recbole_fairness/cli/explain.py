@@ -13,9 +13,7 @@ _PARTS_SHOWN = 10
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = Parser(
-        prog="recbole-fair explain", description="Explain a user's list, and what the debiaser changed."
-    )
+    parser = Parser(prog="recbole-fair explain", description="Explain a user's list, and what the debiaser changed.")
     parser.add_argument("run", type=Path)
     parser.add_argument("--user", required=True)
     parser.add_argument("--item", help="also split this item's score by prototype")
@@ -32,9 +30,7 @@ def main(arguments: Sequence[str]) -> None:
     if options.json:
         print(json.dumps(found, indent=2))
         return
-    rows = [
-        [e["rank"] or "", e["item_id"], e["title"] or "", _movement(e)] for e in found["list"] + found["left"]
-    ]
+    rows = [[e["rank"] or "", e["item_id"], e["title"] or "", _movement(e)] for e in found["list"] + found["left"]]
     print_table(
         f"User {found['user_id']}; protection: {found['protection']}",
         ["rank", "item", "title", "change"],
@@ -75,8 +71,7 @@ def _score_rows(item: dict[str, Any]) -> list[list[str]]:
     parts, rest = item["parts"][:_PARTS_SHOWN], item["parts"][_PARTS_SHOWN:]
     if rest:
         parts.append(
-            {"part": f"{len(rest)} others"}
-            | {key: sum(part[key] for part in rest) for key in ("base", "debiased")}
+            {"part": f"{len(rest)} others"} | {key: sum(part[key] for part in rest) for key in ("base", "debiased")}
         )
     parts.append({"part": "score", "base": item["base_score"], "debiased": item["score"]})
     return [[part["part"], f"{part['base']:+.4f}", f"{part['debiased']:+.4f}"] for part in parts]

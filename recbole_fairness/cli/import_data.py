@@ -20,9 +20,7 @@ def _parser(source: str) -> Parser:
     if source == "table":
         parser.add_argument("--name", required=True, help="the data set's name, for --dataset")
         parser.add_argument("--interactions", required=True, type=Path, help="a row for each user and item")
-        parser.add_argument(
-            "--users", required=True, type=Path, help="a row for each user, with their attributes"
-        )
+        parser.add_argument("--users", required=True, type=Path, help="a row for each user, with their attributes")
         parser.add_argument("--items", type=Path, help="a row for each item, with its title")
         for role in ("user", "item", "time", "rating", "title"):
             parser.add_argument(f"--{role}_column", help=f"the {role} column, if its name is not a usual one")
@@ -31,12 +29,8 @@ def _parser(source: str) -> Parser:
     else:
         parser.add_argument("path", type=Path)
         parser.set_defaults(name=source)
-    parser.add_argument(
-        "--encoding", help=f"of text files (default: {'latin-1' if source == 'ml-1m' else 'UTF-8'})"
-    )
-    parser.add_argument(
-        "--data_path", type=Path, default=Path("dataset"), help="where to write (default: dataset)"
-    )
+    parser.add_argument("--encoding", help=f"of text files (default: {'latin-1' if source == 'ml-1m' else 'UTF-8'})")
+    parser.add_argument("--data_path", type=Path, default=Path("dataset"), help="where to write (default: dataset)")
     parser.add_switch("--overwrite", "replace an earlier import of the same name")
     return parser
 
@@ -69,6 +63,5 @@ def main(arguments: Sequence[str]) -> None:
         imported = (read_ml_1m if source == "ml-1m" else read_lfm2b_db)(options.path, options.encoding)
     write_dataset(folder, imported)
     print(printable("\n".join(imported.notes)))
-    print(
-        f"Next: recbole-fair --dataset={shlex.quote(options.name)} --data_path={shlex.quote(str(options.data_path))} --debias=transport"
-    )
+    name, data_path = shlex.quote(options.name), shlex.quote(str(options.data_path))
+    print(f"Next: recbole-fair --dataset={name} --data_path={data_path} --debias=transport")

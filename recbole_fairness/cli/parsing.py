@@ -26,12 +26,8 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(flag, nargs="?", const=True, default=False, type=boolean, metavar="BOOL", help=help)
 
     def add_hiding(self) -> None:
-        self.add_argument(
-            "--hide", help="attributes to hide, or none (default: all that the run was fitted for)"
-        )
-        self.add_argument(
-            "--strength", type=float, default=1.0, help="from 0, the base model, to 1 (default)"
-        )
+        self.add_argument("--hide", help="attributes to hide, or none (default: all that the run was fitted for)")
+        self.add_argument("--strength", type=float, default=1.0, help="from 0, the base model, to 1 (default)")
 
     def add_preferences(self, required: bool) -> None:
         self.add_argument(

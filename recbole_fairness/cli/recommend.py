@@ -19,16 +19,12 @@ _ROWS_ON_SCREEN = 500
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = Parser(
-        prog="recbole-fair recommend", description="Recommend from a finished run, in your own ids."
-    )
+    parser = Parser(prog="recbole-fair recommend", description="Recommend from a finished run, in your own ids.")
     parser.add_argument("run", type=Path)
     who = parser.add_mutually_exclusive_group(required=True)
     who.add_argument("--user", nargs="+", action="extend", metavar="ID", help="one or more users")
     who.add_argument("--all", action="store_true", help="every user of the run")
-    who.add_argument(
-        "--history", metavar="ITEM,...", help="the items of someone new; quote an id that has a comma"
-    )
+    who.add_argument("--history", metavar="ITEM,...", help="the items of someone new; quote an id that has a comma")
     parser.add_argument("--k", type=int, default=10, help="items in each list (default: 10)")
     parser.add_hiding()
     parser.add_preferences(required=False)
@@ -55,10 +51,7 @@ def main(arguments: Sequence[str]) -> None:
     run, hiding = load_run(options.run), {"hide": options.hide, "strength": options.strength}
     if options.history is not None:
         items = [
-            item.strip()
-            for row in csv.reader([options.history], skipinitialspace=True)
-            for item in row
-            if item.strip()
+            item.strip() for row in csv.reader([options.history], skipinitialspace=True) for item in row if item.strip()
         ]
         groups = dict(pair.split("=", 1) for pair in options.group)
         table = run.recommend_for_history(items, k=options.k, groups=groups, **hiding)
@@ -90,5 +83,6 @@ def _write(table: "pd.DataFrame", output: Path | None) -> None:
         sys.stdout.write(printable(csv_text(table)) if sys.stdout.isatty() else csv_text(table))
     if risky := formula_ids(table):
         tell(
-            f"Ids are written unchanged, and a spreadsheet would run {list_names(risky[:3])}: import the id columns as text."
+            f"Ids are written unchanged, and a spreadsheet would run {list_names(risky[:3])}: "
+            "import the id columns as text."
         )

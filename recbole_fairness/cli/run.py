@@ -79,8 +79,6 @@ def main(arguments: Sequence[str]) -> None:
     from recbole_fairness.runs.layers import flag_value
     from recbole_fairness.runs.pipeline import run_experiment
 
-    settings = {key: flag_value(key, text) for key, text in flags.items()} | (
-        {"config_files": files} if files else {}
-    )
+    settings = {key: flag_value(key, text) for key, text in flags.items()} | ({"config_files": files} if files else {})
     run = run_experiment(output_dir=output_dir, overwrite=overwrite, resume=resume, **settings)
     print_results(run.results, run.path)

@@ -1,5 +1,6 @@
 """The base of every component's settings class."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -60,6 +61,10 @@ class Settings(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             name = ".".join(str(part) for part in problem["loc"] if isinstance(part, str) and "[" not in part)
+            if problem["type"] == "extra_forbidden":
+                nested = (schema.get("properties", ()) for schema in cls.model_json_schema().get("$defs", {}).values())
+                hint = unknown_name("key", problem["loc"][-1], itertools.chain(*nested), show_all=False)
+                raise UserError(f"Setting {name}: {hint}") from error
             reason = problem["msg"].removeprefix("Value error, ")
             where = f"Setting {name}={problem['input']!r}: " if name else ""
             raise UserError(f"{where}{reason}.") from error

@@ -23,9 +23,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     try:
         with safe_open(path, "pt") as file:
             names = file.keys()
-            return {name: file.get_tensor(name).clone() for name in names}, json.loads(
-                file.metadata()["facts"]
-            )
+            return {name: file.get_tensor(name).clone() for name in names}, json.loads(file.metadata()["facts"])
     except (OSError, SafetensorError, ValueError, TypeError, KeyError) as error:
         raise UserError(f"{path} is missing or damaged ({error}).") from error
 

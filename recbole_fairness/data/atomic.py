@@ -56,9 +56,7 @@ def read_atomic(
                 encoding=encoding or "utf-8-sig",
             )
     except UnicodeError as error:
-        raise UserError(
-            f"{path} is not {encoding or 'UTF-8'} text. Set --encoding, say to latin-1."
-        ) from error
+        raise UserError(f"{path} is not {encoding or 'UTF-8'} text. Set --encoding, say to latin-1.") from error
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         raise UserError(f"{path} has a row that does not fit its header: {error}") from error
     check_limit("rows", len(table), path)

@@ -37,10 +37,7 @@ class AttributeSpec(Settings):
     def _consistent(self) -> Self:
         if self.bins is not None and (not self.bins or self.bins != sorted(set(self.bins))):
             raise ValueError("bins must be one or more rising numbers")
-        if (
-            self.labels is not None
-            and not len(set(self.labels)) == len(self.labels) == len(self.bins or []) + 1
-        ):
+        if self.labels is not None and not len(set(self.labels)) == len(self.labels) == len(self.bins or []) + 1:
             raise ValueError("labels must be distinct, and one more than the cut points in bins")
         if self.range is not None and self.range[0] > self.range[1]:
             raise ValueError("range must be [least, greatest]")
@@ -55,15 +52,13 @@ class AttributeSettings(Settings):
     attributes: dict[str, AttributeSpec | None]
     """How each attribute is made from the `.user` file."""
     min_group_size: int = Field(ge=0)
-    """If several groups have fewer users than this, they are pooled as `(other)`."""
+    """If several categories have fewer users than this, they are pooled as `(other)`. Bins never are."""
 
     @model_validator(mode="after")
     def _usable_as_variants(self) -> Self:
         for name in self.attribute:
             if name in ("base", "none") or "+" in name:
-                raise ValueError(
-                    f"'{name}' cannot name an attribute; give it another with attributes.NAME.column"
-                )
+                raise ValueError(f"'{name}' cannot name an attribute; give it another with attributes.NAME.column")
         return self
 
     def audited(self) -> list[str]:
@@ -107,7 +102,9 @@ def make_attribute(
             f"If it is a number, set attributes.{name}.bins."
         )
     rare = [group for group in order if 0 < sizes.get(group, 0) < min_group_size]
-    if len(rare) > 1:
+    if (
+        1 < len(rare) < len(sizes) and spec.bins is None
+    ):  # bins are the user's own choice, and the ends of a scale are no group
         labels = labels.mask(labels.isin(rare), POOLED)
         order = [group for group in order if group != POOLED] + [POOLED]
         notes.append(

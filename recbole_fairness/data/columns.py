@@ -32,7 +32,7 @@ USUAL_NAMES = {
 
 def matching(columns: Sequence[str], role: str, named: str | None) -> list[str]:
     wanted = {normal_name(named)} if named else USUAL_NAMES[role]
-    return [named] if named in columns else [name for name in columns if normal_name(name) in wanted]
+    return [named] if named and named in columns else [name for name in columns if normal_name(name) in wanted]
 
 
 def find_column(columns: Sequence[str], role: str, named: str | None, path: Path) -> str | None:

@@ -51,9 +51,7 @@ def read_headerless(text: str, columns: list[str], required: int, name: str) -> 
         raise UserError(f"{name} should have the columns {', '.join(columns)}: {error}") from error
     table = table.apply(lambda column: column.str.strip())
     if not required <= table.shape[1] <= len(columns) or (table.iloc[:, :required] == "").any(axis=None):
-        raise UserError(
-            f"Every row of {name} should have the columns {', '.join(columns)}, without a header."
-        )
+        raise UserError(f"Every row of {name} should have the columns {', '.join(columns)}, without a header.")
     return table.set_axis(columns[: table.shape[1]], axis=1)
 
 

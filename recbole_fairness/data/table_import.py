@@ -41,9 +41,7 @@ def read_tables(interactions: Path, users: Path, items: Path | None, options: Ta
     things = _read_entities(items, "item", options.item_column, options, imported.notes) if items else None
     rows = imported.tables["inter"] = _read_interactions(interactions, options, imported)
     imported.tables["user"] = _with_plain_names(people, users)
-    _report_unlisted(
-        rows["user_id"], people["user_id"], users, "their attributes are unknown", imported.notes
-    )
+    _report_unlisted(rows["user_id"], people["user_id"], users, "their attributes are unknown", imported.notes)
     if items and things is not None:
         _report_unlisted(rows["item_id"], things["item_id"], items, "they have no title", imported.notes)
         title = find_column(list(things.columns[1:]), "title", options.title_column, items)
@@ -75,9 +73,7 @@ def _drop(table: pd.DataFrame, rows: pd.Series, why: str, notes: list[str]) -> p
 def _check_ids(ids: pd.Series, path: Path) -> None:
     broken = ids[ids.str.contains(BREAKS)]
     if len(broken):
-        raise UserError(
-            f"{path}: the id {broken.iloc[0]!r} has a tab or line break, which atomic files cannot hold."
-        )
+        raise UserError(f"{path}: the id {broken.iloc[0]!r} has a tab or line break, which atomic files cannot hold.")
 
 
 def _read_interactions(path: Path, options: TableOptions, imported: Imported) -> pd.DataFrame:
@@ -131,18 +127,14 @@ def _read_interactions(path: Path, options: TableOptions, imported: Imported) ->
     return rows
 
 
-def _read_entities(
-    path: Path, role: str, named: str | None, options: TableOptions, notes: list[str]
-) -> pd.DataFrame:
+def _read_entities(path: Path, role: str, named: str | None, options: TableOptions, notes: list[str]) -> pd.DataFrame:
     table = _read(path, role, named, options, notes)
     names = list(table.columns)
     # The flag names the interactions' column; this table may well call it something else.
     name = next((name for name in (named, None, "id") if matching(names, role, name)), named)
     key = require_column(names, role, name, path)
     table = _drop(table, table[key] == "", f"without the {role}'s id", notes)
-    table = _drop(
-        table, (table == pd.Series(names, index=names)).all(axis=1), "that repeat the header", notes
-    )
+    table = _drop(table, (table == pd.Series(names, index=names)).all(axis=1), "that repeat the header", notes)
     table = _drop(
         table,
         table.apply(lambda column: column.str.lower()).assign(**{key: table[key]}).duplicated(),
@@ -159,13 +151,9 @@ def _read_entities(
 def _with_plain_names(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     """Column names that fit an atomic header and a flag: lower case, with `_` between words."""
     stems = [re.sub(r":(token|float)(_seq)?$", "", name) for name in table.columns]
-    names = [
-        re.sub(r"\W+", "_", stem.casefold()).strip("_") or f"column_{i + 1}" for i, stem in enumerate(stems)
-    ]
+    names = [re.sub(r"\W+", "_", stem.casefold()).strip("_") or f"column_{i + 1}" for i, stem in enumerate(stems)]
     if len(set(names)) < len(names):
-        raise UserError(
-            f"{path} has columns whose names differ only in case or marks: {list_names(table.columns)}."
-        )
+        raise UserError(f"{path} has columns whose names differ only in case or marks: {list_names(table.columns)}.")
     return table.set_axis(names, axis=1)
 
 
@@ -189,7 +177,7 @@ def _attribute_settings(users: pd.DataFrame, notes: list[str]) -> dict[str, Any]
         numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
         spec = {**_AGE, "labels": _AGE_LABELS} if normal_name(name) == "age" and _are_years(numbers) else {}
         try:
-            attribute, remarks = make_attribute(name, users[name].tolist(), AttributeSpec(**spec), 0)
+            attribute, remarks = make_attribute(name, users[name].tolist(), AttributeSpec.pick(spec), 0)
         except UserError as error:
             notes.append(f"Not audited: {error}")
             continue

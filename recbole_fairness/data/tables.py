@@ -37,9 +37,7 @@ def normal_name(name: str) -> str:
     return "".join(filter(str.isalnum, name))
 
 
-def read_table(
-    path: Path, is_header: HeaderTest, encoding: str | None = None
-) -> tuple[pd.DataFrame, list[str]]:
+def read_table(path: Path, is_header: HeaderTest, encoding: str | None = None) -> tuple[pd.DataFrame, list[str]]:
     """The rows below the header, and notes on what was passed over.
 
     The header is the first row that `is_header` accepts, or else the first of the widest rows.
@@ -87,9 +85,7 @@ def _open(path: Path) -> Any:
     compression = fsspec.utils.infer_compression(path.name.lower())
     if compression == "zip":
         with zipfile.ZipFile(path) as archive:
-            members = [
-                name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name
-            ]
+            members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
             if len(members) != 1:
                 raise UserError(f"{path} must hold exactly one file, but has: {list_names(members)}.")
             return archive.open(members[0])
@@ -160,11 +156,7 @@ def _read_text(path: Path, is_header: HeaderTest, encoding: str) -> tuple[list[s
 
 def _as_text(column: pd.Series) -> pd.Series:
     # An id column with a gap is stored as floats; 7.0 must come back as 7.
-    if (
-        pd.api.types.is_float_dtype(column)
-        and (column.dropna() % 1 == 0).all()
-        and column.abs().max() < 2**63
-    ):
+    if pd.api.types.is_float_dtype(column) and (column.dropna() % 1 == 0).all() and column.abs().max() < 2**63:
         column = column.astype("Int64")
     return column.astype(TEXT)
 
@@ -185,17 +177,11 @@ def _read_parquet(path: Path) -> tuple[list[str], pd.DataFrame, list[str]]:
 
 def _read_workbook(path: Path, is_header: HeaderTest) -> tuple[list[str], pd.DataFrame, list[str]]:
     with _open(path) as file:
-        book = pd.read_excel(
-            io.BytesIO(file.read()), sheet_name=None, header=None, dtype=str, na_filter=False
-        )
+        book = pd.read_excel(io.BytesIO(file.read()), sheet_name=None, header=None, dtype=str, na_filter=False)
     marks = {name: _header_row(sheet.head(_HEAD_LINES).to_numpy(), is_header) for name, sheet in book.items()}
-    fitting = [name for name, mark in marks.items() if mark[0]] or [
-        name for name, mark in marks.items() if mark[1]
-    ]
+    fitting = [name for name, mark in marks.items() if mark[0]] or [name for name, mark in marks.items() if mark[1]]
     if len(fitting) != 1:
-        raise UserError(
-            f"{path} must hold one sheet with the table, but these could be it: {list_names(fitting)}."
-        )
+        raise UserError(f"{path} must hold one sheet with the table, but these could be it: {list_names(fitting)}.")
     sheet, above = book[fitting[0]], -marks[fitting[0]][2]
     others = [f"the sheet '{name}'" for name, mark in marks.items() if mark[1] and name != fitting[0]]
     rows = sheet.iloc[above + 1 :].reset_index(drop=True).astype(TEXT)

@@ -49,8 +49,14 @@ def time_texts(texts: pd.Series, where: str, time_format: str | None) -> pd.Seri
 
 
 def _read(texts: pd.Series, spelling: str, day_first: bool = False) -> pd.Series:
+    # Read apart, since pandas gives a time without a zone that of the time before it.
+    zoned = texts.str.contains(r":\d[\d.]*\s*(?:Z|[-+]\d[\d:]*)$")
     with warnings.catch_warnings(action="ignore"):
-        return pd.to_datetime(texts, format=spelling, dayfirst=day_first, utc=True, errors="coerce")
+        parts = [
+            pd.to_datetime(part, format=spelling, dayfirst=day_first, utc=True, errors="coerce").dt.as_unit("ns")
+            for part in (texts[zoned], texts[~zoned])
+        ]
+        return pd.concat(parts).reindex(texts.index)
 
 
 def _parse_dates(texts: pd.Series, where: str, time_format: str | None) -> pd.Series:
@@ -58,10 +64,8 @@ def _parse_dates(texts: pd.Series, where: str, time_format: str | None) -> pd.Se
         dates = _read(texts, time_format or "ISO8601")
     except ValueError as error:
         raise UserError(f"--time_format {time_format}: {error}") from error
-    unread = dates.isna()
-    if time_format is None and unread.any():
-        dates = dates.dt.as_unit("ns")
-        dates[unread] = _day_or_month_first(texts[unread], where)
+    if time_format is None and dates.isna().any():
+        dates = dates.fillna(_day_or_month_first(texts[dates.isna()], where))
     if dates.isna().any():
         raise UserError(
             f"{where} has values that are no dates: {list_names(texts[dates.isna()][:5])}. "

@@ -1,5 +1,6 @@
 """Losses that are high while the groups can be told apart."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -55,5 +56,6 @@ class MaximumMeanDiscrepancy(nn.Module):
         squares = inputs.square().sum(dim=1)
         distances = torch.addmm(squares[:, None] + squares, inputs, inputs.T, alpha=-2)
         # The floor keeps exp() out of the denormal range, where a CPU is many times slower.
-        kernel = sum((distances / -bandwidth).clamp(min=-30).exp() for bandwidth in self.bandwidths)
+        kernels = ((distances / -bandwidth).clamp(min=-30).exp() for bandwidth in self.bandwidths)
+        kernel = functools.reduce(torch.add, kernels)
         return (contrasts * (kernel @ contrasts)).sum() * 4 / count

@@ -126,9 +126,7 @@ class ScalingFit(nn.Module):
             self.batch_size, self.learning_rate = settings.mmd_batch_size, settings.mmd_learning_rate
             if settings.mmd_groups == "majority":
                 self.labels = [_majority_against_rest(codes) for codes in self.labels]
-            critics = [
-                MaximumMeanDiscrepancy(int(codes.max()) + 1, settings.mmd_bandwidths) for codes in self.labels
-            ]
+            critics = [MaximumMeanDiscrepancy(int(codes.max()) + 1, settings.mmd_bandwidths) for codes in self.labels]
             length = width**0.5
         self.critics = nn.ModuleList(critics)
         self.to(problem.vectors.device)
@@ -142,7 +140,10 @@ class ScalingFit(nn.Module):
             self.centre, self.lens = scaled.mean(dim=0), torch.diag(1 / (_spread(scaled) * length))
         if settings.scaling_standardise and settings.scaling_scope == "all" and isinstance(settings, AdversarySettings):
             # Partial whitening lets the heads see the faint directions in which the weights leave traces.
-            self.lens @= matrix_power(covariance(scaled @ self.lens) + _WHITENING_FLOOR * torch.eye(width, device=scaled.device), -0.5)
+            self.lens @= matrix_power(
+                covariance(scaled @ self.lens) + _WHITENING_FLOOR * torch.eye(width, device=scaled.device),
+                -0.5,
+            )
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         """The weights' optimiser, then the adversary's if there is one."""
@@ -150,9 +151,7 @@ class ScalingFit(nn.Module):
         tuned = settings.scaling_optimizer == "tuned"
         first: torch.optim.Optimizer
         if not tuned:
-            first = torch.optim.AdamW(
-                [self.weights], rate, weight_decay=settings.scaling_weight_decay, fused=True
-            )
+            first = torch.optim.AdamW([self.weights], rate, weight_decay=settings.scaling_weight_decay, fused=True)
         elif isinstance(settings, AdversarySettings):
             # Adam's steps stay large as the adversary fades, and carry the groups past each other.
             first = torch.optim.SGD([self.weights], rate)

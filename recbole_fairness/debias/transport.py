@@ -63,9 +63,7 @@ def fit_transport(
     # A group with fewer users than dimensions has no invertible covariance of its own.
     prior = (len(pooled) + 1 - sizes).clamp(min=0).double().clamp(min=settings.transport_shrinkage)
     covariances = torch.lerp(pooled, own, (sizes / (sizes + prior))[:, None, None])
-    maps = (
-        _maps_to_barycentre(covariances, sizes.double() / len(users), pooled) if len(pooled) else covariances
-    )
+    maps = _maps_to_barycentre(covariances, sizes.double() / len(users), pooled) if len(pooled) else covariances
     parts = mean, encoder, decoder, cells.shrink(means, sizes, settings.transport_mean_shrinkage), maps
     return Transport(*(part.to(vectors.dtype) for part in parts))
 

@@ -43,7 +43,7 @@ def main_directions(stream: ScoreStream, users: Tensor, weights: Tensor, rank: i
         mean += stream.scorer(chunk).sum(dim=0) / len(users)
 
     def centred(chunk: Tensor) -> Tensor:
-        scores = stream.scorer(chunk).sub_(mean)
+        scores = stream.scorer(chunk).float().sub_(mean)
         return scores.sub_((scores @ weights)[:, None])
 
     def back(coordinates: Tensor) -> Tensor:

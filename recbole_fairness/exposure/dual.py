@@ -46,10 +46,11 @@ def solve_dual(
     while True:
         untouched = means * (-offsets).exp()
         proposal = _item_offsets(untouched, shares, tolerance)
-        converged = float((untouched * proposal.exp() - means).abs().sum(dim=1).max()) <= precision
-        if converged or rounds == max_rounds:
-            violation = (means.amax(dim=0) - means.amin(dim=0) - tolerance).clamp(min=0).max()
-            return Solution(offsets, rounds, float(violation), converged)
+        settled = float((untouched * proposal.exp() - means).abs().sum(dim=1).max()) <= precision
+        if settled or rounds == max_rounds:
+            violation = float((means.amax(dim=0) - means.amin(dim=0) - tolerance).clamp(min=0).max())
+            # Constraints that cannot be met also come to rest, with the offsets at their bound.
+            return Solution(offsets, rounds, violation, settled and violation <= 2 * precision)
         offsets, means, rounds = proposal, means_under(proposal), rounds + 1
 
 

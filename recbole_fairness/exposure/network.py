@@ -107,9 +107,7 @@ class ProgressiveFit(nn.Module):
             return self.teacher(base.stream.scorer(users), Audience(base.cells.members[users]))
 
         stream = replace(base.stream, scorer=scorer)
-        problem = (
-            ExposureProblem(stream, base.users, base.cells, base.temperature) if self.solutions else base
-        )
+        problem = ExposureProblem(stream, base.users, base.cells, base.temperature) if self.solutions else base
         self.solutions.append(problem.solve(self.tolerance, self.settings, self.directions))
 
     def loss(self, users: Tensor) -> Tensor:

@@ -119,8 +119,6 @@ def describe(solution: Solution) -> dict[str, Any]:
     return {"rounds": solution.rounds, "violation": solution.violation, "converged": solution.converged}
 
 
-def fit_offsets(
-    problem: ExposureProblem, settings: ExposureSettings
-) -> tuple[ExposureOffsets, dict[str, Any]]:
+def fit_offsets(problem: ExposureProblem, settings: ExposureSettings) -> tuple[ExposureOffsets, dict[str, Any]]:
     solution = problem.solve(problem.tolerance(settings.exposure_tolerance), settings)
     return ExposureOffsets((solution.offsets * problem.temperature).float()), describe(solution)

@@ -59,9 +59,7 @@ def _dot(users: Tensor, items: Tensor) -> Backbone:
 
 
 def _protomf(model: Any) -> Backbone:
-    return Backbone.of_vectors(
-        model.user_vectors(), DotHead(model.item_vectors()), prototypes=model.n_user_prototypes
-    )
+    return Backbone.of_vectors(model.user_vectors(), DotHead(model.item_vectors()), prototypes=model.n_user_prototypes)
 
 
 def _dmf(model: Any) -> Backbone:
@@ -93,15 +91,11 @@ def _multivae(model: Any) -> Backbone:
 
 def _neumf(model: Any) -> Backbone:
     used = (model.user_mf_embedding, model.mf_train), (model.user_mlp_embedding, model.mlp_train)
-    return Backbone.of_vectors(
-        torch.cat([table.weight[1:] for table, on in used if on], dim=1), NeuMFHead(model)
-    )
+    return Backbone.of_vectors(torch.cat([table.weight[1:] for table, on in used if on], dim=1), NeuMFHead(model))
 
 
 def _ease(model: Any) -> Backbone:
-    similarity = torch.from_numpy(np.ascontiguousarray(model.item_similarity[:, 1:], np.float32)).to(
-        model.device
-    )
+    similarity = torch.from_numpy(np.ascontiguousarray(model.item_similarity[:, 1:], np.float32)).to(model.device)
 
     def scores(users: Tensor) -> Tensor:
         rows = model.interaction_matrix[users.cpu().numpy() + 1]
@@ -142,9 +136,7 @@ VECTOR_BACKBONES: dict[str, Callable[[Any], Backbone]] = {
 _SCORE_BACKBONES: dict[str, Callable[[Any], Backbone]] = {
     "EASE": _ease,
     "ItemKNN": _itemknn,
-    "MostPop": lambda model: Backbone(
-        stock_scorer(model), from_history=lambda _: model.popularity[None, 1:].clone()
-    ),
+    "MostPop": lambda model: Backbone(stock_scorer(model), from_history=lambda _: model.popularity[None, 1:].clone()),
 }
 
 
@@ -154,8 +146,7 @@ def stock_scorer(model: Any) -> Scorer:
     def one_by_one(users: Tensor) -> Tensor:
         pairs = torch.cartesian_prod(users, torch.arange(model.n_items, device=users.device))
         parts = (
-            Interaction({model.USER_ID: part[:, 0], model.ITEM_ID: part[:, 1]})
-            for part in pairs.split(_PAIRS_AT_ONCE)
+            Interaction({model.USER_ID: part[:, 0], model.ITEM_ID: part[:, 1]}) for part in pairs.split(_PAIRS_AT_ONCE)
         )
         return torch.cat([model.predict(part).view(-1) for part in parts])
 
@@ -207,9 +198,7 @@ def register_backbone(
         users = torch.arange(min(8, model.n_users - 1), device=model.device)
         ours, theirs = backbone.scores(users), stock_scorer(model)(users)
         if ours.shape != theirs.shape or (ours - theirs).abs().max() > 1e-3 * theirs.abs().max():
-            raise UserError(
-                f"The backbone registered for {model_class.__name__} does not give the model's scores."
-            )
+            raise UserError(f"The backbone registered for {model_class.__name__} does not give the model's scores.")
         return backbone
 
     VECTOR_BACKBONES[model_class.__name__] = wrap

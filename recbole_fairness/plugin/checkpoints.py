@@ -29,13 +29,9 @@ class Checkpoint:
         try:
             model.load_state_dict(self.state)
         except RuntimeError as error:
-            raise UserError(
-                f"{path} was trained on other data: its sizes do not fit this data set."
-            ) from error
+            raise UserError(f"{path} was trained on other data: its sizes do not fit this data set.") from error
         # Only what was learned: the constructor has rebuilt the rest, and caches fill again.
-        learned = {
-            k: v for k, v in self.other.items() if isinstance(v, Tensor) and not k.startswith("restore_")
-        }
+        learned = {k: v for k, v in self.other.items() if isinstance(v, Tensor) and not k.startswith("restore_")}
         model.load_other_parameter({name: value.to(model.device) for name, value in learned.items()})
 
 

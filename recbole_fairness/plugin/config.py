@@ -65,9 +65,7 @@ def choose_device(use_gpu: bool, gpu_id: object) -> torch.device:
     if not (use_gpu and first and torch.cuda.is_available()):
         return torch.device("cpu")
     if not first.isdigit() or int(first) >= torch.cuda.device_count():
-        raise UserError(
-            f"gpu_id={gpu_id}, but this machine has {torch.cuda.device_count()} GPUs, numbered from 0."
-        )
+        raise UserError(f"gpu_id={gpu_id}, but this machine has {torch.cuda.device_count()} GPUs, numbered from 0.")
     return torch.device("cuda", int(first))
 
 

@@ -64,9 +64,7 @@ def _read_side_table(config: Any, suffix: str, key: str, ids: list[str], names: 
     return table.drop_duplicates(key).set_index(key).reindex(ids).fillna("")
 
 
-def with_attributes(
-    corpus: Corpus, config: Any, specs: dict[str, AttributeSpec], min_group_size: int
-) -> Corpus:
+def with_attributes(corpus: Corpus, config: Any, specs: dict[str, AttributeSpec], min_group_size: int) -> Corpus:
     columns = {name: spec.column or name for name, spec in specs.items()}
     users = _read_side_table(config, "user", config["USER_ID_FIELD"], corpus.user_ids, list(columns.values()))
     attributes, warnings = {}, list(corpus.warnings)
@@ -81,9 +79,7 @@ def with_attributes(
 def with_titles(corpus: Corpus, config: Any, column: str | None) -> Corpus:
     if column is None and not Path(config["data_path"], f"{config['dataset']}.item").is_file():
         return corpus
-    items = _read_side_table(
-        config, "item", config["ITEM_ID_FIELD"], corpus.item_ids, [column] if column else []
-    )
+    items = _read_side_table(config, "item", config["ITEM_ID_FIELD"], corpus.item_ids, [column] if column else [])
     found = sorted(matching(list(items.columns), "title", column), key=lambda name: name != "title")
     if column and not found:
         raise unknown_name("title_column", column, items.columns)

@@ -29,6 +29,10 @@ class FairDataset(Dataset):
     The split `CS` rounds each user's held-out shares up. Nothing is ever downloaded.
     """
 
+    inter_feat: Any
+    user_feat: Any
+    item_feat: Any
+
     def __init__(self, config: Any) -> None:
         self.notes: list[str] = []
         self.warnings: list[str] = []
@@ -40,20 +44,15 @@ class FairDataset(Dataset):
     def _load_inter_feat(self, token: str, dataset_path: str) -> None:
         parts = [f"{token}.{part}" for part in self.benchmark_filename_list or []] or [token]
         tables = [
-            self._load_feat(str(Path(dataset_path, f"{part}.inter")), FeatureSource.INTERACTION)
-            for part in parts
+            self._load_feat(str(Path(dataset_path, f"{part}.inter")), FeatureSource.INTERACTION) for part in parts
         ]
         for table, part in zip(tables, parts, strict=True):
             for setting in ("USER_ID_FIELD", "ITEM_ID_FIELD"):
                 if table is None or self.config[setting] not in table:
-                    raise UserError(
-                        f"{part}.inter has no column '{self.config[setting]}'. See {setting} and load_col."
-                    )
-        self.inter_feat = pd.concat(
-            [table.assign(**{_PART: n}) for n, table in enumerate(tables)], ignore_index=True
-        )
+                    raise UserError(f"{part}.inter has no column '{self.config[setting]}'. See {setting} and load_col.")
+        self.inter_feat = pd.concat([table.assign(**{_PART: n}) for n, table in enumerate(tables)], ignore_index=True)
 
-    def _load_feat(self, filepath: str, source: Any) -> pd.DataFrame | None:
+    def _load_feat(self, filepath: str, source: Any) -> Any:
         load, unload = self._get_load_and_unload_col(source)
         if load == set():
             return None
@@ -74,9 +73,7 @@ class FairDataset(Dataset):
                 del table[name]
                 continue
             is_id = name in (self.uid_field, self.iid_field)
-            is_number = not is_id and (
-                kind == "float" or name in (self.time_field, self.config["RATING_FIELD"])
-            )
+            is_number = not is_id and (kind == "float" or name in (self.time_field, self.config["RATING_FIELD"]))
             self.set_field_property(name, FeatureType.FLOAT if is_number else FeatureType.TOKEN, source, 1)
             if name == self.time_field and table[name].str.len().max() > _DIGITS_IN_A_FLOAT:
                 # Among times that one float stands for, the order of their texts is their order.
@@ -92,9 +89,7 @@ class FairDataset(Dataset):
         self._sort_rows()
         if self.benchmark_filename_list is None:
             if self.config["rm_dup_inter"]:
-                repeated = self.inter_feat.duplicated(
-                    [self.uid_field, self.iid_field], self.config["rm_dup_inter"]
-                )
+                repeated = self.inter_feat.duplicated([self.uid_field, self.iid_field], self.config["rm_dup_inter"])
                 self._keep(~repeated, "repeated pairs")
             self._filter_by_counts()
         else:
@@ -145,15 +140,9 @@ class FairDataset(Dataset):
             columns[field], self._ids[field] = order.argsort()[codes], ids[order]
         rows = self.inter_feat.assign(**columns)
         if self.time_field in rows and (missing := int(rows[self.time_field].isna().sum())):
-            self.warnings.append(
-                f"{missing:,} interactions have no time, and count as their user's earliest."
-            )
-            rows[self.time_field] = rows[self.time_field].fillna(
-                np.nan_to_num(rows[self.time_field].min()) - 1
-            )
-        keys = [
-            key for key in (_PART, self.uid_field, self.time_field, _FINE_TIME, self.iid_field) if key in rows
-        ]
+            self.warnings.append(f"{missing:,} interactions have no time, and count as their user's earliest.")
+            rows[self.time_field] = rows[self.time_field].fillna(np.nan_to_num(rows[self.time_field].min()) - 1)
+        keys = [key for key in (_PART, self.uid_field, self.time_field, _FINE_TIME, self.iid_field) if key in rows]
         self.inter_feat = rows.iloc[np.lexsort([rows[key].to_numpy() for key in reversed(keys)])]
 
     def _filter_by_counts(self) -> None:
@@ -176,14 +165,10 @@ class FairDataset(Dataset):
             check_limit(kind, len(kept), self.dataset_name)
             rows[field] = codes + 1
             self.set_ids(field, list(self._ids[field][kept]))
-        identity = [
-            field for field in (_PART, self.uid_field, self.iid_field, self.time_field) if field in rows
-        ]
+        identity = [field for field in (_PART, self.uid_field, self.iid_field, self.time_field) if field in rows]
         ids = [self.field2id_token[field].tolist() for field in (self.uid_field, self.iid_field)]
         self.fingerprint = digest(ids, *(torch.tensor(rows[field].to_numpy()) for field in identity))
-        self.file_size_list = np.bincount(
-            rows[_PART], minlength=len(self.benchmark_filename_list or [])
-        ).tolist()
+        self.file_size_list = np.bincount(rows[_PART], minlength=len(self.benchmark_filename_list or [])).tolist()
         # General recommenders read ids and numbers only; attributes and titles are read apart.
         for field in list(self.field2type):
             if field not in rows or (field not in self._ids and self.field2type[field] != FeatureType.FLOAT):

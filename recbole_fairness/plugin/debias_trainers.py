@@ -66,9 +66,7 @@ class PcoTrainer(DeviceTrainer):
         users, stream = fit.base.users, fit.base.stream
         size = min(settings.pco_batch_size, max(1, stream.chunk_cells // stream.seen.n_items))
         for done in range(settings.pco_epochs):
-            self.optimizer.param_groups[0]["lr"] = settings.pco_learning_rate * (
-                1 - done / settings.pco_epochs
-            )
+            self.optimizer.param_groups[0]["lr"] = settings.pco_learning_rate * (1 - done / settings.pco_epochs)
             order = torch.randperm(len(users), device=users.device)
             loss = self._descend(users[order].tensor_split(-(-len(users) // size)), fit.loss)
         return loss

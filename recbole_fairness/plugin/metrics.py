@@ -94,9 +94,7 @@ class AuditMetric(AbstractMetric):
         # Measuring must not move the random numbers that training goes on with.
         with torch.random.fork_rng(devices=[]):
             figures = {name: self.measure(self.subject, name) for name in self.subject.corpus.attributes}
-        return {
-            f"{metric}@{name.lower()}": round(figure, self.decimal_place) for name, figure in figures.items()
-        }
+        return {f"{metric}@{name.lower()}": round(figure, self.decimal_place) for name, figure in figures.items()}
 
     def measure(self, subject: Subject, attribute: str) -> float:
         raise NotImplementedError
@@ -106,7 +104,7 @@ class PaperProbe(AuditMetric):
     def measure(self, subject: Subject, attribute: str) -> float:
         vectors = subject.vectors[:, : subject.backbone.paper_width]
         counts = subject.corpus.train.counts.to(vectors.device)
-        result = subject.auditor.probe(attribute, vectors, counts, ProbeSettings.pick(subject.values))
+        result = subject.auditor.probe(attribute, vectors, counts, ProbeSettings.pick(subject.values))()
         if result is None:
             raise UserError("The metric PaperProbe needs probe_epochs above 0.")
         return result["bacc"]
@@ -114,12 +112,12 @@ class PaperProbe(AuditMetric):
 
 class VectorLeakage(AuditMetric):
     def measure(self, subject: Subject, attribute: str) -> float:
-        return subject.auditor.vector_leakage(attribute, [Rows(subject.users, subject.vectors)])["bacc"]
+        return subject.auditor.vector_leakage(attribute, [Rows(subject.users, subject.vectors)])()["bacc"]
 
 
 class ListLeakage(AuditMetric):
     def measure(self, subject: Subject, attribute: str) -> float:
-        return subject.auditor.list_leakage(attribute, [Rows(subject.users, subject.lists)])["bacc"]
+        return subject.auditor.list_leakage(attribute, [Rows(subject.users, subject.lists)])()["bacc"]
 
 
 class MGD(AuditMetric):

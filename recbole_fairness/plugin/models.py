@@ -28,9 +28,7 @@ _BYTES_PER_ITEM_PAIR = {"EASE": 32, "ADMMSLIM": 64}
 
 def general_models() -> dict[str, type]:
     exported = vars(general_recommender).items()
-    return {
-        name: cls for name, cls in exported if inspect.isclass(cls) and issubclass(cls, GeneralRecommender)
-    }
+    return {name: cls for name, cls in exported if inspect.isclass(cls) and issubclass(cls, GeneralRecommender)}
 
 
 def register_model(model: type) -> None:

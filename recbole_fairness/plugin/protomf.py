@@ -60,8 +60,9 @@ class _Tower(nn.Module):
         self.embedding = nn.Embedding(count, size if own else other)
         self.prototypes = nn.Parameter(torch.randn(own, size)) if own else None
         self.projection = nn.Linear(size, other, bias=False) if own and other else None
-        for layer in filter(None, (self.embedding, self.projection)):
-            nn.init.normal_(layer.weight, std=0.1 / size)
+        nn.init.normal_(self.embedding.weight, std=0.1 / size)
+        if self.projection is not None:
+            nn.init.normal_(self.projection.weight, std=0.1 / size)
 
     def forward(self, ids: Tensor | None) -> tuple[Tensor, Tensor]:
         """For RecBole's `ids`, or for all but the padding. A part that the variant lacks has width 0."""
@@ -125,14 +126,10 @@ class ProtoMF(GeneralRecommender):
         head = _LearningHead(self.items)
         if self.NEG_ITEM_ID not in interaction:
             vectors = self.user_vectors(users)
-            return functional.cross_entropy(head.scores(self._dropout(vectors)), items) + self._penalty(
-                vectors, head
-            )
+            return functional.cross_entropy(head.scores(self._dropout(vectors)), items) + self._penalty(vectors, head)
         negatives = interaction[self.NEG_ITEM_ID].view(self.stock_negatives, -1).T - 1
         vectors = self.user_vectors(users[: len(negatives)])
-        scores = head.paired(
-            self._dropout(vectors), torch.cat([items[: len(negatives), None], negatives], dim=1)
-        )
+        scores = head.paired(self._dropout(vectors), torch.cat([items[: len(negatives), None], negatives], dim=1))
         loss = sampled_softmax(scores[:, 0], uniform_log_rest(scores[:, 1:], self.n_items - 1)).mean()
         return loss + self._penalty(vectors, head)
 

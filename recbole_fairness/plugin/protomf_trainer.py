@@ -40,9 +40,7 @@ class DeviceTrainer(Trainer):
 class ProtoMFTrainer(DeviceTrainer):
     _ranking: RankingLoss | None = None
 
-    def _train_epoch(
-        self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False
-    ) -> Any:
+    def _train_epoch(self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False) -> Any:
         if loss_func or self.config["train_neg_sample_args"]["distribution"] != "none":
             return super()._train_epoch(train_data, epoch_idx, loss_func, show_progress)
         settings = self.model.settings

@@ -54,9 +54,7 @@ class _EvalArgs(Settings):
 
     @model_validator(mode="after")
     def _ranks_all_items(self) -> Self:
-        if any(
-            mode != "full" for mode in (self.mode.values() if isinstance(self.mode, dict) else [self.mode])
-        ):
+        if any(mode != "full" for mode in (self.mode.values() if isinstance(self.mode, dict) else [self.mode])):
             raise ValueError("mode must be full, since the audit attacks real top-k lists")
         if self.split.CS and self.group_by != "user":
             raise ValueError("the split CS is for each user; use RS with another group_by")
@@ -93,9 +91,7 @@ class RecBoleSettings(Settings):
     eval_args: _EvalArgs
     repeatable: bool
     metrics: Names = Field(min_length=1)
-    topk: Annotated[list[Annotated[int, Field(ge=1, le=10_000)]], BeforeValidator(_as_list)] = Field(
-        min_length=1
-    )
+    topk: Annotated[list[Annotated[int, Field(ge=1, le=10_000)]], BeforeValidator(_as_list)] = Field(min_length=1)
     valid_metric: str
     field_separator: str = Field(min_length=1, max_length=1)
     encoding: str | None
@@ -144,16 +140,10 @@ def check_like_default(key: str, value: Any, default: Any) -> Any:
     if isinstance(default, bool) or isinstance(value, bool):
         fits, kind = isinstance(default, bool) == isinstance(value, bool), type(default).__name__
     elif isinstance(default, int | float):
-        is_count = (
-            isinstance(default, int) and re.search(r"size|^n_|num|dim|len|^k$|rank|steps", key) is not None
-        )
+        is_count = isinstance(default, int) and re.search(r"size|^n_|num|dim|len|^k$|rank|steps", key) is not None
         least, most = (min(default, 1), 2**31) if is_count else (0, 1 if "dropout" in key else 1e30)
         fits = isinstance(value, int if is_count else int | float) and least <= value <= most
-        kind = (
-            f"a whole number of at least {least}"
-            if is_count
-            else f"a number from 0{' to 1' if most == 1 else ''}"
-        )
+        kind = f"a whole number of at least {least}" if is_count else f"a number from 0{' to 1' if most == 1 else ''}"
     elif isinstance(default, list):
         fits, kind = isinstance(value, list), "a list"
         for entry in value if fits and default else ():

@@ -1,4 +1,4 @@
-"""What any RecBole trainer gains inside a run: progress, resuming, no pickle and a plain word on divergence."""
+"""What any RecBole trainer gains in a run: progress, resuming, no pickle, and a plain word on divergence."""
 
 import math
 import time
@@ -19,6 +19,7 @@ from recbole_fairness.plugin.compat import no_stray_folders
 from recbole_fairness.plugin.models import model_tensors, restore_model
 
 SECONDS_BETWEEN_SAVES = 2.0
+_ABSURD_LOSS = 1e15  # a bounded gradient can keep a diverged loss finite
 
 
 def seed_for(*purpose: object) -> int:
@@ -66,10 +67,8 @@ class _Supervised(Trainer):
             train_data.generator.manual_seed(seed)
 
     def _check_nan(self, loss: Tensor) -> None:
-        if not torch.isfinite(loss):
-            raise diverged(
-                self.supervision.rate_setting, f"the loss is {float(loss)} in epoch {self._epoch + 1}"
-            )
+        if not loss.abs() < _ABSURD_LOSS:
+            raise diverged(self.supervision.rate_setting, f"the loss is {float(loss)} in epoch {self._epoch + 1}")
 
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> tuple[float, dict[str, float]]:
         assert self.supervision.validate is not None
@@ -103,24 +102,21 @@ class _Supervised(Trainer):
         if self.supervision.state_file is None or not self.supervision.state_file.exists():
             return
         state, (counters, self.supervision.curve[:]) = read_tensors(self.supervision.state_file)
-        vars(self).update(counters)
+        for name, value in counters.items():
+            setattr(self, name, value)
         self.best = under("best", state)
         restore_model(self.model, under("model", state), self.device)
         for number, optimizer in enumerate(self.optimizers()):
             own = under(f"optimizer{number}", state)
             indices = {int(name.partition("/")[0]) for name in own}
-            optimizer.load_state_dict(
-                optimizer.state_dict() | {"state": {i: under(str(i), own) for i in indices}}
-            )
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": {i: under(str(i), own) for i in indices}})
 
 
 def diverged(setting: str, symptom: str) -> UserError:
     return UserError(f"Training diverged: {symptom}. Lower --{setting}.")
 
 
-def fit_supervised(
-    trainer_class: type, config: Any, model: Any, train_data: Any, supervision: Supervision
-) -> None:
+def fit_supervised(trainer_class: Any, config: Any, model: Any, train_data: Any, supervision: Supervision) -> None:
     """Run RecBole's `fit`, and leave `model` at its best validated epoch or, without validation, its last."""
     with no_stray_folders():
         trainer = type(trainer_class.__name__, (_Supervised, trainer_class), {})(config, model)

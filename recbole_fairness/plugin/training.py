@@ -21,9 +21,7 @@ from recbole_fairness.plugin.models import make_model
 from recbole_fairness.plugin.supervision import Supervision, diverged, fit_supervised
 
 
-def recbole_metrics(
-    config: Any, lists: Tensor, relevant: Interactions, train: Interactions
-) -> dict[str, float]:
+def recbole_metrics(config: Any, lists: Tensor, relevant: Interactions, train: Interactions) -> dict[str, float]:
     """The run's `metrics` at its `topk`, by RecBole's own code, over the users who have something to find."""
     users = relevant.counts.nonzero()[:, 0]
     depth = max(config["topk"])
@@ -46,9 +44,7 @@ def train_model(config: Any, corpus: Corpus, supervision: Supervision, chunk_cel
     sampler = None
     if sampling["distribution"] != "none":
         try:
-            sampler = Sampler("train", dataset, sampling["distribution"], sampling["alpha"]).set_phase(
-                "train"
-            )
+            sampler = Sampler("train", dataset, sampling["distribution"], sampling["alpha"]).set_phase("train")
         except ValueError as error:
             raise UserError(str(error)) from error
     loader = get_dataloader(config, "train")(config, dataset, sampler, shuffle=config["shuffle"])
@@ -57,9 +53,7 @@ def train_model(config: Any, corpus: Corpus, supervision: Supervision, chunk_cel
 
     def validate() -> dict[str, float]:
         stream = ScoreStream(backbone_of(model).scores, train, chunk_cells)
-        lists, scores = stream.top_k(
-            torch.arange(train.n_users, device=config["device"]), max(config["topk"])
-        )
+        lists, scores = stream.top_k(torch.arange(train.n_users, device=config["device"]), max(config["topk"]))
         if scores.isnan().any():
             raise diverged("learning_rate", "the scores are no longer numbers")
         return recbole_metrics(config, lists, valid, train)

@@ -23,14 +23,10 @@ def marker(index: int, size: int = 10) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "symbol": _SYMBOLS[index % len(_SYMBOLS)], "size": size}
 
 
-def figure(
-    traces: list[dict[str, Any]], height: int, x: dict[str, Any], y: dict[str, Any], **layout: Any
-) -> Figure:
+def figure(traces: list[dict[str, Any]], height: int, x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
     def axis(own: dict[str, Any]) -> dict[str, Any]:
         title = {"title": {"text": own["title"], "standoff": 8}} if "title" in own else {}
-        return (
-            {"automargin": True, "fixedrange": True, "zeroline": False, "gridcolor": "#e8e8e8"} | own | title
-        )
+        return {"automargin": True, "fixedrange": True, "zeroline": False, "gridcolor": "#e8e8e8"} | own | title
 
     common = {
         "height": height,
@@ -91,9 +87,7 @@ def leakage_chart(results: dict[str, Any], attribute: str) -> Figure:
                 "x": [value["bacc"] for value in points.values()],
                 "y": [order.index(row) + shift for row in points],
                 "error_x": {
-                    "array": [
-                        value["ci"][1] - value["bacc"] if "ci" in value else None for value in points.values()
-                    ],
+                    "array": [value["ci"][1] - value["bacc"] if "ci" in value else None for value in points.values()],
                     "color": marker(index)["color"],
                 },
                 "marker": marker(index),
@@ -136,7 +130,7 @@ def map_charts(user_map: dict[str, Any], groups: Sequence[str]) -> dict[str, Fig
     )
     charts = {}
     for variant, points in user_map["points"].items():
-        traces = []
+        traces: list[dict[str, Any]] = []
         for index, group in enumerate(groups):
             own = [point for point, member in zip(points, user_map["groups"], strict=True) if member == group]
             trace = {

@@ -83,6 +83,4 @@ def _trade_off(points: list[Point]) -> Figure:
 
 def grid_page(comparison: Comparison) -> str:
     figures = [{seen: _trade_off(own) for seen, own in points.items()} for points in comparison.points]
-    return render(
-        "grid.html", comparison=comparison, sections=list(zip(comparison.tables, figures, strict=True))
-    )
+    return render("grid.html", comparison=comparison, sections=list(zip(comparison.tables, figures, strict=True)))

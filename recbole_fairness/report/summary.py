@@ -64,7 +64,7 @@ def legend(results: dict[str, Any]) -> list[str]:
         f"95% interval. It sees the whole user vector, or only the top-{protocol['list_length']} list."
     ]
     if protocol["vector_size"]:
-        part = f"only the {protocol['probe_sees']} prototype similarities of the vector's {protocol['vector_size']} numbers"
+        part = "only the {probe_sees} prototype similarities of the vector's {vector_size} numbers".format(**protocol)
         seen = part if protocol["probe_sees"] < protocol["vector_size"] else "the user vector"
         lines.append(f"The published probe sees {seen}, and is scored on the users that it was trained on.")
     if any(variant["held_out"] for variant in results["variants"].values()):
@@ -93,7 +93,8 @@ def answer(results: dict[str, Any]) -> list[tuple[str, list[str]]]:
         return " and ".join(parts)
 
     leaked = [
-        f"An attacker recovers {name} with a balanced accuracy of {leaks('base', name)}. Guessing gives {attribute['chance']:.1%}."
+        f"An attacker recovers {name} with a balanced accuracy of {leaks('base', name)}. "
+        f"Guessing gives {attribute['chance']:.1%}."
         for name, attribute in results["attributes"].items()
     ]
     sections = [("What leaked", leaked)]

@@ -11,7 +11,7 @@ from rich.table import Table
 from recbole_fairness.core.errors import printable
 from recbole_fairness.report.summary import legend, overview
 
-_PIPED_WIDTH = 120
+_PIPED_WIDTH = 160
 
 
 def _console(stderr: bool = False) -> Console:
@@ -21,9 +21,7 @@ def _console(stderr: bool = False) -> Console:
     return console
 
 
-def print_table(
-    title: str, header: Sequence[str], rows: Iterable[Sequence[object]], stderr: bool = False
-) -> None:
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], stderr: bool = False) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for name in header:
         table.add_column(printable(name), overflow="fold")

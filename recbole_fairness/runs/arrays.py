@@ -52,13 +52,12 @@ def audit_arrays(
     result: dict[str, Any] = {"groups": attribute.sizes, "unknown": int((attribute.codes == UNKNOWN).sum())}
     result |= {"vector_leakage": None, "list_leakage": None}
     if vectors is not None:
-        result["vector_leakage"] = auditor.vector_leakage(
-            "label", [Rows(users, _matrix(vectors, "vectors", len(users)))]
-        )
+        rows = Rows(users, _matrix(vectors, "vectors", len(users)))
+        result["vector_leakage"] = auditor.vector_leakage("label", [rows])()
     if lists is not None:
         ids = pd.DataFrame(list(np.asarray(lists, dtype=object))).to_numpy()
         codes = _matrix(pd.factorize(ids.ravel())[0].reshape(ids.shape), "lists", len(users)).long()
-        result["list_leakage"] = auditor.list_leakage("label", [Rows(users, codes)])
+        result["list_leakage"] = auditor.list_leakage("label", [Rows(users, codes)])()
     return result
 
 
@@ -80,9 +79,7 @@ def erase_vectors(
     return _as_function(transport, attribute, rows.shape[1])
 
 
-def constrain_scores(
-    scores: ArrayLike, labels: ArrayLike, *, temperature: float = 1.0, **settings: Any
-) -> Transform:
+def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float = 1.0, **settings: Any) -> Transform:
     """Fit exposure offsets to users x items scores, and return them as a function of (scores, labels).
 
     Exposure is softmax(scores / temperature). Minus infinity marks an item that a user cannot be shown.
@@ -109,9 +106,7 @@ def _texts(labels: ArrayLike) -> list[str]:
     values = np.asarray(labels, dtype=object)
     if values.ndim != 1:
         raise UserError("The labels must be one value for each row.")
-    return [
-        "" if pd.isna(v) else str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values
-    ]
+    return ["" if pd.isna(v) else str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values]
 
 
 def _attribute(labels: ArrayLike) -> Attribute:
@@ -130,9 +125,7 @@ def _matrix(values: ArrayLike, name: str, rows: int | None) -> Tensor:
 
 
 def _as_function(debiaser: Debiaser, attribute: Attribute, width: int) -> Transform:
-    known = dict.fromkeys(NO_VALUE, UNKNOWN) | {
-        group.casefold(): code for code, group in enumerate(attribute.groups)
-    }
+    known = dict.fromkeys(NO_VALUE, UNKNOWN) | {group.casefold(): code for code, group in enumerate(attribute.groups)}
 
     def transform(values: ArrayLike, labels: ArrayLike | None = None) -> np.ndarray:
         if labels is None and debiaser.needs_label:

@@ -77,19 +77,11 @@ def _check_checkpoint(plan: Plan, config: Any, corpus: Corpus, stream: ScoreStre
     if plan.checkpoint is None:
         return []
     if plan.checkpoint.validated is None:
-        return [
-            "The checkpoint has no full-ranking validation figure, so only its sizes show that it saw this data."
-        ]
+        return ["The checkpoint has no full-ranking validation figure, so only its sizes show that it saw this data."]
     metric, expected = plan.checkpoint.validated
     lists, _ = stream.top_k(torch.arange(len(corpus.user_ids), device=config["device"]), max(config["topk"]))
     found = recbole_metrics(config, lists, corpus.valid.to(config["device"]), stream.seen)[metric]
     difference = f"it recorded a validation {metric} of {expected:.4f}, and reaches {found:.4f} here"
     if abs(found - expected) > max(0.002, 0.1 * expected):
-        raise UserError(
-            f"The base {plan.values['base']} was trained on other data or another split: {difference}."
-        )
-    return (
-        [f"The checkpoint may have seen slightly other data: {difference}."]
-        if abs(found - expected) > 5e-4
-        else []
-    )
+        raise UserError(f"The base {plan.values['base']} was trained on other data or another split: {difference}.")
+    return [f"The checkpoint may have seen slightly other data: {difference}."] if abs(found - expected) > 5e-4 else []

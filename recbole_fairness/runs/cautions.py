@@ -13,7 +13,7 @@ _DISAGREEMENT = 0.05
 
 def warnings_about(results: dict[str, Any], needs_label: bool) -> list[str]:
     hidden = {name for variant in results["variants"] for name in variant.split("+")}
-    found = []
+    found: list[str] = []
     for name, attribute in results["attributes"].items():
         found += _about_groups(name, attribute, needs_label and name in hidden)
     for variant, measures in results["variants"].items():
@@ -35,12 +35,10 @@ def _about_groups(name: str, attribute: dict[str, Any], needs_label: bool) -> It
         )
     if attribute["unknown"]:
         unprotected = " This debiaser needs the label, so it does not protect them." * needs_label
-        yield f"{name}: {attribute['unknown']:,} users have an unknown label and are left out of the attack.{unprotected}"
+        yield f"{name}: {attribute['unknown']:,} users of unknown label are left out of the attack.{unprotected}"
 
 
-def _about_leakage(
-    variant: str, name: str, figures: dict[str, Any], protocol: dict[str, Any]
-) -> Iterator[str]:
+def _about_leakage(variant: str, name: str, figures: dict[str, Any], protocol: dict[str, Any]) -> Iterator[str]:
     is_hidden = name in variant.split("+")
     advice = ""
     if protocol["scales_part_of_vector"]:

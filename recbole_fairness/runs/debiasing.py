@@ -36,7 +36,7 @@ def load_variants(
     fit: _Fitter | None = None,
 ) -> tuple[dict[str, Variant], Fits]:
     """Read every stage from its file; `fit` first writes those that are missing."""
-    variants, fits = {BASE: Variant(Recommender(backbone))}, {}
+    variants, fits = {BASE: Variant(Recommender(backbone))}, Fits()
     shared = [not METHODS[name].frozen.per_user for name in plan.chain]
     for number, variant in enumerate(plan.variants):
         cells = Cells.of([corpus.attributes[name].codes for name in variant.split("+")]).to(device)
@@ -50,9 +50,7 @@ def load_variants(
                 if fit and not path.exists():
                     fit(path, variant, name, chain, held_out)
                 tensors, facts = read_tensors(path)
-                chain = chain.followed_by(
-                    METHODS[name].frozen(**{k: v.to(device) for k, v in tensors.items()})
-                )
+                chain = chain.followed_by(METHODS[name].frozen(**{k: v.to(device) for k, v in tensors.items()}))
                 if held_out == half:
                     fits[variant].append(facts)
             chains.append(replace(chain, strength=plan.values["debias_strength"]))
@@ -72,13 +70,9 @@ def fit_variants(
         users: Tensor = torch.arange(train.n_users) if half is None else auditor.half(1 - half)
         seed = seed_for(plan.values["seed"], variant, name, half)
         supervision = Supervision(seed, f"{name}_learning_rate", state_file=folder.state_file(path))
-        task = Task(
-            source, users.to(device), source.cells, train, seen, base.temperature, config, supervision
-        )
+        task = Task(source, users.to(device), source.cells, train, seen, base.temperature, config, supervision)
         torch.manual_seed(seed)
-        label = f"Fitting {name} for {variant}" + (
-            "" if half is None else f", without half {half + 1} of the users"
-        )
+        label = f"Fitting {name} for {variant}" + ("" if half is None else f", without half {half + 1} of the users")
         with progress.task(label) as supervision.on_epoch:
             debiaser, facts = METHODS[name].fit(task, METHODS[name].settings.pick(plan.values))
         facts = {"method": name, "hides": variant, "held_out_half": half, **facts, "curve": supervision.curve}

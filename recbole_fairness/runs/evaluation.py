@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recbole_fairness.audit.auditor import Auditor, Rows
+from recbole_fairness.audit.auditor import Auditor, Pending, Rows, collect
 from recbole_fairness.audit.probe import ProbeSettings
 from recbole_fairness.audit.ranking import CUTOFF, mean_by_group, paired_cost, per_user_quality
 from recbole_fairness.core.interactions import Interactions
@@ -45,40 +45,44 @@ class Evaluation:
     def lists(self) -> dict[str, Tensor]:
         """What each variant serves."""
         depth = max(CUTOFF, self.length, *self.config["topk"])
-        return {
-            name: self._stream(v.served.scores).top_k(self.users, depth)[0]
-            for name, v in self.variants.items()
-        }
+        return {name: self._stream(v.served.scores).top_k(self.users, depth)[0] for name, v in self.variants.items()}
 
     @cached_property
     def quality(self) -> dict[str, dict[str, np.ndarray]]:
         return {name: per_user_quality(lists, self.test) for name, lists in self.lists.items()}
 
-    def references(self) -> dict[str, Any]:
+    def measure(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The variants' results and the reference points. All attacks are ordered before any is waited for."""
+        with self.progress.task("Ranking and measuring exposure"):
+            variants, references = {name: self._variant(name) for name in self.variants}, self._references()
+        with self.progress.task("Auditing") as advance:
+            parts = [*(v["attributes"] for v in variants.values()), references]
+            steps = [(part, attribute) for part in parts for attribute in part]
+            for done, (part, attribute) in enumerate(steps):
+                advance(done, len(steps))
+                part[attribute] = collect(part[attribute])
+        return variants, references
+
+    def _references(self) -> dict[str, Any]:
         """What the raw history reveals, and what lists do that differ only by leaving out seen items."""
         popularity = self.train.popularity.float()
         # Breaking the many ties here spares a full sort of every row.
         ranks = popularity.argsort(descending=True, stable=True).argsort().float().neg()
         lists = self._stream(lambda users: ranks.repeat(len(users), 1)).top_k(self.users, self.length)[0]
-        with self.progress.task("Attacking histories and popularity lists, for reference"):
-            return {
-                name: {
-                    "history": self.auditor.history_leakage(name, self.corpus.train),
-                    "popularity_lists": self.auditor.list_leakage(name, [Rows(self.users, lists)]),
-                }
-                for name in self.corpus.attributes
+        return {
+            name: {
+                "history": self.auditor.history_leakage(name, self.corpus.train),
+                "popularity_lists": self.auditor.list_leakage(name, [Rows(self.users, lists)]),
             }
-
-    def variant(self, name: str) -> dict[str, Any]:
-        variant, quality = self.variants[name], self.quality[name]
-        result: dict[str, Any] = {
-            "ranking": recbole_metrics(self.config, self.lists[name], self.test, self.train)
+            for name in self.corpus.attributes
         }
+
+    def _variant(self, name: str) -> dict[str, Any]:
+        variant, quality = self.variants[name], self.quality[name]
+        result: dict[str, Any] = {"ranking": recbole_metrics(self.config, self.lists[name], self.test, self.train)}
         result["ranking"] |= {key: float(np.nanmean(values)) for key, values in quality.items()}
         result["validation"] = self._validation(variant)
-        result["cost"] = (
-            None if name == BASE else paired_cost(self.quality[BASE]["ndcg@10"], quality["ndcg@10"])
-        )
+        result["cost"] = None if name == BASE else paired_cost(self.quality[BASE]["ndcg@10"], quality["ndcg@10"])
 
         streams = [self._stream(recommender.scores) for recommender in variant.judged]
         lists = self.lists[name]
@@ -93,20 +97,19 @@ class Evaluation:
 
         result["attributes"] = {}
         for attribute, labels in self.corpus.attributes.items():
-            with self.progress.task(f"Auditing {name} for {attribute}"):
-                by_group = mean_by_group(quality["ndcg@10"], labels)
-                means = [mean for mean in by_group.values() if mean is not None]
-                base_lists = self.lists[BASE][:, : self.length]
-                result["attributes"][attribute] = {
-                    "paper_probe": self._probe(variant, attribute),
-                    "vector_leakage": self._vector_leakage(variant, attribute),
-                    "list_leakage": self._beside_base(
-                        self.auditor.list_leakage, attribute, lists, base_lists, bool(variant.held_out)
-                    ),
-                    "exposure": exposure[attribute],
-                    "ndcg_by_group": by_group,
-                    "ndcg_gap": max(means) - min(means) if means else None,
-                }
+            by_group = mean_by_group(quality["ndcg@10"], labels)
+            means = [mean for mean in by_group.values() if mean is not None]
+            base_lists = self.lists[BASE][:, : self.length]
+            result["attributes"][attribute] = {
+                "paper_probe": self._probe(variant, attribute),
+                "vector_leakage": self._vector_leakage(variant, attribute),
+                "list_leakage": self._beside_base(
+                    self.auditor.list_leakage, attribute, lists, base_lists, bool(variant.held_out)
+                ),
+                "exposure": exposure[attribute],
+                "ndcg_by_group": by_group,
+                "ndcg_gap": max(means) - min(means) if means else None,
+            }
         return result
 
     def _judged_lists(self, variant: Variant, seen: Interactions, depth: int) -> Tensor:
@@ -126,16 +129,14 @@ class Evaluation:
         lists = self._judged_lists(variant, self.train, CUTOFF)
         return {key: float(np.nanmean(values)) for key, values in per_user_quality(lists, self.valid).items()}
 
-    def _probe(self, variant: Variant, attribute: str) -> dict[str, float] | None:
+    def _probe(self, variant: Variant, attribute: str) -> Pending | None:
         vectors, width = variant.served.all_vectors, variant.served.backbone.paper_width
         settings = ProbeSettings.pick(self.config.final_config_dict)
         return (
-            None
-            if vectors is None
-            else self.auditor.probe(attribute, vectors[:, :width], self.train.counts, settings)
+            None if vectors is None else self.auditor.probe(attribute, vectors[:, :width], self.train.counts, settings)
         )
 
-    def _vector_leakage(self, variant: Variant, attribute: str) -> dict[str, Any] | None:
+    def _vector_leakage(self, variant: Variant, attribute: str) -> Pending | None:
         base, vectors = variant.served.backbone.vectors, variant.served.all_vectors
         if base is None or vectors is None:
             return None
@@ -143,21 +144,19 @@ class Evaluation:
             vectors = vectors.clone()
             for recommender, half in zip(variant.held_out, self.halves, strict=True):
                 vectors[half] = recommender.vectors(half)
-        return self._beside_base(
-            self.auditor.vector_leakage, attribute, vectors, base, variant.shares_vector_map
-        )
+        return self._beside_base(self.auditor.vector_leakage, attribute, vectors, base, variant.shares_vector_map)
 
     def _beside_base(
         self,
-        attack: Callable[[str, list[Rows]], dict[str, Any]],
+        attack: Callable[[str, list[Rows]], Pending],
         attribute: str,
         values: Tensor,
         base: Tensor,
         split: bool,
-    ) -> dict[str, Any]:
+    ) -> Pending:
         """An attacker that is kept to half of the users learns less, so the base is attacked in the same way."""
-        same_way = attack(attribute, self._rows(base, split))["bacc"]
-        return attack(attribute, self._rows(values, split)) | {"held_out": split, "base_bacc": same_way}
+        before, after = (attack(attribute, self._rows(rows, split)) for rows in (base, values))
+        return lambda: after() | {"held_out": split, "base_bacc": before()["bacc"]}
 
     def per_user(self) -> pd.DataFrame:
         """One row for each user and variant."""

@@ -37,9 +37,7 @@ def describe_prototypes(backbone: Backbone, corpus: Corpus) -> list[dict[str, An
         for name, attribute in corpus.attributes.items():
             codes = attribute.codes[users]
             counts = codes[codes != UNKNOWN].bincount(minlength=len(attribute.groups))
-            found[name] = dict(
-                zip(attribute.groups, (counts / counts.sum().clamp(min=1)).tolist(), strict=True)
-            )
+            found[name] = dict(zip(attribute.groups, (counts / counts.sum().clamp(min=1)).tolist(), strict=True))
         return found
 
     return [
@@ -53,19 +51,13 @@ def describe_prototypes(backbone: Backbone, corpus: Corpus) -> list[dict[str, An
 
 
 @torch.no_grad()
-def explain(
-    served: Served, user_id: object, item_id: object, k: int, hide: Hide, strength: float
-) -> dict[str, Any]:
+def explain(served: Served, user_id: object, item_id: object, k: int, hide: Hide, strength: float) -> dict[str, Any]:
     corpus, user = served.corpus, served.indices("user", [user_id])
     name = served.variant_name(hide)
     base, debiased = served.variants[BASE].served, served.variants[name].served
     strengths = torch.full((len(corpus.user_ids),), float(check_strength(strength)))
     before, after = (
-        [
-            item
-            for item in served.lists(r, user, strengths, check_k(k), corpus.seen)[0][0].tolist()
-            if item != NO_ITEM
-        ]
+        [item for item in served.lists(r, user, strengths, check_k(k), corpus.seen)[0][0].tolist() if item != NO_ITEM]
         for r in (base, debiased)
     )
 
@@ -89,9 +81,7 @@ def explain(
         "entered": [entry(item) for item in after if item not in before],
         "left": [entry(item) for item in before if item not in after],
         "prototypes": prototypes,
-        "item": None
-        if item_id is None
-        else _split_score(served, base, debiased, user, item_id, strengths[user]),
+        "item": None if item_id is None else _split_score(served, base, debiased, user, item_id, strengths[user]),
     }
 
 
@@ -112,8 +102,7 @@ def _split_score(
         names = [f"user prototype {p + 1}" for p in range(backbone.prototypes)]
         names += [f"item prototype {p + 1}" for p in range(len(old) - backbone.prototypes)]
         parts = [
-            {"part": n, "base": b, "debiased": d}
-            for n, b, d in zip(names, old.tolist(), new.tolist(), strict=True)
+            {"part": n, "base": b, "debiased": d} for n, b, d in zip(names, old.tolist(), new.tolist(), strict=True)
         ]
         if debiased.acting_on("scores"):
             parts.append({"part": "exposure correction", "base": 0.0, "debiased": score - float(new.sum())})

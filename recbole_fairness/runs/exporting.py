@@ -20,16 +20,12 @@ def export(served: Served, folder: Path, hide: Hide, strength: float, overwrite:
     model, backbone, corpus = served.plan.values["model"], served.base.backbone, served.corpus
     name, strengths = served.variant_name(hide), served.same_for_all(hide, strength).strengths
     if backbone.vectors is None:
-        raise UserError(
-            f"{model} has no user vectors to export. Use 'recbole-fair recommend --all' for its lists."
-        )
+        raise UserError(f"{model} has no user vectors to export. Use 'recbole-fair recommend --all' for its lists.")
     if not overwrite and any((folder / file).exists() for file in (_USERS, _ITEMS)):
         raise UserError(f"{folder} already holds an export. Add --overwrite to replace it.")
     recommender, users = served.variants[name].served, torch.arange(len(corpus.user_ids))
     _write(folder / _USERS, "user_id", corpus.user_ids, recommender.vectors(users, strengths))
-    notes = [
-        f"Wrote {folder / _USERS}; protection: {served.protection(name, strength, True, only='vectors')}."
-    ]
+    notes = [f"Wrote {folder / _USERS}; protection: {served.protection(name, strength, True, only='vectors')}."]
 
     # A sigmoid or a cosine keeps the order of its inner dot product.
     dot = getattr(backbone.head, "dot", backbone.head)
@@ -38,9 +34,7 @@ def export(served: Served, folder: Path, hide: Hide, strength: float, overwrite:
         _write(folder / _ITEMS, "item_id", corpus.item_ids, dot.item_vectors)
         notes.append(f"Wrote {folder / _ITEMS}.")
         if not on_scores:
-            notes.append(
-                "Ranking by dot product, without each user's seen items, reproduces the run's lists."
-            )
+            notes.append("Ranking by dot product, without each user's seen items, reproduces the run's lists.")
     else:
         (folder / _ITEMS).unlink(missing_ok=True)
         notes.append(

@@ -14,8 +14,8 @@ from recbole_fairness.core.errors import UserError
 from recbole_fairness.core.files import write_json
 from recbole_fairness.core.groups import Attribute
 from recbole_fairness.core.tensor_files import prefixed, read_tensors, under, write_tensors
-from recbole_fairness.core.yaml_files import read_yaml
 from recbole_fairness.data.corpus import PARTS, Corpus
+from recbole_fairness.runs.layers import read_settings
 
 FORMAT = 1
 
@@ -84,7 +84,7 @@ class RunFolder:
             raise UserError(f"The run {self.path} is damaged: {name} cannot be read ({error}).") from error
 
     def settings(self) -> dict[str, Any]:
-        return read_yaml(self.path / CONFIG)
+        return read_settings(self.path / CONFIG)
 
     def debiaser_file(self, variant: int, stage: int, half: int | None) -> Path:
         """Numbered, since an attribute's name may not be a valid file name. `half` is the one held out."""
@@ -107,9 +107,7 @@ class RunFolder:
             "attribute", {name: a.codes.int() for name, a in corpus.attributes.items()}
         )
         for part, columns in corpus.rows.items():
-            tensors |= prefixed(
-                part, {k: v if v.is_floating_point() else v.int() for k, v in columns.items()}
-            )
+            tensors |= prefixed(part, {k: v if v.is_floating_point() else v.int() for k, v in columns.items()})
         write_tensors(self.path / _DATA, tensors)
         plain = ("name", "fingerprint", "notes", "warnings", "user_ids", "item_ids", "titles")
         facts = {"format": FORMAT, "stock_split": stock_split, **{key: getattr(corpus, key) for key in plain}}
@@ -122,9 +120,7 @@ class RunFolder:
 
     def corpus(self) -> Corpus:
         facts, (stored, _) = self.json(_DATA_FACTS), read_tensors(self.path / _DATA)
-        tensors = {
-            name: value if value.is_floating_point() else value.long() for name, value in stored.items()
-        }
+        tensors = {name: value if value.is_floating_point() else value.long() for name, value in stored.items()}
         attributes = {
             name: Attribute(name, tuple(groups), tensors[f"attribute/{name}"])
             for name, groups in facts.pop("groups").items()

@@ -1,5 +1,6 @@
 """Stacking layers of settings: defaults, files and flags."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from recbole_fairness.core.yaml_files import SHIPPED, parse_yaml, read_yaml
 
 # Text that YAML would take for something else: a data set called 007, the interval [5,100], a comma.
 _TEXT = {"model", "dataset", "base", "data_path", "gpu_id", "title_column", "encoding", "valid_metric"}
+_HERE = "{here}"
 _TEXT_ENDINGS = ("_separator", "_num_interval", "_FIELD", ".column")
 
 
@@ -23,9 +25,7 @@ def flag_value(key: str, text: str) -> Any:
     except UserError:
         return text
     is_interval = (
-        isinstance(value, list)
-        and len(value) == 2
-        and all(end == "inf" or not isinstance(end, str) for end in value)
+        isinstance(value, list) and len(value) == 2 and all(end == "inf" or not isinstance(end, str) for end in value)
     )
     return text if value is None or (key.startswith("val_interval.") and is_interval) else value
 
@@ -46,9 +46,7 @@ def _merge_value(key: str, old: Any, new: Any) -> Any:
     # A split has one mode, so a new one takes the old one's place.
     if not (isinstance(old, dict) and isinstance(new, dict)) or key == "split":
         return new
-    if (
-        new.get("bins", old.get("bins")) != old.get("bins") and "bins" in old
-    ):  # the old labels named the old bins
+    if new.get("bins", old.get("bins")) != old.get("bins") and "bins" in old:  # the old labels named the old bins
         old = {name: value for name, value in old.items() if name != "labels"}
     return old | {name: _merge_value(name, old.get(name), value) for name, value in new.items()}
 
@@ -76,7 +74,32 @@ def config_paths(names: str | Path | Iterable[str | Path] | None) -> list[Path]:
     ]
 
 
+def _is_path(key: str, value: Any) -> bool:
+    return isinstance(value, str) and (key == "base" or key.endswith(("_path", "_dir")))
+
+
+def relative_to(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings for a file in `folder`, with absolute paths written from there."""
+    return {
+        key: f"{_HERE}/{os.path.relpath(value, folder.resolve())}"
+        if _is_path(key, value) and os.path.isabs(value)
+        else value
+        for key, value in values.items()
+    }
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """In a path, `{here}` stands for the folder of the file."""
+    here = str(path.resolve().parent)
+    return {
+        key: os.path.normpath(here + value.removeprefix(_HERE))
+        if _is_path(key, value) and value.startswith(_HERE)
+        else value
+        for key, value in read_yaml(path).items()
+    }
+
+
 def user_layer(given: Mapping[str, Any]) -> dict[str, Any]:
     """What the user said: the files of `config_files`, then the other settings."""
-    files = [read_yaml(path) for path in config_paths(given.get("config_files"))]
+    files = [read_settings(path) for path in config_paths(given.get("config_files"))]
     return merge(*files, {key: value for key, value in given.items() if key != "config_files"})

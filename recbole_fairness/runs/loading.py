@@ -26,9 +26,7 @@ def ensure_data(plan: Plan) -> None:
         download_ml_1m(data_path, plan.values["show_progress"])
         return
     if name in known_datasets():
-        raise UserError(
-            f"{name} is not in {data_path}. Get its files, then run: recbole-fair import {name} FOLDER"
-        )
+        raise UserError(f"{name} is not in {data_path}. Get its files, then run: recbole-fair import {name} FOLDER")
     present = sorted({path.parent.name for path in data_path.glob("*/*.inter")})
     raise UserError(
         f"{unknown_name('data set', name, dict.fromkeys([*present, *known_datasets()]))} There is no "
@@ -41,9 +39,7 @@ def read_corpus(plan: Plan) -> Corpus:
     if not len(corpus.test):
         raise UserError("The split leaves no test interactions. See eval_args.")
     if not len(corpus.valid):
-        warning = (
-            "The split has no validation items: the last epoch is kept, and the softmax temperature is 1."
-        )
+        warning = "The split has no validation items: the last epoch is kept, and the softmax temperature is 1."
         corpus = replace(corpus, warnings=list(dict.fromkeys([*corpus.warnings, warning])))
     check_memory(plan.values["model"], len(corpus.item_ids))
     if plan.values["exposure_solver"] == "cvxpy" and {"exposure", "pco"} & set(plan.chain):

@@ -89,9 +89,7 @@ def _leace(task: Task, settings: Settings) -> Fitted:
 
 def _transport(task: Task, settings: TransportSettings) -> Fitted:
     assert task.source.backbone.head is not None
-    metric = score_metric(
-        task.source.backbone.head, task.vectors[task.users], task.train.popularity, task.temperature
-    )
+    metric = score_metric(task.source.backbone.head, task.vectors[task.users], task.train.popularity, task.temperature)
     transport = fit_transport(task.vectors, task.users, task.cells, metric, settings)
     return transport, {"dimensions": transport.encoder.shape[1]}
 
@@ -99,9 +97,7 @@ def _transport(task: Task, settings: TransportSettings) -> Fitted:
 def _pco(task: Task, settings: PcoSettings) -> Fitted:
     fit = ProgressiveFit(task.exposure_problem(), settings)
     fit_debiaser(task.config, fit, task.supervision)
-    return fit.frozen(), describe(
-        max(fit.solutions, key=lambda solution: (not solution.converged, solution.violation))
-    )
+    return fit.frozen(), describe(max(fit.solutions, key=lambda solution: (not solution.converged, solution.violation)))
 
 
 METHODS: dict[str, Method] = {

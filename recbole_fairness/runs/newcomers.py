@@ -75,8 +75,9 @@ def _cell(served: Served, variant: str, groups: Mapping[str, str]) -> int:
     for attribute in variant.split("+"):
         if attribute not in codes:
             raise UserError(
-                f"This debiaser cannot protect someone without knowing their {attribute}. Add --group {attribute}=GROUP "
-                f"({', '.join(served.corpus.attributes[attribute].groups)}), or --hide=none for the unprotected list."
+                f"This debiaser cannot protect someone without knowing their {attribute}. "
+                f"Add --group {attribute}=GROUP ({', '.join(served.corpus.attributes[attribute].groups)}), "
+                "or --hide=none for the unprotected list."
             )
     cell = recommender.cells.find([codes[attribute] for attribute in variant.split("+")])
     if cell == UNKNOWN:

@@ -27,9 +27,11 @@ from recbole_fairness.runs.progress import Progress
 from recbole_fairness.runs.reporting import render_report
 from recbole_fairness.runs.run import Run
 from recbole_fairness.runs.workspace import (
+    attack_pool,
     check_output,
     dated_folder,
     is_unused,
+    keep_freed_memory,
     locked,
     logging_to,
     new_folder,
@@ -67,11 +69,7 @@ def run_experiment(
         path = dated_folder(plan.values["model"], plan.values["dataset"], *plan.values["debias"])
     else:
         # The run that is to be replaced stays whole until the new one is.
-        path = (
-            target
-            if is_unused(target) or not overwrite
-            else new_folder(target.with_name(f"{target.name}.new"))
-        )
+        path = target if is_unused(target) or not overwrite else new_folder(target.with_name(f"{target.name}.new"))
     with locked(path):
         check_output(path, overwrite=False)
         carry_out(plan, RunFolder(path), progress, corpus, started=started)
@@ -104,8 +102,9 @@ def carry_out(
     """Do the stages that `folder` does not have yet. The caller holds its lock."""
     started = started or time.perf_counter()
     values = plan.values
+    keep_freed_memory()
     if not folder.has(CONFIG):
-        write_yaml(folder.path / CONFIG, plan.stored())
+        write_yaml(folder.path / CONFIG, plan.stored(folder.path))
     if plan.base_run is not None and not folder.has(MODEL):
         write_json(folder.path / _PENDING_BASE, {"base": str(plan.base_run.path.resolve())})
     with logging_to(folder.path), repeatable_torch(values["threads"], values["reproducibility"]):
@@ -123,12 +122,12 @@ def carry_out(
         auditor = Auditor(corpus.attributes, AttackSettings.pick(values), values["seed"], store)
         with progress.stage("debias"):
             variants, fits = fit_variants(plan, folder, corpus, base, auditor, progress)
-        with progress.stage("audit"):
+        with progress.stage("audit"), attack_pool(len(corpus.user_ids)) as auditor.pool:
             evaluation = Evaluation(plan.config(), corpus, variants, base.temperature, auditor, progress)
             results = _results(plan, base, fits, evaluation)
             write_csv(folder.path / PER_USER, evaluation.per_user())
         with progress.stage("report"):
-            write_text(folder.path / REPORT, render_report(plan, results, base, fits, evaluation))
+            write_text(folder.path / REPORT, render_report(plan.stored(folder.path), results, base, fits, evaluation))
         seconds = progress.seconds | {"total": time.perf_counter() - started}
         write_json(folder.path / RESULTS, results | {"seconds": {k: round(v, 2) for k, v in seconds.items()}})
         folder.finish()
@@ -136,11 +135,9 @@ def carry_out(
 
 def _results(plan: Plan, base: BaseModel, fits: Fits, evaluation: Evaluation) -> dict[str, Any]:
     corpus, values, backbone = evaluation.corpus, plan.values, base.backbone
-    variants = {
-        name: evaluation.variant(name)
-        | {"fits": [{k: v for k, v in fit.items() if k != "curve"} for fit in fits.get(name, [])]}
-        for name in evaluation.variants
-    }
+    variants, references = evaluation.measure()
+    for name, measures in variants.items():
+        measures["fits"] = [{k: v for k, v in fit.items() if k != "curve"} for fit in fits.get(name, [])]
     width = 0 if backbone.vectors is None else backbone.vectors.shape[1]
     scaled = bool({"adv", "mmd"} & set(plan.chain)) and values["scaling_scope"] == "paper"
     results = {
@@ -155,7 +152,7 @@ def _results(plan: Plan, base: BaseModel, fits: Fits, evaluation: Evaluation) ->
             for name, attribute in corpus.attributes.items()
         },
         "variants": variants,
-        "references": evaluation.references(),
+        "references": references,
         "protocol": {
             **{key: values[key] for key in ("model", "debias", "debias_strength", "seed", "list_length")},
             "vector_size": width,

@@ -1,6 +1,5 @@
 """From what the user said to a complete and checked set of settings."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +22,7 @@ from recbole_fairness.plugin.config import RECBOLE, FairConfig, model_defaults, 
 from recbole_fairness.plugin.models import find_model
 from recbole_fairness.plugin.settings import RecBoleSettings, check_like_default, model_settings_classes
 from recbole_fairness.runs.folder import RunFolder
-from recbole_fairness.runs.layers import merge, user_layer
+from recbole_fairness.runs.layers import merge, relative_to, user_layer
 from recbole_fairness.runs.methods import METHODS
 
 
@@ -123,14 +122,10 @@ class Plan:
         metrics = RecBoleSettings.pick(self.values).ranking_metrics()
         return FairConfig(self.values | {"metrics": metrics}, self.data_folder)
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self, folder: Path) -> dict[str, Any]:
         """For `config.yaml`: without absolute paths, and without a base run, which these settings train again."""
         base = self.base_run.settings()["base"] if self.base_run else self.values["base"]
-        values = self.values | {"base": base}
-        paths = [key for key, value in values.items() if key == "base" or key.endswith(("_path", "_dir"))]
-        return values | {
-            key: os.path.relpath(values[key]) for key in paths if os.path.isabs(values[key] or "")
-        }
+        return relative_to(folder, self.values | {"base": base})
 
 
 def data_folder(data_path: str, dataset: str) -> Path:
@@ -156,9 +151,7 @@ def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
     if inherited and model != inherited["model"]:
         raise UserError(f"The base is a {inherited['model']} model, but --model is {model}.")
     inherited = {key: value for key, value in inherited.items() if key in defaults}
-    own = dataset_defaults(
-        dataset, data_folder(str(outline.get("data_path", defaults["data_path"])), dataset)
-    )
+    own = dataset_defaults(dataset, data_folder(str(outline.get("data_path", defaults["data_path"])), dataset))
     for key in (*own, *said):
         if key not in defaults:
             raise unknown_name(f"setting for {model}:", key, defaults, show_all=False)
@@ -173,9 +166,7 @@ def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
                 )
         seed = before["seed"] if before["model_seed"] is None else before["model_seed"]
         if said.get("model_seed") not in (None, seed):
-            raise UserError(
-                f"The base was made with the seed {seed}, so model_seed cannot be {said['model_seed']}."
-            )
+            raise UserError(f"The base was made with the seed {seed}, so model_seed cannot be {said['model_seed']}.")
         values["model_seed"] = None if seed == values["seed"] else seed
     notes = tuple(f"{key} has no effect on a run." for key in UNUSED if values[key] != defaults[key])
     plan = Plan(values, base_run, checkpoint, any(key in said for key in _WHERE_DATA_IS), notes)

@@ -1,7 +1,7 @@
 """A table of who hides what, and what an attacker learns when only some do."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,14 +19,12 @@ from recbole_fairness.data.values import number_texts
 from recbole_fairness.runs.recommender import BASE
 from recbole_fairness.runs.serving import Choices, Served, check_strength
 
-Preferences = str | Path | pd.DataFrame
+Preferences: TypeAlias = str | Path | pd.DataFrame
 
 _LAYOUT = "user_id, hide and, if wanted, strength"
 
 
-def read_preferences(
-    served: Served, source: Preferences, others: Choices, encoding: str | None = None
-) -> Choices:
+def read_preferences(served: Served, source: Preferences, others: Choices, encoding: str | None = None) -> Choices:
     """Users whom the table does not list keep their choice in `others`, as does an empty strength."""
     if isinstance(source, pd.DataFrame):
         table, where = source.astype(TEXT).fillna("").rename(columns=str), "The preferences"

@@ -38,9 +38,7 @@ class Progress:
             bars.TimeElapsedColumn(),
         )
         hidden = not self.console.is_terminal
-        with bars.Progress(
-            *columns, console=self.console, transient=True, disable=hidden, refresh_per_second=4
-        ) as bar:
+        with bars.Progress(*columns, console=self.console, transient=True, disable=hidden, refresh_per_second=4) as bar:
             task = bar.add_task(label, total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
         self.say(f"{label}: {time.perf_counter() - start:.1f} s")

@@ -36,9 +36,7 @@ class Recommender:
             changed = stage(changed, audience)
         if changed is values or (strength is None and self.strength == 1):
             return changed
-        return torch.lerp(
-            values, changed, self.strength if strength is None else self.strength * strength[:, None]
-        )
+        return torch.lerp(values, changed, self.strength if strength is None else self.strength * strength[:, None])
 
     def vectors(self, users: Tensor, strength: Tensor | None = None) -> Tensor:
         """`strength` has an entry for each user, and multiplies the run's own."""

@@ -13,7 +13,6 @@ from recbole_fairness.runs.base_model import BaseModel
 from recbole_fairness.runs.debiasing import Fits
 from recbole_fairness.runs.evaluation import Evaluation
 from recbole_fairness.runs.explaining import describe_prototypes
-from recbole_fairness.runs.plan import Plan
 from recbole_fairness.runs.recommender import BASE
 
 _SKEWED_ITEMS = 8
@@ -21,10 +20,10 @@ _MAP_USERS = 1200
 
 
 def render_report(
-    plan: Plan, results: dict[str, Any], base: BaseModel, fits: Fits, evaluation: Evaluation
+    settings: dict[str, Any], results: dict[str, Any], base: BaseModel, fits: Fits, evaluation: Evaluation
 ) -> str:
     corpus = evaluation.corpus
-    curves = {plan.values["model"]: base.curve} | {
+    curves = {settings["model"]: base.curve} | {
         f"{fit['method']} for {variant}": fit["curve"]
         for variant, own in fits.items()
         for fit in own
@@ -33,35 +32,24 @@ def render_report(
     # Each attribute is shown before, and after the variant that hides it alone.
     shown = {name: [BASE, *({name} & evaluation.variants.keys())] for name in corpus.attributes}
     details = Details(
-        settings=plan.stored(),
+        settings=settings,
         notes=corpus.notes,
         curves={name: curve for name, curve in curves.items() if len(curve) > 1},
-        skewed={
-            name: _skewed_items(evaluation, corpus.attributes[name], variants)
-            for name, variants in shown.items()
-        },
-        maps={
-            name: _user_map(evaluation, corpus.attributes[name], variants) for name, variants in shown.items()
-        },
+        skewed={name: _skewed_items(evaluation, corpus.attributes[name], variants) for name, variants in shown.items()},
+        maps={name: _user_map(evaluation, corpus.attributes[name], variants) for name, variants in shown.items()},
         prototypes=describe_prototypes(base.backbone, corpus),
         weights={
-            name: _weights(evaluation, corpus.attributes[name])
-            for name in shown
-            if _has_weights(evaluation, name)
+            name: _weights(evaluation, corpus.attributes[name]) for name in shown if _has_weights(evaluation, name)
         },
     )
     return run_page(results, details)
 
 
-def _skewed_items(
-    evaluation: Evaluation, attribute: Attribute, variants: list[str]
-) -> dict[str, list[dict[str, Any]]]:
+def _skewed_items(evaluation: Evaluation, attribute: Attribute, variants: list[str]) -> dict[str, list[dict[str, Any]]]:
     """For each variant, the items whose share of lists differs most between groups, with every variant's gap."""
     corpus = evaluation.corpus
     shares = {
-        name: list_exposure(
-            evaluation.lists[name][:, : evaluation.length].cpu(), attribute.codes, len(corpus.item_ids)
-        )
+        name: list_exposure(evaluation.lists[name][:, : evaluation.length].cpu(), attribute.codes, len(corpus.item_ids))
         for name in variants
     }
     gaps = {name: item_gaps(share) for name, share in shares.items()}
@@ -115,11 +103,7 @@ def _user_map(evaluation: Evaluation, attribute: Attribute, variants: list[str])
 
 def _has_weights(evaluation: Evaluation, name: str) -> bool:
     variant = evaluation.variants.get(name)
-    return (
-        variant is not None
-        and variant.served.backbone.prototypes > 0
-        and bool(variant.served.acting_on("vectors"))
-    )
+    return variant is not None and variant.served.backbone.prototypes > 0 and bool(variant.served.acting_on("vectors"))
 
 
 def _weights(evaluation: Evaluation, attribute: Attribute) -> dict[str, list[float]]:
@@ -128,7 +112,4 @@ def _weights(evaluation: Evaluation, attribute: Attribute) -> dict[str, list[flo
     width, users = served.backbone.prototypes, evaluation.users
     before, after = (r.vectors(users)[:, :width].cpu() for r in (evaluation.variants[BASE].served, served))
     members = {group: attribute.codes == code for code, group in enumerate(attribute.groups)}
-    return {
-        group: (after[rows].mean(dim=0) / before[rows].mean(dim=0)).tolist()
-        for group, rows in members.items()
-    }
+    return {group: (after[rows].mean(dim=0) / before[rows].mean(dim=0)).tolist() for group, rows in members.items()}

@@ -36,13 +36,9 @@ class Run:
     def _served(self) -> Served:
         return Served.open(self._folder)
 
-    def _choices(
-        self, hide: Hide, strength: float, preferences: Preferences | None, encoding: str | None
-    ) -> Choices:
+    def _choices(self, hide: Hide, strength: float, preferences: Preferences | None, encoding: str | None) -> Choices:
         choices = self._served.same_for_all(hide, strength)
-        return (
-            choices if preferences is None else read_preferences(self._served, preferences, choices, encoding)
-        )
+        return choices if preferences is None else read_preferences(self._served, preferences, choices, encoding)
 
     def recommend(
         self,
@@ -66,9 +62,7 @@ class Run:
         else:
             asked = users if isinstance(users, Iterable) and not isinstance(users, str) else [users]
             indices = served.indices("user", dict.fromkeys(asked))
-        return served.recommend(
-            indices, self._choices(hide, strength, preferences, encoding), k, exclude_test
-        )
+        return served.recommend(indices, self._choices(hide, strength, preferences, encoding), k, exclude_test)
 
     def recommend_for_history(
         self,
@@ -79,7 +73,7 @@ class Run:
         strength: float = 1.0,
         groups: Mapping[str, str] | None = None,
     ) -> pd.DataFrame:
-        """A list for someone who was not in training. `groups`, such as `{"gender": "F"}`, is for debiasers that need it."""
+        """A list for someone who was not in training. Some debiasers need `groups`, such as `{"gender": "F"}`."""
         history = [items] if isinstance(items, str) else items
         return newcomers.recommend_for_history(self._served, history, k, hide, strength, groups or {})
 

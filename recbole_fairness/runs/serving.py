@@ -62,9 +62,7 @@ class Served:
         corpus = folder.corpus()
         with torch.random.fork_rng(devices=[]):
             base = load_base_model(folder, plan.config(), corpus)
-        return cls(
-            plan, corpus, base, load_variants(plan, folder, corpus, base.backbone, torch.device("cpu"))[0]
-        )
+        return cls(plan, corpus, base, load_variants(plan, folder, corpus, base.backbone, torch.device("cpu"))[0])
 
     @cached_property
     def ids(self) -> dict[str, pd.Index]:
@@ -93,9 +91,7 @@ class Served:
     def variant_name(self, hide: Hide) -> str:
         if hide is None:
             return list(self.variants)[-1]
-        names = (
-            split_commas(hide.replace("+", ",").replace(";", ",")) if isinstance(hide, str) else list(hide)
-        )
+        names = split_commas(hide.replace("+", ",").replace(";", ",")) if isinstance(hide, str) else list(hide)
         by_content = {frozenset(name.casefold().split("+")): name for name in self.variants}
         wanted = frozenset(name.casefold() for name in names)
         if wanted <= {"none"}:
@@ -137,9 +133,7 @@ class Served:
         strength *= recommender.strength
         chain = zip(self.plan.chain, recommender.stages, strict=False)
         applied = [
-            name
-            for name, stage in chain
-            if (has_label or not stage.needs_label) and only in (None, stage.acts_on)
+            name for name, stage in chain if (has_label or not stage.needs_label) and only in (None, stage.acts_on)
         ]
         if variant == BASE or strength == 0:
             return "none"
@@ -162,9 +156,7 @@ class Served:
             protection[rows.numpy()] = [texts[case] for case in cases]
         return self.table(self.ids["user"].to_numpy()[users.numpy()], items, scores, protection)
 
-    def table(
-        self, user_ids: np.ndarray, items: Tensor, scores: Tensor, protection: np.ndarray
-    ) -> pd.DataFrame:
+    def table(self, user_ids: np.ndarray, items: Tensor, scores: Tensor, protection: np.ndarray) -> pd.DataFrame:
         rows, ranks = np.nonzero(items.numpy() != NO_ITEM)
         listed = items.numpy()[rows, ranks]
         columns: dict[str, Any] = {

@@ -1,10 +1,14 @@
 """Claiming a folder for a run, and the process-wide state that a run sets and then puts back."""
 
+import ctypes
 import itertools
 import logging
+import multiprocessing
 import os
+import platform
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -12,12 +16,15 @@ from pathlib import Path
 import torch
 import torch.utils.deterministic
 from filelock import FileLock, Timeout
+from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
 from recbole_fairness.core.errors import UserError
 from recbole_fairness.runs.folder import CONFIG, LOG, MANIFEST, RunFolder
 
 LOCK = ".lock"
+_MOST_WORKERS = 4  # each takes about 400 MB
+_USERS_WORTH_A_POOL = 500
 
 
 def is_unused(path: Path) -> bool:
@@ -89,6 +96,32 @@ def logging_to(path: Path) -> Iterator[None]:
     finally:
         logging.getLogger().removeHandler(handler)
         handler.close()
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse the megabytes that every step frees, not hand them back and fault them in again.
+
+    Under Dask, whose workers trim their memory eagerly, training otherwise takes nearly three times as long.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+
+
+@contextmanager
+def attack_pool(n_users: int) -> Iterator[Executor | None]:
+    """Processes for the attackers, where there are cores for them and enough work to repay their start."""
+    workers = min(torch.get_num_threads(), _MOST_WORKERS)
+    if workers == 1 or n_users < _USERS_WORTH_A_POOL or multiprocessing.current_process().daemon:
+        yield None
+        return
+    # Unlike the standard pool, loky's does not run the caller's script again in each worker.
+    pool = ProcessPoolExecutor(workers, timeout=30, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+    try:
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
 @contextmanager

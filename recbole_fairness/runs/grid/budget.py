@@ -22,9 +22,7 @@ def _leak(row: Row, hidden: Sequence[str], leakage: str, half: int) -> float | N
     """Balanced accuracy above chance on one half of the users: the worst over attributes, the mean over seeds."""
 
     def worst(measures: dict[str, Any]) -> float | None:
-        found = [
-            measures["attributes"].get(name, {}).get(kind) for name in hidden for kind in _KINDS[leakage]
-        ]
+        found = [measures["attributes"].get(name, {}).get(kind) for name in hidden for kind in _KINDS[leakage]]
         return max((entry["halves"][half] - entry["chance"] for entry in found if entry), default=None)
 
     values = row.values(worst)
@@ -47,9 +45,7 @@ def choose(rows: Sequence[Row], max_loss: float, leakage: str) -> list[dict[str,
         best = max((row for row in own if row.variant == BASE), key=lambda row: _ndcg(row, "validation"))
         floor = (1 - max_loss) * _ndcg(best, "validation")
         leaks = [(_leak(row, hidden, leakage, _CHOOSING), row) for row in own if row.variant in (hides, BASE)]
-        within = [
-            (leak, row) for leak, row in leaks if leak is not None and _ndcg(row, "validation") >= floor > 0
-        ]
+        within = [(leak, row) for leak, row in leaks if leak is not None and _ndcg(row, "validation") >= floor > 0]
         choice: dict[str, Any] = {
             "dataset": dataset,
             "hides": hides,
@@ -60,8 +56,7 @@ def choose(rows: Sequence[Row], max_loss: float, leakage: str) -> list[dict[str,
         if within:
             _, row = min(within, key=lambda pair: pair[0])
             commands = [
-                f"recbole-fair --config_files {shlex.quote(os.path.relpath(folder / CONFIG))}"
-                for folder in row.folders
+                f"recbole-fair --config_files {shlex.quote(os.path.relpath(folder / CONFIG))}" for folder in row.folders
             ]
             choice |= {
                 "cell": row.swept,
@@ -82,12 +77,11 @@ def describe(choice: dict[str, Any]) -> str:
     if choice["cell"] is None:
         return f"{start}: no cell has both a validation figure and this kind of leakage."
     name = (
-        f"{choice['name']} (no debiaser within the budget leaks less)"
-        if choice["variant"] == BASE
-        else choice["name"]
+        f"{choice['name']} (no debiaser within the budget leaks less)" if choice["variant"] == BASE else choice["name"]
     )
     return (
         f"{start}: {name}. It loses {choice['validation_loss']:.1%} on validation. On test, NDCG@10 is "
-        f"{choice['test_ndcg@10']:.4f} (best base: {choice['best_base_test_ndcg@10']:.4f}), and leakage ({choice['leakage']}) "
-        f"is {choice['test_leak_above_chance']:.3f} above chance. Reproduce it with: {choice['commands'][0]}"
+        f"{choice['test_ndcg@10']:.4f} (best base: {choice['best_base_test_ndcg@10']:.4f}), "
+        f"and leakage ({choice['leakage']}) is {choice['test_leak_above_chance']:.3f} above chance. "
+        f"Reproduce it with: {choice['commands'][0]}"
     )

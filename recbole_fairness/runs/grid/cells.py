@@ -91,17 +91,13 @@ def read_cells(path: Path, runs_dir: Path) -> list[Cell]:
         if not values or len(set(map(value_text, values))) < len(values):
             raise UserError(f"grid.{key} must list one or more values, each once.")
     check_limit("grid cells", math.prod(map(len, file.grid.values())), path)
-    combinations = [
-        dict(zip(file.grid, values, strict=True)) for values in itertools.product(*file.grid.values())
-    ]
+    combinations = [dict(zip(file.grid, values, strict=True)) for values in itertools.product(*file.grid.values())]
     for case in file.cases:
         if not any(_matches(case, swept) for swept in combinations):
             raise UserError(f"No cell of {path} has the swept values {case.match}.")
     said = [_settings_of(file, swept) for swept in combinations]
 
-    known = {
-        model: known_settings(model) for model in {str((shipped_defaults() | own)["model"]) for own in said}
-    }
+    known = {model: known_settings(model) for model in {str((shipped_defaults() | own)["model"]) for own in said}}
     anywhere = {key for settings in known.values() for key in settings}
     hash_of, checked, cells = cache(file_hash), set[str](), []
     for swept, own in zip(combinations, said, strict=True):
@@ -123,8 +119,7 @@ def read_cells(path: Path, runs_dir: Path) -> list[Cell]:
 
 def _matches(case: _Case, swept: dict[str, Any]) -> bool:
     return all(
-        key in swept
-        and value_text(swept[key]) in map(value_text, wanted if isinstance(wanted, list) else [wanted])
+        key in swept and value_text(swept[key]) in map(value_text, wanted if isinstance(wanted, list) else [wanted])
         for key, wanted in case.match.items()
     )
 
@@ -142,9 +137,7 @@ def _job(said: dict[str, Any], runs_dir: Path, hash_of: Callable[[Path], str], c
     else:
         ensure_data(plan)
         data = [
-            hash_of(path)
-            for path in sorted(plan.data_folder.iterdir())
-            if path.suffix in (".inter", ".user", ".item")
+            hash_of(path) for path in sorted(plan.data_folder.iterdir()) if path.suffix in (".inter", ".user", ".item")
         ]
     if values["base"] is not None:
         data.append(hash_of(plan.base_run.path / MODEL if plan.base_run else Path(values["base"])))
@@ -153,9 +146,7 @@ def _job(said: dict[str, Any], runs_dir: Path, hash_of: Callable[[Path], str], c
         name = digest(__version__, data, {key: values[key] for key in keys}, *more)[:12]
         return str(runs_dir / kind / f"{values['model']}-{name}")
 
-    paths = {
-        key: os.path.abspath(os.path.expanduser(values[key])) for key in ("data_path", "base") if values[key]
-    }
+    paths = {key: os.path.abspath(os.path.expanduser(values[key])) for key in ("data_path", "base") if values[key]}
     if plan.base_run is not None and not plan.names_data:
         del paths["data_path"]
     settings = said | paths | {"show_progress": False}

@@ -22,9 +22,7 @@ _NOTES = [
     "Figures are means ± standard deviations over seeds. Probe, vectors and lists are balanced accuracies.",
     "p: paired t-test over users of the change in NDCG@10 against the row's own base, Holm-corrected over the grid.",
 ]
-_HELD_OUT_NOTE = (
-    "* Attacked within halves of the users, held out from the fit, where attackers learn a little less."
-)
+_HELD_OUT_NOTE = "* Attacked within halves of the users, held out from the fit, where attackers learn a little less."
 
 _Pick = Callable[[dict[str, Any]], Any]
 
@@ -44,15 +42,11 @@ def compare(
     names = {cell.job.path: cell.name for cell in reversed(cells) if cell.job}
     pending = [job for job in jobs.values() if not job.is_done]
     progress, errors = Progress(True), dict[str, str | None]()
-    progress.say(
-        f"{len(cells)} cells in {len(jobs)} runs: {len(jobs) - len(pending)} finished, {len(pending)} to run."
-    )
+    progress.say(f"{len(cells)} cells in {len(jobs)} runs: {len(jobs) - len(pending)} finished, {len(pending)} to run.")
 
     def report(job: Job, error: str | None) -> None:
         errors[job.path] = error
-        progress.say(
-            f"[{len(errors)}/{len(pending)}] {names[job.path]}: {f'failed: {error}' if error else 'done'}"
-        )
+        progress.say(f"[{len(errors)}/{len(pending)}] {names[job.path]}: {f'failed: {error}' if error else 'done'}")
 
     if pending:
         run_jobs(pending, workers, scheduler, report)
@@ -66,15 +60,10 @@ def compare(
         tables=tables,
         points=[_points(attribute, own) for _, attribute, own in sections],
         notes=_NOTES
-        + [_HELD_OUT_NOTE]
-        * any(cell.endswith("*") for table in tables for row in table.rows for cell in row),
+        + [_HELD_OUT_NOTE] * any(cell.endswith("*") for table in tables for row in table.rows for cell in row),
         choices=[budget.describe(choice) for choice in choices],
         skipped=[f"Skipped {cell.name}: {cell.skipped}" for cell in cells if cell.job is None],
-        failed=[
-            f"Failed {cell.name}: {error}"
-            for cell in cells
-            if cell.job and (error := errors.get(cell.job.path))
-        ],
+        failed=[f"Failed {cell.name}: {error}" for cell in cells if cell.job and (error := errors.get(cell.job.path))],
     )
     write_csv(output / "results.csv", long_table(finished, list(cells[0].swept)))
     write_text(output / "table.md", markdown(tables, comparison.notes + comparison.failed))
@@ -102,9 +91,7 @@ def _sections(rows: Sequence[Row]) -> list[tuple[str, str, list[Row]]]:
         own = [
             r
             for r in rows
-            if r.dataset == dataset
-            and name in r.results[0]["attributes"]
-            and {BASE, name} & {*r.variant.split("+")}
+            if r.dataset == dataset and name in r.results[0]["attributes"] and {BASE, name} & {*r.variant.split("+")}
         ]
         sections.append(
             (f"{name} on {dataset} (chance {own[0].results[0]['attributes'][name]['chance']:.3f})", name, own)
@@ -127,9 +114,7 @@ def _spread(values: list[float], digits: int) -> str:
 
 
 def _table(title: str, attribute: str, rows: list[Row]) -> Table:
-    keys = [
-        key for key in rows[0].swept if len({row.swept[key] for row in rows} - {""}) > (key == "attribute")
-    ]
+    keys = [key for key in rows[0].swept if len({row.swept[key] for row in rows} - {""}) > (key == "attribute")]
     body = []
     for row in rows:
         loss = row.values(lambda measures: measures["cost"] and measures["cost"]["relative"])
@@ -145,12 +130,8 @@ def _table(title: str, attribute: str, rows: list[Row]) -> Table:
             cells.append(_spread(row.values(_measure(attribute, name)), 3) + "*" * held_out)
         body.append([*cells, _spread(row.values(_measure(attribute, "exposure", "mgd")), 3)])
     header = [*keys, "hides", "seeds", "NDCG@10", "change", "p", "probe", "vectors", "lists", "MGD"]
-    used = [
-        index for index in range(len(header)) if any(cells[index] not in ("", NOT_MEASURED) for cells in body)
-    ]
-    return Table(
-        title, [header[index] for index in used], [[cells[index] for index in used] for cells in body]
-    )
+    used = [index for index in range(len(header)) if any(cells[index] not in ("", NOT_MEASURED) for cells in body)]
+    return Table(title, [header[index] for index in used], [[cells[index] for index in used] for cells in body])
 
 
 def _points(attribute: str, rows: list[Row]) -> dict[str, list[Point]]:

@@ -67,8 +67,7 @@ def run_jobs(jobs: Sequence[Job], workers: int | None, scheduler: str | None, re
 
         trained = {path: client.submit(run_job, base, pure=False) for path, base in bases.items()}
         futures = {
-            client.submit(run_job, job, trained[job.base.path] if job.base else None, pure=False): job
-            for job in jobs
+            client.submit(run_job, job, trained[job.base.path] if job.base else None, pure=False): job for job in jobs
         }
         for future in as_completed(futures):
             report(
@@ -88,7 +87,7 @@ def _client(workers: int | None, scheduler: str | None, threads: int, runs_dir: 
     with ExitStack() as stack:
         address = scheduler or stack.enter_context(_local_cluster(distributed, workers or 1, threads))
         try:
-            client = stack.enter_context(distributed.Client(address, timeout=20, set_as_default=False))
+            client = stack.enter_context(distributed.Client(address, timeout=20))
         except (OSError, ValueError) as error:
             raise UserError(f"No Dask scheduler answers at {scheduler}: {error}") from error
         if not client.nthreads():
@@ -110,15 +109,13 @@ def _local_cluster(distributed: Any, workers: int, threads: int) -> Any:
         logging.getLogger(__name__).warning(
             "%d cores fit %d workers of %d threads; using that many.", CPU_COUNT, room, threads
         )
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))).split(
-        ","
-    )
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count())))).split(",")
     options = {
         "nthreads": 1,
         "memory_limit": 0,
         "host": "127.0.0.1",
         "dashboard_address": None,
-        "silence_logs": logging.ERROR,
+        "silence_logs": logging.CRITICAL,
     }
     specs = {
         number: {
@@ -131,4 +128,4 @@ def _local_cluster(distributed: Any, workers: int, threads: int) -> Any:
         "cls": distributed.Scheduler,
         "options": {"host": "127.0.0.1", "port": 0, "dashboard_address": "127.0.0.1:0"},
     }
-    return distributed.SpecCluster(specs, scheduler, silence_logs=logging.ERROR)
+    return distributed.SpecCluster(specs, scheduler, silence_logs=logging.CRITICAL)

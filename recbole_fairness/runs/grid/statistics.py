@@ -24,9 +24,7 @@ class Row:
     results: list[dict[str, Any]]
     p_value: float | None = None
 
-    def values(
-        self, pick: Callable[[dict[str, Any]], float | None], variant: str | None = None
-    ) -> list[float]:
+    def values(self, pick: Callable[[dict[str, Any]], float | None], variant: str | None = None) -> list[float]:
         """One figure of this row's variant, for each seed that has it."""
         found = (pick(result["variants"][variant or self.variant]) for result in self.results)
         return [value for value in found if value is not None]
@@ -55,9 +53,7 @@ def long_table(cells: Sequence[Cell], swept: Sequence[str]) -> pd.DataFrame:
         for variant, measures in _results(cell)["variants"].items():
             others = {key: measures[key] for key in ("validation", "held_out", "cost")}
             for part in (measures["ranking"], others, measures["attributes"]):
-                records += [
-                    [*cell.swept.values(), variant, measure, value] for measure, value in leaves(part)
-                ]
+                records += [[*cell.swept.values(), variant, measure, value] for measure, value in leaves(part)]
     return pd.DataFrame(records, columns=[*swept, "variant", "measure", "value"])
 
 
@@ -98,9 +94,7 @@ def paired_p_value(row: Row) -> float:
     """A two-sided t-test over users, of each user's change in NDCG@10, averaged over the seeds."""
     changes = []
     for folder in row.folders:
-        table = pd.read_csv(
-            folder / PER_USER, dtype={"user_id": str}, keep_default_na=False, na_values={"ndcg@10": ""}
-        )
+        table = pd.read_csv(folder / PER_USER, dtype={"user_id": str}, keep_default_na=False, na_values={"ndcg@10": ""})
         ndcg = table.pivot(index="user_id", columns="variant", values="ndcg@10")
         changes.append(ndcg[row.variant] - ndcg[BASE])
     change = pd.concat(changes, axis=1).mean(axis=1).dropna()

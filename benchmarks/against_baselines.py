@@ -1,0 +1,161 @@
+"""Single stages on ML-1M, each beside the slower way to the same result."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from harness import Bench, measured
+from scipy.special import rel_entr
+
+import recbole_fairness.plugin  # noqa: F401 (RecBole needs its repairs before the imports below)
+from recbole_fairness import UserError
+from recbole_fairness.core.groups import Cells
+from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.core.scoring import ScoreStream
+from recbole_fairness.exposure import program
+from recbole_fairness.exposure.offsets import ExposureProblem, ExposureSettings
+from recbole_fairness.plugin.backbones import backbone_of
+from recbole_fairness.plugin.compat import no_stray_folders, replaced
+from recbole_fairness.plugin.dataset import FairDataset
+from recbole_fairness.plugin.models import make_model
+from recbole_fairness.plugin.supervision import Supervision
+from recbole_fairness.plugin.training import recbole_metrics, train_model
+from recbole_fairness.runs.folder import RunFolder
+from recbole_fairness.runs.plan import make_plan
+from recbole_fairness.runs.serving import Served
+
+_STOCK_EPOCHS, _STOCK_EPOCHS_FULL = 6, 30
+_PUBLISHED_EPOCHS = 25
+_EXACT = {"exposure_shrinkage": 0, "exposure_item_shrinkage": 0}
+
+
+def _stock(bench: Bench, **settings: Any) -> tuple[Any, list[Any]]:
+    """RecBole's own trainer with a new model, and its three loaders."""
+    from recbole.data import data_preparation
+    from recbole.trainer import Trainer
+
+    plan = make_plan({"dataset": "ml-1m", "data_path": bench.data_path, "seed": 1} | settings)
+    config = plan.config()
+    loaders = data_preparation(config, FairDataset(config))
+    with no_stray_folders():
+        return Trainer(config, make_model(config, loaders[0].dataset, 1)), loaders
+
+
+def training(bench: Bench) -> Iterator[str]:
+    """The stock side takes RecBole's batch size and learning rate, and the published ten negatives."""
+    epochs = _STOCK_EPOCHS_FULL if bench.full else _STOCK_EPOCHS
+    stock = {"train_neg_sample_args": {"sample_num": 10}, "train_batch_size": 2048, "learning_rate": 1e-3}
+    trainer, (train, valid, _) = _stock(bench, epochs=epochs, **stock)
+    reached: list[tuple[float, float]] = []
+    with measured() as cost:
+        start = time.perf_counter()
+        trainer.fit(
+            train, valid, False, False, callback_fn=lambda _, ndcg: reached.append((ndcg, time.perf_counter() - start))
+        )
+    goal, stock_seconds = max(reached)
+    yield f"stock trainer and sampler: validation NDCG@10 {goal:.4f} after {stock_seconds:.0f} s ({epochs} epochs: {cost})"
+
+    times: dict[int, float] = {}
+    config = make_plan({"base": bench.base}).config()
+    corpus = RunFolder(bench.base).corpus()
+    supervision = Supervision(1, "learning_rate", lambda done, _: times.update({done: time.perf_counter()}))
+    with measured() as cost:
+        start = time.perf_counter()
+        train_model(config, corpus, supervision, config["chunk_cells"])
+    scores = {int(point["epoch"]): point["validation"] for point in supervision.curve if "validation" in point}
+    yield f"ours, to its end: {max(scores.values()):.4f} ({cost})"
+    epoch = next((epoch for epoch, ndcg in scores.items() if ndcg >= goal), None)
+    if epoch is None:
+        yield "no ratio: ours never reaches the stock figure"
+    else:
+        # The next epoch's end is the first clock reading that includes this validation.
+        seconds = times.get(epoch + 1, start + cost.seconds) - start
+        yield f"ours passes {goal:.4f} after {seconds:.1f} s: {stock_seconds / seconds:.0f} times faster"
+
+
+def weights(critic: str, bench: Bench) -> Iterator[str]:
+    def fit(**settings: Any) -> tuple[float, str]:
+        with measured() as cost:
+            results = bench.run(base=bench.base, debias=critic, **settings).results
+        hidden = results["variants"]["gender"]
+        probe = hidden["attributes"]["gender"]["paper_probe"]
+        quality = f"probe {probe['bacc']:.3f}, NDCG@10 {hidden['ranking']['ndcg@10']:.4f}" if probe else ""
+        return results["seconds"]["debias"], f"{quality}, peak {cost.peak_bytes / 1e9:.2f} GB"
+
+    ours, quality = fit()
+    yield f"default: {ours:.1f} s, {quality}"
+    if bench.full:
+        published, quality = fit(config_files="paper/scaling.yaml")
+        yield f"published: {published:.0f} s, {quality}"
+    else:
+        published = (
+            _PUBLISHED_EPOCHS * fit(config_files="paper/scaling.yaml", probe_epochs=0, **{f"{critic}_epochs": 1})[0]
+        )
+        yield f"published: {published:.0f} s, extrapolated from 1 of {_PUBLISHED_EPOCHS} epochs (--full shows its quality)"
+    yield f"{published / ours:.1f} times faster"
+
+
+def solve_exposure(served: Served) -> str:
+    base, corpus = served.base, served.corpus
+    stream = ScoreStream(base.backbone.scores, corpus.seen, served.plan.values["chunk_cells"])
+    users, cells = torch.arange(len(corpus.user_ids)), Cells.of([corpus.attributes["gender"].codes])
+    with measured() as cost:
+        problem = ExposureProblem(stream, users, cells, base.temperature)
+        solution = problem.solve(problem.tolerance(0), ExposureSettings.defaults(**_EXACT))
+    size = f"{len(users):,} x {len(corpus.item_ids):,}"
+    return f"dual solver, {size}: {cost}; {solution.rounds} rounds, violation {solution.violation:.1e}"
+
+
+def solver(bench: Bench) -> Iterator[str]:
+    served = Served.open(RunFolder(bench.base))
+    yield solve_exposure(served)
+    popular = served.corpus.train.popularity.argsort(descending=True)
+    for n_users, n_items in ((100, 50), (200, 50), (200, 100), (500, 100), (1000, 100), (1000, 200)):
+        users = torch.arange(n_users)
+        scores = served.base.backbone.scores(users)[:, popular[:n_items]].double()
+        p, labels = scores.softmax(dim=1).numpy(), served.corpus.attributes["gender"].codes[users]
+        stream = ScoreStream(scores.__getitem__, Interactions.of(users[:0], users[:0], n_users, n_items), 10**7)
+        start = time.perf_counter()
+        problem = ExposureProblem(stream, users, Cells.of([labels]), 1.0)
+        tolerance = problem.tolerance(0.5)
+        offsets = problem.solve(tolerance, ExposureSettings.defaults(exposure_precision=1e-7, **_EXACT)).offsets
+        ours = time.perf_counter() - start
+        try:
+            with replaced(program, "MAX_CELLS", p.size), measured() as cost:
+                reference, _ = program.solve_program(p, labels.numpy(), tolerance.numpy())
+        except UserError:
+            yield f"{n_users} x {n_items}: cvxpy fails"
+            continue
+        solutions = (scores + offsets[labels]).softmax(dim=1).numpy(), reference.clip(min=0)
+        gap = np.ptp([rel_entr(y, p).sum(axis=1).mean() for y in solutions])
+        yield f"{n_users} x {n_items}: cvxpy {cost}; dual {ours:.3f} s, {cost.seconds / ours:.0f} times faster, objectives {gap:.0e} apart"
+
+
+def evaluation(bench: Bench) -> Iterator[str]:
+    """BPR too, since ProtoMF computes its item vectors anew in each of RecBole's batches."""
+    corpus = RunFolder(bench.base).corpus()
+    metrics = {"metrics": ["Recall", "MRR", "NDCG", "Hit", "Precision"], "metric_decimal_place": 8}
+    for name in ("ProtoMF", "BPR"):
+        trainer, (_, _, test) = _stock(bench, model=name, epochs=1, **metrics)
+        config, model, device = trainer.config, trainer.model, trainer.device
+        seen, relevant = corpus.seen.to(device), corpus.test.to(device)
+        with measured() as stock:
+            theirs = trainer.evaluate(test, load_best_model=False)
+        with measured() as cost:
+            stream = ScoreStream(backbone_of(model).scores, seen, config["chunk_cells"])
+            lists, _ = stream.top_k(torch.arange(seen.n_users, device=device), 10)
+            ours = recbole_metrics(config, lists, relevant, corpus.train)
+        difference = max(abs(ours[key] - theirs[key]) for key in theirs)
+        yield f"{name}: RecBole {stock}; ours {cost}; {stock.seconds / cost.seconds:.0f} times faster, figures {difference:.0e} apart"
+
+
+BENCHMARKS = {
+    "training": training,
+    "mmd": partial(weights, "mmd"),
+    "adv": partial(weights, "adv"),
+    "solver": solver,
+    "evaluation": evaluation,
+}

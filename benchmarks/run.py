@@ -1,0 +1,41 @@
+"""Time each stage beside its baseline, in one run. See docs/performance.md.
+
+python benchmarks/run.py              # all of them
+python benchmarks/run.py solver mmd   # some
+"""
+
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+import against_baselines
+import torch
+import whole_commands
+from harness import Bench
+
+BENCHMARKS = against_baselines.BENCHMARKS | whole_commands.BENCHMARKS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
+    parser.add_argument("--data_path", default="dataset", help="holds ml-1m")
+    parser.add_argument("--base", type=Path, help="a ProtoMF run on ML-1M to reuse")
+    parser.add_argument("--full", action="store_true", help="run the published schedules to their end")
+    options = parser.parse_args()
+    if unknown := set(options.names) - BENCHMARKS.keys():
+        parser.error(f"unknown: {', '.join(unknown)}")
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    print(f"{platform.machine()}, {os.cpu_count()} cores, {device}, torch {torch.__version__}")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch), os.path.abspath(options.data_path), options.base, options.full)
+        for name in options.names or BENCHMARKS:
+            print(f"\n{name}", flush=True)
+            for line in BENCHMARKS[name](bench):
+                print(f"  {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

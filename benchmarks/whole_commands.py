@@ -1,0 +1,67 @@
+"""Whole commands, as a user runs them, against absolute budgets."""
+
+import statistics
+import time
+from collections.abc import Iterator
+
+from against_baselines import solve_exposure
+from harness import Bench, Cost, measured
+from synthetic import write_tables
+
+from recbole_fairness import Run
+from recbole_fairness.runs.folder import RunFolder
+from recbole_fairness.runs.serving import Served
+
+
+def _describe(cost: Cost, run: Run) -> Iterator[str]:
+    yield "{users:,} users, {items:,} items, {train:,} training interactions: ".format(**run.results["dataset"]) + str(
+        cost
+    )
+    yield "  " + ", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in run.results["seconds"].items())
+    for name, variant in run.results["variants"].items():
+        gender = variant["attributes"]["gender"]
+        leaks = ", ".join(
+            f"{key} {gender[key]['bacc']:.3f}" for key in ("paper_probe", "vector_leakage", "list_leakage")
+        )
+        yield f"  {name}: NDCG@10 {variant['ranking']['ndcg@10']:.4f}, {leaks}"
+
+
+def _on_generated(bench: Bench, *sizes: int) -> tuple[Cost, Run]:
+    folder = bench.new_folder()
+    bench.command(*write_tables(folder, *sizes))
+    return bench.main_command("generated", folder)
+
+
+def main_command(bench: Bench) -> Iterator[str]:
+    cost, run = bench.main_command("ml-1m", bench.data_path)
+    yield from _describe(cost, run)
+    yield f"report.html: {(run.path / 'report.html').stat().st_size / 1e6:.1f} MB; --help: {bench.command('--help')}"
+    users, seconds = run.recommend()["user_id"].unique(), []
+    for user in users[::30]:
+        start = time.perf_counter()
+        run.recommend(user)
+        seconds.append(time.perf_counter() - start)
+    with measured() as everyone:
+        run.recommend()
+    yield f"recommend, after loading: one user {1000 * statistics.median(seconds):.1f} ms (median), all {everyone}"
+
+
+def growth(bench: Bench) -> Iterator[str]:
+    start = 6000 if bench.full else 1200
+    small, large = (_on_generated(bench, users, 2000, 60 * users) for users in (start, 10 * start))
+    yield from _describe(*small)
+    yield from _describe(*large)
+    yield f"ten times the users and interactions take {large[0].seconds / small[0].seconds:.1f} times as long"
+
+
+def lfm_shaped(bench: Bench) -> Iterator[str]:
+    cost, run = _on_generated(bench, 16_258, 99_824, 2_339_540)
+    yield from _describe(cost, run)
+    yield solve_exposure(Served.open(RunFolder(run.path)))
+
+
+def importing(bench: Bench) -> Iterator[str]:
+    yield f"10,000,000 rows of CSV: {bench.command(*write_tables(bench.new_folder(), 100_000, 50_000, 10_000_000))}"
+
+
+BENCHMARKS = {"main": main_command, "growth": growth, "lfm": lfm_shaped, "import": importing}

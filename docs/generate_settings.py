@@ -1,0 +1,79 @@
+"""Write docs/settings.md from the settings classes and the shipped defaults: python docs/generate_settings.py"""
+
+from pathlib import Path
+from typing import Any
+
+from recbole_fairness.core.settings import Settings, shipped_defaults
+from recbole_fairness.core.yaml_files import format_yaml
+from recbole_fairness.data.attributes import AttributeSpec
+from recbole_fairness.plugin.config import model_defaults
+from recbole_fairness.plugin.protomf import ProtoMFSettings
+from recbole_fairness.runs.methods import METHODS
+from recbole_fairness.runs.plan import PLUGIN_SETTINGS, UNUSED
+
+PAGE = Path(__file__).with_name("settings.md")
+
+INTRODUCTION = f"""\
+# Settings
+
+<!-- Written by generate_settings.py. Change the settings classes or properties/, then run it. -->
+
+Every setting is a flag (`--key=value` or `--key value`), a YAML key and an argument of `run_experiment`.
+Nested ones are dotted: `--eval_args.order=RO`. Values are YAML, never Python.
+
+From low to high, the layers are RecBole's defaults, `properties/`, the data set's YAML, `--config_files` and flags.
+Nested settings merge key by key; `~` clears one. In a file, `{{here}}` in a path stands for the file's folder.
+The published settings are in `properties/paper/`, and `--config_files=paper/scaling.yaml` finds them from anywhere.
+
+RecBole's own settings keep their meaning, with these exceptions:
+
+- `eval_args.split` also takes `CS`, the paper's split ([data](data.md#the-protocol)).
+- `eval_args.mode` must be `full`, and `repeatable` false. Metrics must be computable from top-k lists, so not GAUC.
+- A run says so if you change one that it has no use for: {", ".join(f"`{key}`" for key in UNUSED)}.
+"""
+
+
+def _row(name: str, default: Any, meaning: str = "") -> str:
+    return f"| `{name}` | `{'~' if default is None else format_yaml(default, one_line=True)}` | {meaning} |"
+
+
+def page() -> str:
+    defaults = shipped_defaults() | model_defaults("ProtoMF")
+    debiasers = {f"`{name}`": [method.settings] for name, method in METHODS.items()}
+    general = [cls for cls in PLUGIN_SETTINGS if [cls] not in debiasers.values()]
+    sections: dict[str, list[type[Settings]]] = {
+        "Runs and the audit": general,
+        "ProtoMF": [ProtoMFSettings],
+        **debiasers,
+    }
+    lines, owner = [INTRODUCTION], dict[str, str]()
+    header = ["| Setting | Default | Meaning |", "|---|---|---|"]
+    for title, classes in sections.items():
+        fields = {name: field for cls in classes for name, field in cls.model_fields.items()}
+        if not fields:
+            continue
+        lines += [f"## {title}", ""]
+        if shared := [name for name in fields if name in owner]:
+            lines += [f"Also the `{shared[0].partition('_')[0]}_*` settings under {owner[shared[0]]}.", ""]
+        lines += [
+            *header,
+            *(_row(n, defaults[n], f.description or "") for n, f in fields.items() if n not in owner),
+            "",
+        ]
+        owner = dict.fromkeys(fields, title) | owner
+    lines += ["## Inside `attributes.NAME`", "", *header]
+    lines += [
+        _row(name, getattr(AttributeSpec(), name), f.description or "")
+        for name, f in AttributeSpec.model_fields.items()
+    ]
+    lines += ["", "## RecBole's settings with another default", "", "| Setting | Default | For |", "|---|---|---|"]
+    lines += [
+        _row(k, v, "all models" if k in shipped_defaults() else "ProtoMF")
+        for k, v in defaults.items()
+        if k not in owner
+    ]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

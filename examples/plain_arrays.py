@@ -1,0 +1,25 @@
+"""Audit, erase and constrain the arrays of a model that is not in RecBole."""
+
+import numpy as np
+from scipy.special import softmax
+
+from recbole_fairness import audit_arrays, constrain_scores, erase_vectors
+
+rng = np.random.default_rng(0)
+labels = rng.choice(["F", "M"], 3000)
+vectors = rng.normal(size=(3000, 8)) + 0.6 * (labels == "F")[:, None]
+scores = vectors @ rng.normal(size=(8, 200)) / 3
+
+# Fit on some users and audit on the others: on its own users, a debiaser scores below chance.
+fit, held_out = slice(2000), slice(2000, None)
+
+erase = erase_vectors(vectors[fit], labels[fit], method="leace")
+for name, rows in ("base", vectors[held_out]), ("erased", erase(vectors[held_out])):
+    leakage = audit_arrays(labels[held_out], vectors=rows)["vector_leakage"]
+    print(f"{name} vectors leak {leakage['bacc']:.3f} (chance {leakage['chance']})")
+
+constrain = constrain_scores(scores[fit], labels[fit])
+for name, rows in ("base", scores[held_out]), ("constrained", constrain(scores[held_out], labels[held_out])):
+    women, men = (softmax(rows[labels[held_out] == group], axis=1).mean(axis=0) for group in "FM")
+    leakage = audit_arrays(labels[held_out], lists=np.argsort(-rows)[:, :10])["list_leakage"]
+    print(f"{name} scores have an MGD of {np.abs(women - men).sum():.3f}, and lists leak {leakage['bacc']:.3f}")

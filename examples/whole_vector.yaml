@@ -1,0 +1,9 @@
+# The per-user weights on the whole vector, not only on its prototype half.
+settings:
+  dataset: ml-1m
+  audit_attribute: []
+  probe_epochs: 0
+  scaling_scope: all
+grid:
+  debias: [mmd, adv]
+  seed: [1, 2, 3]

@@ -1,0 +1,92 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import flags
+
+from recbole_fairness import __version__
+from recbole_fairness.runs.folder import RunFolder
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_main_job_prints_its_table_and_takes_both_flag_forms(cli, toy):
+    printed = cli(
+        *flags(**toy),
+        "--debias",
+        "adv",
+        "--learning_rate=1e-2",
+        "--eval_args.order",
+        "RO",
+        "--topk=5,10",
+        "--output_dir",
+        "run",
+    )
+    assert all(
+        text in printed.out
+        for text in ("hide gender", "NDCG@5", "published probe", "only the 42 prototype", "Warning:")
+    )
+    settings = RunFolder(Path("run")).settings()
+    assert (settings["learning_rate"], settings["eval_args"]["order"]) == (0.01, "RO")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--epoch=1", "Did you mean 'epochs'"),
+        ("--model=protomf", "Did you mean 'ProtoMF'"),
+        ("--model=SASRec", "no general recommender"),
+        ("--debias=advv", "Did you mean 'adv'"),
+        ("--debias=exposure,leace", "must come before"),
+        ("--model=EASE --debias=leace", "use exposure or pco"),
+        ("--attribute=gendr", "Did you mean 'gender'"),
+        ("--attribute=zip_code", "needs two groups"),
+        ("--dataset=ml-100", "Did you mean 'ml-100k'"),
+        ("--dataset=../x", "cannot name"),
+        ("--dataset=lfm2b-db", "import lfm2b-db"),
+        ("--epochs=many", "integer"),
+        ("--epochs", "not true or false"),
+        ("--epochs=0", "greater than 0"),
+        ("--epochs=1 --epochs=2", "twice"),
+        ("--learning_rate=__import__('os').getcwd()", "valid number"),
+        ("--adv_lambda=-1", "greater than or equal to 0"),
+        ("--model=BPR --embedding_size=0.5", "whole number"),
+        ("--model=NeuMF --dropout_prob=2", "from 0 to 1"),
+        ("--eval_args.mode=uni100", "must be full"),
+        ("--eval_args.oder=TO", "Did you mean 'order'"),
+        ("--attributes.age.bin=[1]", "Did you mean 'bins'"),
+        ("--user_inter_num_interval=5", "interval"),
+        ("--user_inter_num_interval=[9999,inf)", "No interaction"),
+        ("--metrics=NDGC", "Did you mean 'NDCG'"),
+        ("--valid_metric=MRR@10", "valid_metric"),
+        ("--debias=exposure --exposure_solver=cvxpy", "exposure_solver=dual"),
+        ("--config_files=missing.yaml", "does not exist"),
+        ("--base=missing", "does not exist"),
+        ("--base=.", "not a run folder"),
+        (f"--base={ROOT / 'pyproject.toml'}", "nor a RecBole checkpoint"),
+        ("--resume=. --epochs=1", "takes no others"),
+        ("recomend", "Did you mean 'recommend'"),
+    ],
+)
+def test_a_mistake_exits_2_before_anything_is_written(cli, arguments, message):
+    assert message in cli(*arguments.split(), status=2).err
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    "command", ["", "import", "import table", "recommend", "explain", "export", "audit", "compare"]
+)
+def test_help_imports_nothing_heavy(command):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", ROOT / "run_recbole_fair.py", *command.split(), "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "usage: recbole-fair" in done.stdout
+    assert not {"torch", "pandas", "numpy", "recbole"} & {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
+
+
+def test_version(cli):
+    assert __version__ in cli("--version").out

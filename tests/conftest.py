@@ -1,0 +1,91 @@
+import functools
+import os
+import shutil
+import sys
+
+import pytest
+import torch
+from helpers import QUICK, toy_tables, write_atomic_files
+from hypothesis import settings
+
+import recbole_fairness.plugin  # noqa: F401 (before any test imports from RecBole)
+from recbole_fairness import run_experiment
+from recbole_fairness.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def own_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["pytest"])  # stock RecBole reads it
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """The settings of a quick run on generated data."""
+    return QUICK | write_atomic_files(tmp_path_factory.mktemp("data"), "toy", *toy_tables()) | {"epochs": 21}
+
+
+@pytest.fixture(scope="session")
+def base(toy, tmp_path_factory):
+    return run_experiment(output_dir=tmp_path_factory.mktemp("base"), **toy)
+
+
+@pytest.fixture(scope="session")
+def debiased(base, tmp_path_factory):
+    """debiased("adv") is a run for gender, age and both over the shared base."""
+
+    @functools.cache
+    def make(debias):
+        folder = tmp_path_factory.mktemp("run")
+        return run_experiment(output_dir=folder, base=base.path, debias=debias, attribute="gender,age", **QUICK)
+
+    return make
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line, checks its exit status, and returns what it printed."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        found = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert found == status, printed.err
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def open_page():
+    """Opens a file in Chromium. The test fails on any console error, dialog or network request."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        assert not os.environ.get("CI"), "CI must install Chromium"
+        pytest.skip("no chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    problems = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+
+        def open_file(path, width=1100):
+            page = browser.new_page(viewport={"width": width, "height": 800})
+            page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+            page.on("pageerror", lambda error: problems.append(str(error)))
+            page.on("dialog", lambda dialog: (problems.append("dialog"), dialog.dismiss()))
+            page.on(
+                "request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url)
+            )
+            page.goto(path.resolve().as_uri())
+            page.wait_for_function("[...document.querySelectorAll('.chart')].every(c => c.querySelector('svg'))")
+            return page
+
+        yield open_file
+        browser.close()
+    assert problems == []

@@ -1,0 +1,117 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recbole_fairness import UserError
+from recbole_fairness.core.files import whole_file, whole_folder
+from recbole_fairness.core.groups import Cells, stratified_halves
+from recbole_fairness.core.heads import DotHead
+from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.core.losses import Batch, RankingLoss, batches
+from recbole_fairness.core.scoring import top_k
+from recbole_fairness.core.yaml_files import format_yaml, parse_yaml, read_yaml
+
+
+def random_interactions(seed, n_users=12, n_items=30):
+    dense = torch.rand(n_users, n_items, generator=torch.Generator().manual_seed(seed)) < 0.3
+    return dense, Interactions.of(*dense.nonzero().T, n_users, n_items)
+
+
+@given(st.integers(0, 999))
+def test_interactions_agree_with_a_dense_matrix(seed):
+    dense, sparse = random_interactions(seed)
+    users = torch.tensor([7, 0, 11, 7])
+    assert torch.equal(torch.stack(sparse.pairs(users), dim=1), dense[users].nonzero())
+    assert torch.equal(sparse.contains(users, torch.arange(30).repeat(4, 1)), dense[users])
+    assert not sparse.contains(users, torch.full((4, 1), -1)).any()
+
+
+def test_top_k_breaks_ties_by_index_and_pads_short_lists():
+    scores = torch.tensor([[1.0, 3, 1, 1, 1], [-math.inf, 2, -math.inf, 0, -math.inf]])
+    assert top_k(scores, 3)[0].tolist() == [[1, 0, 2], [1, 3, -1]]
+
+
+def test_full_softmax_loss_is_cross_entropy_per_interaction():
+    dense, train = random_interactions(0)
+    vectors, items = torch.randn(12, 4), torch.randn(30, 4)
+    users, chosen = dense.nonzero().T
+    expected = torch.nn.functional.cross_entropy((vectors @ items.T)[users], chosen)
+    found = RankingLoss(train, 10, 100).on_interactions(DotHead(items), vectors, Batch(torch.arange(12)))
+    assert found == pytest.approx(float(expected), rel=1e-5)
+
+
+def test_sampled_softmax_estimates_the_full_one():
+    torch.manual_seed(0)
+    _, train = random_interactions(0, n_items=600)
+    arguments = DotHead(torch.randn(600, 4) / 2), torch.randn(12, 4), Batch(torch.arange(12))
+    full, sampled = (RankingLoss(train, 10, most).on_interactions(*arguments) for most in (600, 0))
+    assert full != sampled
+    assert sampled == pytest.approx(float(full), rel=0.01)
+
+
+def test_published_loss_raises_each_unseen_negative_by_log_items_over_ten():
+    dense, train = random_interactions(1)
+    # Seen items score 2 and unseen ones 0, so a seen negative would change the loss.
+    loss = RankingLoss(train, 10, 100).on_interactions(
+        DotHead(2.0 * dense.T), torch.eye(12)[train.users], Batch(train.users, train.items)
+    )
+    assert loss == pytest.approx(-math.log(math.e**2 / (math.e**2 + 10 * 30 / 10)), rel=1e-5)
+
+
+def test_an_epoch_has_every_interaction_once():
+    dense, train = random_interactions(2)
+    drawn = [pair for b in batches(train, "interactions", 16) for pair in torch.stack([b.users, b.items], 1).tolist()]
+    assert sorted(drawn) == dense.nonzero().tolist()
+
+
+def test_shrinkage_is_n_over_n_plus_prior_and_small_cells_keep_main_effects():
+    cells = Cells.of([torch.tensor([0, 1, 1, 1, -1])])
+    assert cells.shrink(torch.ones(2, 1), cells.sizes(torch.arange(5)), 1)[:, 0].tolist() == pytest.approx([0.5, 0.75])
+    both = Cells.of([torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 0, 1])])
+    effect = torch.tensor([[1.0], [1.0], [-1.0], [-1.0]])
+    assert both.shrink(effect, torch.tensor([1, 1000, 1000, 1000]), 50)[0] > 10 / 51
+    assert torch.allclose(both.shrink(effect, torch.tensor([1, 9, 9, 9]), 0), effect)
+
+
+@given(st.lists(st.integers(-1, 4), min_size=2, max_size=60))
+def test_halves_split_every_group_evenly(codes):
+    codes = torch.tensor(codes)
+    halves = stratified_halves(codes, 0)
+    assert all(abs(int((2 * halves[codes == code] - 1).sum())) <= 1 for code in codes.unique())
+
+
+def test_a_failed_write_leaves_the_old_file_and_folder(tmp_path):
+    (tmp_path / "data").mkdir()
+    (old := tmp_path / "data" / "file").write_text("old")
+    for writer, path in ((whole_file, old), (whole_folder, old.parent)):
+        with pytest.raises(KeyboardInterrupt), writer(path) as scratch:
+            (scratch / "file" if scratch.is_dir() else scratch).write_text("new")
+            raise KeyboardInterrupt
+    assert old.read_text() == "old"
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["data", "file"]
+
+
+def test_yaml_round_trips_text_that_looks_like_numbers():
+    value = {"rate": 1e-5, "name": "1e5", "id": "007", "interval": "[5,inf)"}
+    assert parse_yaml(format_yaml(value), "test") == value
+    assert parse_yaml("rate: 1e-3", "test") == {"rate": 0.001}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: 1\na: 2", "stands twice"),
+        ("a: &a [*a]", "limit"),
+        ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("- 1", "must hold settings"),
+        ("#" * 1_000_001, "limit"),
+    ],
+    ids=["repeated key", "endless alias", "python tag", "list", "huge"],
+)
+def test_bad_yaml_is_refused(tmp_path, text, message):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read_yaml(tmp_path / "a.yaml")

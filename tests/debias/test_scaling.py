@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics.pairwise import rbf_kernel
+
+from recbole_fairness.core.heads import DotHead
+from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.debias.base import Audience
+from recbole_fairness.debias.critics import Adversary, MaximumMeanDiscrepancy, reverse_gradient
+from recbole_fairness.debias.scaling import AdversarySettings, MmdSettings, ScalingFit, ScalingProblem, ScalingWeights
+
+
+def test_gradient_reversal_keeps_the_value_and_negates_the_gradient():
+    x = torch.randn(5, requires_grad=True)
+    y = reverse_gradient(x)
+    (y**3).sum().backward()
+    assert torch.equal(y, x)
+    assert torch.allclose(x.grad, -3 * x.detach() ** 2)
+
+
+def test_mmd_equals_scikit_learns_kernels():
+    x, labels, bandwidths = (
+        torch.randn(30, 3).double(),
+        torch.tensor([0] * 10 + [1] * 18 + [-1] * 2),
+        (1 / 16, 1 / 4, 1, 4),
+    )
+    a, b = x[:10].numpy(), x[10:28].numpy()
+    expected = sum(
+        rbf_kernel(a, a, 1 / w).mean() + rbf_kernel(b, b, 1 / w).mean() - 2 * rbf_kernel(a, b, 1 / w).mean()
+        for w in bandwidths
+    )
+    assert MaximumMeanDiscrepancy(2, bandwidths)(x, labels, (labels >= 0).double()) == pytest.approx(expected)
+    assert MaximumMeanDiscrepancy(2, bandwidths)(x[:10], labels[:10], torch.ones(10).double()) == 0
+
+
+def test_batched_heads_equal_separate_networks():
+    adversary, x, labels = (
+        Adversary(4, 3, heads=5, hidden=6),
+        torch.randn(9, 4, requires_grad=True),
+        torch.arange(9) % 3,
+    )
+    hidden = adversary.first(x).relu().split(6, dim=1)
+    separate = [h @ w + b for h, w, b in zip(hidden, adversary.second, adversary.bias, strict=True)]
+    expected = sum(torch.nn.functional.cross_entropy(logits, labels) for logits in separate) / 5
+    found = adversary(x, labels, torch.ones(9))
+    assert torch.allclose(found, expected)
+    assert torch.allclose(torch.autograd.grad(found, x)[0], -torch.autograd.grad(expected, x)[0], atol=1e-7)
+
+
+def test_weights_of_one_give_the_base_scores_exactly():
+    vectors, head, users = torch.randn(6, 10), DotHead(torch.randn(20, 10)), torch.arange(6)
+    scaled = ScalingWeights(torch.ones(6, 4))(vectors, Audience(users, users))
+    assert torch.equal(head.scores(scaled), head.scores(vectors))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [AdversarySettings.defaults(adv_epochs=300, adv_heads=2), MmdSettings.defaults(mmd_epochs=150)],
+    ids=["adv", "mmd"],
+)
+def test_a_classifier_learns_before_scaling_and_fails_after(settings):
+    torch.manual_seed(0)
+    labels = torch.arange(400) % 2
+    vectors = 1 + 0.2 * torch.randn(400, 6) + 0.15 * labels[:, None]
+    train = Interactions.of(torch.arange(400).repeat(5), torch.randint(50, (2000,)), 400, 50)
+    fit = ScalingFit(ScalingProblem(vectors, 6, DotHead(0.3 * torch.randn(50, 6)), 1.0, train, [labels]), settings)
+    optimizers = fit.optimizers()
+    for epoch in range(fit.epochs):
+        optimizers[0].param_groups[0]["lr"] = fit.learning_rate_at(epoch)
+        for batch in fit.batches():
+            fit.zero_grad()
+            fit.loss(batch).backward()
+            for optimizer in optimizers:
+                optimizer.step()
+    before, after = (
+        LogisticRegression().fit(x, labels).score(x, labels) for x in (vectors, vectors * fit.frozen().weights)
+    )
+    assert before > 0.78
+    assert after < 0.6
+    assert np.isfinite(fit.frozen().weights.numpy()).all()

@@ -1,0 +1,73 @@
+"""Generated data and quick settings that the tests share."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.core.scoring import ScoreStream
+
+QUICK = {
+    "attackers": ["linear"],
+    "attack_folds": 2,
+    "probe_epochs": 1,
+    "adv_epochs": 6,
+    "mmd_epochs": 6,
+    "pco_epochs": 2,
+    "threads": 1,
+    "use_gpu": False,
+    "show_progress": False,
+}
+TITLES = ["<script>alert(1)</script>", "=1+1", "[bold]loud[/bold]", '"Quoted" title, with comma', "</title>\x1b[31m"]
+
+
+def flags(**settings):
+    return [f"--{key}={value}" for key, value in settings.items()]
+
+
+def toy_tables(seed=0, n_users=240, n_items=90):
+    """Tastes depend on gender and age. A few users have no gender."""
+    rng = np.random.default_rng(seed)
+    gender, age = rng.random(n_users) < 0.35, rng.integers(15, 60, n_users)
+    tastes = rng.normal(size=(n_users, 4)) + np.outer(gender, [3.0, 0, 0, 0]) + np.outer(age / 20, [0, 1, 0, 0])
+    logits = tastes @ rng.normal(size=(4, n_items)) * 0.7 + rng.gumbel(size=(n_users, n_items))
+    rows = [
+        (f"u{user:03}", f"{item:03}", 1_600_000_000 + int(rng.integers(10**7)))
+        for user in range(n_users)
+        for item in np.argsort(-logits[user])[: rng.integers(12, 30)]
+    ]
+    users = pd.DataFrame(
+        {"user_id": [f"u{u:03}" for u in range(n_users)], "gender": np.where(gender, "F", "M"), "age": age}
+    )
+    users.loc[:3, "gender"] = ""
+    titles = [f"{TITLES[item % len(TITLES)]} {item}" for item in range(n_items)]
+    items = pd.DataFrame({"item_id": [f"{item:03}" for item in range(n_items)], "title": titles})
+    return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"]), users, items
+
+
+def write_atomic_files(data_path, name, interactions, users, items=None):
+    folder = data_path / name
+    folder.mkdir(parents=True, exist_ok=True)
+    for suffix, table in (("inter", interactions), ("user", users), ("item", items)):
+        if table is not None:
+            header = [f"{c}:{'float' if c in ('timestamp', 'rating') else 'token'}" for c in table.columns]
+            lines = ["\t".join(map(str, row)) for row in (header, *table.itertuples(index=False))]
+            (folder / f"{name}.{suffix}").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    (folder / f"{name}.yaml").write_text("attributes:\n  gender: {}\n  age: {bins: [30, 45]}\n")
+    return {"dataset": name, "data_path": str(data_path)}
+
+
+def stream_of(scores, mask=None, chunk_cells=10**6):
+    scores = torch.as_tensor(scores)
+    mask = torch.zeros_like(scores, dtype=torch.bool) if mask is None else torch.as_tensor(mask)
+    return ScoreStream(lambda users: scores[users], Interactions.of(*mask.nonzero().T, *scores.shape), chunk_cells)
+
+
+def figures(run):
+    """A run's results without its timings."""
+    return {key: value for key, value in run.results.items() if key != "seconds"}
+
+
+def pairs(corpus, part):
+    rows = corpus.rows[part]
+    return {(corpus.user_ids[u], corpus.item_ids[i]) for u, i in zip(rows["user"], rows["item"], strict=True)}

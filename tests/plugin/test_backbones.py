@@ -1,0 +1,84 @@
+import pytest
+import torch
+from helpers import QUICK
+from recbole.model.general_recommender import BPR
+
+from recbole_fairness import UserError, load_run, register_backbone, run_experiment
+from recbole_fairness.plugin.backbones import VECTOR_BACKBONES, backbone_of, stock_scorer
+from recbole_fairness.plugin.corpus import TrainingSet
+from recbole_fairness.plugin.models import check_memory, make_model
+from recbole_fairness.runs.loading import read_corpus
+from recbole_fairness.runs.plan import make_plan
+
+WITH_VECTORS = list(VECTOR_BACKBONES)
+VARIATIONS = [
+    ("NeuMF", {"mf_train": False}),
+    ("NeuMF", {"mlp_train": False}),
+    ("SimpleX", {"aggregator": "self_attention"}),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [(name, {}) for name in (*WITH_VECTORS, "EASE", "ItemKNN", "MostPop")] + VARIATIONS
+)
+def test_a_backbone_gives_the_stock_models_scores_at_any_batch_size(toy, name, settings):
+    plan = make_plan(toy | {"model": name} | settings)
+    config = plan.config()
+    model = make_model(config, TrainingSet(config, read_corpus(plan)), 0)
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.15)
+    backbone, users, items = backbone_of(model), torch.arange(model.n_users - 1), torch.tensor([5, 0, 5, 17])
+    with torch.no_grad():
+        expected = stock_scorer(model)(users)
+        assert expected.std() > 1e-3
+        for size in (1, 7, len(users)):
+            found = torch.cat([backbone.scores(chunk) for chunk in users[:50].split(size)])
+            assert torch.allclose(found, expected[:50], atol=1e-5)
+    assert (backbone.vectors is not None) == (name in WITH_VECTORS)
+    if backbone.vectors is not None:
+        vectors = backbone.vectors.clone().requires_grad_()
+        assert torch.allclose(backbone.head.scores(vectors, items), expected[:, items], atol=1e-5)
+        paired = backbone.head.paired(vectors, items.repeat(len(users), 1))
+        assert torch.allclose(paired, expected[:, items], atol=1e-5)
+        assert torch.autograd.grad(paired.sum(), vectors)[0].abs().sum(dim=1).all()
+
+
+@pytest.mark.parametrize("name", [*WITH_VECTORS, "EASE", "ItemKNN", "Pop", "MultiDAE", "RecVAE"])
+def test_a_model_takes_its_debiasers_and_is_served_from_the_folder(toy, name):
+    debias = "adv,mmd,leace,transport,exposure,pco" if name in WITH_VECTORS else "exposure,pco"
+    run = run_experiment(**toy | {"model": name, "debias": debias, "epochs": 2, "audit_attribute": []})
+    base, hidden = (run.results["variants"][variant] for variant in ("base", "gender"))
+    assert (hidden["attributes"]["gender"]["vector_leakage"] is None) == (name not in WITH_VECTORS)
+    assert hidden["attributes"]["gender"]["exposure"]["mgd"] != base["attributes"]["gender"]["exposure"]["mgd"]
+    served = load_run(run.path)
+    found = served.recommend().merge(served.recommend(exclude_test=True), how="left", on=["user_id", "item_id"])
+    hits, test = found[found["rank_y"].isna()].groupby("user_id").size(), served._served.corpus.test.counts
+    recall = (hits.reindex(served._served.corpus.user_ids, fill_value=0) / test.numpy()).mean()
+    assert recall == pytest.approx(hidden["ranking"]["recall@10"])
+
+
+class Doubled(BPR):
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        self.factor = config["factor"]
+
+    def full_sort_predict(self, interaction):
+        return self.factor * super().full_sort_predict(interaction)
+
+
+def test_a_users_own_model(toy):
+    settings = toy | {"model": "Doubled", "embedding_size": 8, "factor": 2, "debias": "leace", "epochs": 2}
+    register_backbone(Doubled, lambda model: model.user_embedding.weight, lambda model: model.item_embedding.weight)
+    with pytest.raises(UserError, match="does not give the model's scores"):
+        run_experiment(**settings)
+    register_backbone(
+        Doubled, lambda model: model.user_embedding.weight, scores=lambda m, v: 2 * v @ m.item_embedding.weight.T
+    )
+    run = run_experiment(**settings)
+    assert run.results["protocol"]["vector_size"] == 8
+    assert "gender" in run_experiment(base=run.path, debias="mmd", **QUICK).results["variants"]
+
+
+def test_a_model_that_cannot_fit_in_memory_is_refused():
+    with pytest.raises(UserError, match="EASE needs about"):
+        check_memory("EASE", 2_000_000)

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import torch
+from recbole.data.interaction import Interaction
+from sklearn.metrics.pairwise import cosine_similarity
+
+from recbole_fairness import run_experiment
+from recbole_fairness.core.losses import Batch, RankingLoss
+from recbole_fairness.plugin.corpus import TrainingSet
+from recbole_fairness.plugin.models import make_model
+from recbole_fairness.runs.loading import read_corpus
+from recbole_fairness.runs.plan import make_plan
+
+
+def protomf(toy, **settings):
+    plan = make_plan(toy | settings)
+    corpus, config = read_corpus(plan), plan.config()
+    model = make_model(config, TrainingSet(config, corpus), 0).eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    return model, {name: value.numpy() for name, value in model.state_dict().items()}, corpus
+
+
+@pytest.mark.parametrize("variant", ["UI", "U", "I"])
+def test_the_score_is_the_papers(toy, variant):
+    model, w, _ = protomf(toy, protomf_variant=variant)
+    u, t = w["users.embedding.weight"], w["items.embedding.weight"]
+    expected = 0
+    if "U" in variant:
+        t_hat = t @ w["items.projection.weight"].T if variant == "UI" else t
+        expected += (1 + cosine_similarity(u, w["users.prototypes"])) @ t_hat.T
+    if "I" in variant:
+        u_hat = u @ w["users.projection.weight"].T if variant == "UI" else u
+        expected += u_hat @ (1 + cosine_similarity(t, w["items.prototypes"])).T
+    ids = torch.arange(20)
+    with torch.no_grad():
+        assert np.allclose(
+            model.full_sort_predict(Interaction({"user_id": ids})).view(20, -1), expected[:20], atol=1e-4
+        )
+        assert np.allclose(
+            model.predict(Interaction({"user_id": ids, "item_id": ids})), expected.diagonal()[:20], atol=1e-4
+        )
+
+
+def test_each_of_the_four_regularisers(toy):
+    weights = {"user_prototype_reg": 1, "user_batch_reg": 2, "item_prototype_reg": 3, "item_batch_reg": 5}
+    losses = []
+    for settings in (weights, dict.fromkeys(weights, 0)):
+        model, w, corpus = protomf(toy, **settings)
+        losses.append(model.batch_loss(Batch(torch.arange(30)), RankingLoss(corpus.train, 10, 1000)).item())
+    users = 1 + cosine_similarity(w["users.embedding.weight"][1:31], w["users.prototypes"])
+    items = 1 + cosine_similarity(w["items.embedding.weight"][1:], w["items.prototypes"])
+    reward = users.max(0).mean() + 2 * users.max(1).mean() + 3 * items.max(0).mean() + 5 * items.max(1).mean()
+    assert losses[1] - losses[0] == pytest.approx(reward, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"protomf_variant": "U"},
+        {"protomf_variant": "I"},
+        {"full_softmax_max_items": 0},
+        {"config_files": "paper/ProtoMF.yaml", "learning_rate": 0.01, "epochs": 8},
+        {"train_neg_sample_args": {"sample_num": 5}, "train_batch_size": 2048, "dropout_prob": 0, "epochs": 9},
+    ],
+    ids=["users", "U", "I", "sampled", "published", "stock sampler"],
+)
+def test_every_schedule_and_variant_beats_popularity(toy, settings):
+    popular = {key: value for key, value in toy.items() if key != "epochs"} | {"model": "MostPop"}
+    ours, theirs = (
+        run_experiment(**s).results["variants"]["base"]["ranking"] for s in (toy | {"epochs": 45} | settings, popular)
+    )
+    assert ours["ndcg@10"] > 1.1 * theirs["ndcg@10"]

@@ -1,0 +1,48 @@
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import QUICK, flags
+
+from recbole_fairness.core.limits import LIMITS
+from recbole_fairness.core.yaml_files import read_yaml
+from recbole_fairness.runs.plan import make_plan
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_the_settings_reference_is_current():
+    assert runpy.run_path(ROOT / "docs/generate_settings.py")["page"]() == (ROOT / "docs/settings.md").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    assert all((page.parent / target).exists() for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()))
+
+
+def test_the_limits_are_documented():
+    text = (ROOT / "docs/data.md").read_text()
+    assert all(f"| {name} | {limit:,} |" in text for name, limit in LIMITS.items())
+
+
+def test_the_guide_to_own_data_runs_as_written(cli):
+    runpy.run_path(ROOT / "examples/make_tables.py", run_name="__main__")
+    block = re.search(r"```sh\n(.*?)```", (ROOT / "docs/data.md").read_text(), re.DOTALL)[1]
+    for command in re.findall(r"^recbole-fair (.*)", block, re.MULTILINE):
+        cli(*shlex.split(command), *(flags(**QUICK) if command.startswith("--") else []))
+    assert "What leaks now" in Path("runs/shop/report.html").read_text()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("properties/paper/*.yaml")), ids=lambda path: path.name)
+def test_the_published_settings_are_valid(path):
+    values = make_plan({"config_files": f"paper/{path.name}"}).values
+    assert all(values[key] in (value, [value]) for key, value in read_yaml(path).items())
+
+
+def test_the_synthetic_experiment_halves_the_gap():
+    train_gaps, valid_gaps, _, _ = runpy.run_path(ROOT / "examples/zhang_table1.py")["experiment"](0)
+    assert train_gaps[1] == pytest.approx(train_gaps[0] / 2, abs=1e-4)
+    assert valid_gaps[2] == pytest.approx(valid_gaps[0] / 2, abs=0.04)
