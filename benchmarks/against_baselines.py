@@ -56,7 +56,8 @@ def training(bench: Bench) -> Iterator[str]:
             train, valid, False, False, callback_fn=lambda _, ndcg: reached.append((ndcg, time.perf_counter() - start))
         )
     goal, stock_seconds = max(reached)
-    yield f"stock trainer and sampler: validation NDCG@10 {goal:.4f} after {stock_seconds:.0f} s ({epochs} epochs: {cost})"
+    yield f"stock trainer and sampler: validation NDCG@10 {goal:.4f} after {stock_seconds:.0f} s"
+    yield f"  ({epochs} epochs: {cost})"
 
     times: dict[int, float] = {}
     config = make_plan({"base": bench.base}).config()
@@ -94,7 +95,7 @@ def weights(critic: str, bench: Bench) -> Iterator[str]:
         published = (
             _PUBLISHED_EPOCHS * fit(config_files="paper/scaling.yaml", probe_epochs=0, **{f"{critic}_epochs": 1})[0]
         )
-        yield f"published: {published:.0f} s, extrapolated from 1 of {_PUBLISHED_EPOCHS} epochs (--full shows its quality)"
+        yield f"published: {published:.0f} s, extrapolated from one epoch (--full shows its quality)"
     yield f"{published / ours:.1f} times faster"
 
 
@@ -131,7 +132,8 @@ def solver(bench: Bench) -> Iterator[str]:
             continue
         solutions = (scores + offsets[labels]).softmax(dim=1).numpy(), reference.clip(min=0)
         gap = np.ptp([rel_entr(y, p).sum(axis=1).mean() for y in solutions])
-        yield f"{n_users} x {n_items}: cvxpy {cost}; dual {ours:.3f} s, {cost.seconds / ours:.0f} times faster, objectives {gap:.0e} apart"
+        yield f"{n_users} x {n_items}: cvxpy {cost}; dual {ours:.3f} s"
+        yield f"  {cost.seconds / ours:.0f} times faster, objectives {gap:.0e} apart"
 
 
 def evaluation(bench: Bench) -> Iterator[str]:
@@ -149,7 +151,8 @@ def evaluation(bench: Bench) -> Iterator[str]:
             lists, _ = stream.top_k(torch.arange(seen.n_users, device=device), 10)
             ours = recbole_metrics(config, lists, relevant, corpus.train)
         difference = max(abs(ours[key] - theirs[key]) for key in theirs)
-        yield f"{name}: RecBole {stock}; ours {cost}; {stock.seconds / cost.seconds:.0f} times faster, figures {difference:.0e} apart"
+        yield f"{name}: RecBole {stock}; ours {cost}"
+        yield f"  {stock.seconds / cost.seconds:.0f} times faster, figures {difference:.0e} apart"
 
 
 BENCHMARKS = {

@@ -3,6 +3,7 @@
 from recbole_fairness.core.errors import UserError
 
 LIMITS = {
+    "bytes": 10_000_000_000,
     "rows": 200_000_000,
     "users": 5_000_000,
     "items": 5_000_000,

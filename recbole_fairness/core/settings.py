@@ -61,6 +61,8 @@ class Settings(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             name = ".".join(str(part) for part in problem["loc"] if isinstance(part, str) and "[" not in part)
+            if problem["type"] == "missing":
+                raise UserError(f"The key '{name}' is missing.") from error
             if problem["type"] == "extra_forbidden":
                 nested = (schema.get("properties", ()) for schema in cls.model_json_schema().get("$defs", {}).values())
                 hint = unknown_name("key", problem["loc"][-1], itertools.chain(*nested), show_all=False)

@@ -15,12 +15,14 @@ from recbole_fairness.core.limits import check_limit
 FIELD_TYPES = ("token", "token_seq", "float", "float_seq")
 
 _HEADER_WITHIN = 20
+_SPARE = ":spare"  # takes the empty cell after a separator at the end of a row
 
 
 def read_header(path: Path, separator: str, encoding: str | None) -> tuple[dict[str, str], int]:
     """The columns' types by name, and how many lines stand above the header."""
     if not path.is_file():
         raise UserError(f"The file {path} does not exist.")
+    check_limit("bytes", path.stat().st_size, path)
     with path.open(encoding=encoding or "utf-8-sig", errors="replace") as file:
         for number, line in zip(range(_HEADER_WITHIN), file, strict=False):
             fields = [field.strip().rpartition(":") for field in line.rstrip().split(separator)]
@@ -47,7 +49,7 @@ def read_atomic(
             table = pd.read_csv(
                 path,
                 sep=separator,
-                names=list(types),
+                names=[*types, _SPARE],
                 skiprows=above + 1,
                 index_col=False,
                 dtype="string[pyarrow]",
@@ -61,6 +63,8 @@ def read_atomic(
         raise UserError(f"{path} has a row that does not fit its header: {error}") from error
     check_limit("rows", len(table), path)
     table = table.apply(lambda column: column.str.strip()) if len(table) else table
+    if (table.pop(_SPARE).fillna("") != "").any():
+        raise UserError(f"{path} has a row that does not fit its header: it has more than {len(types)} cells.")
     return table[(table != "").any(axis=1)].reset_index(drop=True), types
 
 

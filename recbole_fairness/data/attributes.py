@@ -73,7 +73,7 @@ def make_attribute(
     name: str, values: Sequence[str], spec: AttributeSpec, min_group_size: int
 ) -> tuple[Attribute, list[str]]:
     """Group `values`, one for each user. Also returns notes on what was pooled or unreadable."""
-    texts = pd.Series(values, dtype=object).str.split().str.join(" ")
+    texts = pd.Series(values, dtype=object).str.split().str.join(" ").str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
     texts = texts.mask(texts.str.casefold().isin([*NO_VALUE, *(str(v).casefold() for v in spec.unknown)]))
     notes = []
     if spec.bins is not None or spec.range is not None:

@@ -49,7 +49,8 @@ def read_tables(interactions: Path, users: Path, items: Path | None, options: Ta
             things = things.rename(columns={"title": "other_title"} | {title: "title"})
         imported.notes.append(f"  Titles: {title or 'none found (see --title_column)'}.")
         imported.tables["item"] = _with_plain_names(things, items)
-    imported.settings |= _attribute_settings(imported.tables["user"], imported.notes)
+    active = people["user_id"].isin(rows["user_id"].unique())
+    imported.settings |= _attribute_settings(imported.tables["user"][active], imported.notes)
     return imported
 
 

@@ -44,6 +44,7 @@ def read_table(path: Path, is_header: HeaderTest, encoding: str | None = None) -
     """
     if not path.is_file():
         raise UserError(f"The file {path} does not exist.")
+    check_limit("bytes", path.stat().st_size, path)
     suffixes = [suffix.lower() for suffix in path.suffixes]
     try:
         if {".parquet", ".pq"} & set(suffixes):
@@ -178,6 +179,7 @@ def _read_parquet(path: Path) -> tuple[list[str], pd.DataFrame, list[str]]:
 def _read_workbook(path: Path, is_header: HeaderTest) -> tuple[list[str], pd.DataFrame, list[str]]:
     with _open(path) as file:
         book = pd.read_excel(io.BytesIO(file.read()), sheet_name=None, header=None, dtype=str, na_filter=False)
+    book = {name: sheet.fillna("#ERROR") for name, sheet in book.items()}  # pandas reads #DIV/0! as NaN
     marks = {name: _header_row(sheet.head(_HEAD_LINES).to_numpy(), is_header) for name, sheet in book.items()}
     fitting = [name for name, mark in marks.items() if mark[0]] or [name for name, mark in marks.items() if mark[1]]
     if len(fitting) != 1:

@@ -13,6 +13,7 @@ from recbole_fairness.data.tables import TEXT
 
 _NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
 _SPELLINGS_TRIED = 20
+_RECENT_IN_SECONDS = 3e8, 4e9  # 1979 to 2096
 
 
 def _blank_missing(texts: pd.Series) -> pd.Series:
@@ -37,7 +38,9 @@ def time_texts(texts: pd.Series, where: str, time_format: str | None) -> pd.Seri
     """Numbers stay in their own unit, as only their order counts. Dates become Unix seconds."""
     texts = _blank_missing(texts)
     if time_format is None and (texts.str.fullmatch(_NUMBER) | (texts == "")).all():
-        return number_texts(texts, where)
+        texts = number_texts(texts, where)
+        _check_one_unit(to_numbers(texts, where), where)
+        return texts
     codes, distinct = pd.factorize(texts.mask(texts == ""))
     dates = _parse_dates(pd.Series(distinct, dtype=object), where, time_format)
     nanoseconds = dates.dt.as_unit("ns").astype("int64").to_numpy()
@@ -46,6 +49,16 @@ def time_texts(texts: pd.Series, where: str, time_format: str | None) -> pd.Seri
     if fraction.any():
         seconds += "." + pd.Series(fraction).astype(TEXT).str.pad(9, fillchar="0")
     return pd.Series(seconds.array.take(codes, allow_fill=True), index=texts.index).fillna("")
+
+
+def _check_one_unit(times: np.ndarray, where: str) -> None:
+    recent = times[times > _RECENT_IN_SECONDS[0]]
+    if (
+        len(recent) == (times > 0).sum()
+        and (recent < _RECENT_IN_SECONDS[1]).any()
+        and (recent > 1000 * _RECENT_IN_SECONDS[0]).any()
+    ):
+        raise UserError(f"{where} seems to mix seconds ({recent.min():.0f}) with a finer unit ({recent.max():.0f}).")
 
 
 def _read(texts: pd.Series, spelling: str, day_first: bool = False) -> pd.Series:

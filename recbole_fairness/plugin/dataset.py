@@ -15,6 +15,7 @@ from recbole_fairness.core.digest import digest
 from recbole_fairness.core.errors import UserError, unknown_name
 from recbole_fairness.core.limits import check_limit
 from recbole_fairness.data.atomic import natural_order, read_atomic, to_numbers
+from recbole_fairness.data.values import number_texts
 
 CEILING_SPLIT = "CS"
 _PART, _FINE_TIME = ":part", ":fine time"  # working columns; no atomic field has a colon
@@ -79,7 +80,8 @@ class FairDataset(Dataset):
                 # Among times that one float stands for, the order of their texts is their order.
                 table[_FINE_TIME] = pd.factorize(table[name], sort=True)[0]
             if is_number:
-                table[name] = to_numbers(table[name], f"Column '{name}' of {filepath}")
+                where = f"Column '{name}' of {filepath}"
+                table[name] = to_numbers(number_texts(table[name], where), where)
         return table
 
     def _data_processing(self) -> None:
@@ -139,6 +141,8 @@ class FairDataset(Dataset):
             order = natural_order(ids := ids.to_numpy(dtype=object))
             columns[field], self._ids[field] = order.argsort()[codes], ids[order]
         rows = self.inter_feat.assign(**columns)
+        if self.time_field in rows and rows[self.time_field].isna().all():
+            del rows[self.time_field]
         if self.time_field in rows and (missing := int(rows[self.time_field].isna().sum())):
             self.warnings.append(f"{missing:,} interactions have no time, and count as their user's earliest.")
             rows[self.time_field] = rows[self.time_field].fillna(np.nan_to_num(rows[self.time_field].min()) - 1)

@@ -76,7 +76,7 @@ def explain(served: Served, user_id: object, item_id: object, k: int, hide: Hide
         prototypes.sort(key=lambda record: -record["similarity"])
     return {
         "user_id": corpus.user_ids[int(user)],
-        "protection": served.protection(name, strength, bool(debiased.audience(user).cells != UNKNOWN)),
+        "protection": served.protection(name, strength, served.unknown_labels(name, user)[0]),
         "list": [entry(item) for item in after],
         "entered": [entry(item) for item in after if item not in before],
         "left": [entry(item) for item in before if item not in after],

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from recbole_fairness.core.errors import UserError
 from recbole_fairness.core.files import whole_file
-from recbole_fairness.core.groups import UNKNOWN
 from recbole_fairness.core.heads import DotHead
 from recbole_fairness.runs.serving import Hide, Served
 
@@ -25,7 +24,7 @@ def export(served: Served, folder: Path, hide: Hide, strength: float, overwrite:
         raise UserError(f"{folder} already holds an export. Add --overwrite to replace it.")
     recommender, users = served.variants[name].served, torch.arange(len(corpus.user_ids))
     _write(folder / _USERS, "user_id", corpus.user_ids, recommender.vectors(users, strengths))
-    notes = [f"Wrote {folder / _USERS}; protection: {served.protection(name, strength, True, only='vectors')}."]
+    notes = [f"Wrote {folder / _USERS}; protection: {served.protection(name, strength, only='vectors')}."]
 
     # A sigmoid or a cosine keeps the order of its inner dot product.
     dot = getattr(backbone.head, "dot", backbone.head)
@@ -45,9 +44,9 @@ def export(served: Served, folder: Path, hide: Hide, strength: float, overwrite:
             "This run's debiaser acts on scores. That step is not in the vectors, so they neither carry its "
             "protection nor reproduce its lists; use 'recbole-fair recommend'."
         )
-    unlabelled = int((recommender.audience(users).cells == UNKNOWN).sum())
+    unlabelled = sum(map(bool, served.unknown_labels(name, users)))
     if unlabelled and strength and any(stage.needs_label for stage in recommender.acting_on("vectors")):
-        notes.append(f"{unlabelled:,} users have no label, so their vectors are not protected.")
+        notes.append(f"{unlabelled:,} users lack a label, so their vectors do not hide it.")
     return notes
 
 

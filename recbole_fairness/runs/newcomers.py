@@ -56,7 +56,7 @@ def recommend_for_history(
     with torch.no_grad():
         scores = served.variants[name].served.scores_from(start, audience, torch.tensor([float(strength)]))
     scores[0, items] = -torch.inf
-    protection = np.array([served.protection(name, strength, has_label=True)], dtype=object)
+    protection = np.array([served.protection(name, strength)], dtype=object)
     return served.table(np.array([_NEW_USER], dtype=object), *top_k(scores, check_k(k)), protection)
 
 

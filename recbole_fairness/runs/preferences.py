@@ -1,5 +1,7 @@
 """A table of who hides what, and what an attacker learns when only some do."""
 
+import logging
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -33,6 +35,11 @@ def read_preferences(served: Served, source: Preferences, others: Choices, encod
         where = str(source)
     found = list(table.columns)
     table = table.rename(columns=lambda name: "user" if matching([name], "user", None) else normal_name(name))
+    # A misspelt strength must not pass for a column that is none of our business.
+    unused = [name for name in table.columns if not get_close_matches(name, ["user", "hide", "strength"], cutoff=0.75)]
+    if unused:
+        logging.getLogger(__name__).warning("%s: not using the columns %s.", where, list_names(unused))
+        table = table.drop(columns=unused)
     if sorted(table.columns) not in (["hide", "user"], ["hide", "strength", "user"]):
         raise UserError(f"{where} must have the columns {_LAYOUT}, but has: {list_names(found)}.")
     names = {text: served.variant_name(text) for text in table["hide"].unique()}

@@ -127,19 +127,23 @@ class Served:
         )
         return stream.top_k(users, k)
 
-    def protection(self, variant: str, strength: float, has_label: bool, only: str | None = None) -> str:
+    def unknown_labels(self, variant: str, users: Tensor) -> list[int]:
+        """For each user, how many of the variant's attributes are unknown."""
+        names = [] if variant == BASE else variant.split("+")
+        return sum((self.corpus.attributes[name].codes[users] == UNKNOWN for name in names), 0 * users).tolist()
+
+    def protection(self, variant: str, strength: float, unknown: int = 0, only: str | None = None) -> str:
         """What really applied, for the output. A debiaser that needs a label does nothing without one."""
         recommender = self.variants[variant].served
         strength *= recommender.strength
-        chain = zip(self.plan.chain, recommender.stages, strict=False)
-        applied = [
-            name for name, stage in chain if (has_label or not stage.needs_label) and only in (None, stage.acts_on)
-        ]
-        if variant == BASE or strength == 0:
+        chain = {n: s for n, s in zip(self.plan.chain, recommender.stages, strict=False) if only in (None, s.acts_on)}
+        if not chain or strength == 0:
             return "none"
-        if not applied:
-            return "none" if has_label else "none (label unknown)"
-        return f"{variant} by {'+'.join(applied)}" + ("" if strength == 1 else f" at {strength:.3g}")
+        has_label = unknown < len(variant.split("+"))
+        applied = [name for name, stage in chain.items() if has_label or not stage.needs_label]
+        text = f"{variant} by {'+'.join(applied)}" + ("" if strength == 1 else f" at {strength:.3g}")
+        lacking = unknown and any(stage.needs_label for stage in chain.values())
+        return (text if applied else "none") + (f" ({'one ' * has_label}label unknown)" if lacking else "")
 
     def recommend(self, users: Tensor, choices: Choices, k: int, exclude_test: bool) -> pd.DataFrame:
         k = min(check_k(k), len(self.corpus.item_ids))
@@ -150,8 +154,8 @@ class Served:
             rows, recommender = torch.from_numpy(chosen == name), self.variants[name].served
             seen = self.ever_seen if exclude_test else self.corpus.seen
             items[rows], scores[rows] = self.lists(recommender, users[rows], choices.strengths, k, seen)
-            labelled = recommender.audience(users[rows]).cells != UNKNOWN
-            cases = list(zip(choices.strengths[users[rows]].tolist(), labelled.tolist(), strict=True))
+            unknown = self.unknown_labels(name, users[rows])
+            cases = list(zip(choices.strengths[users[rows]].tolist(), unknown, strict=True))
             texts = {case: self.protection(name, *case) for case in set(cases)}
             protection[rows.numpy()] = [texts[case] for case in cases]
         return self.table(self.ids["user"].to_numpy()[users.numpy()], items, scores, protection)

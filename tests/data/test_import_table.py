@@ -137,6 +137,7 @@ def tables():
         ("i.csv", "user;item;rating\nu001;1;1,234\n", "decimals or thousands"),
         ("i.csv", "user,item\nu001,1\nu002,1,2\n", "more cells"),
         ("i.csv", 'user,item\nu001,"1\nu002,2\n', "quote"),
+        ("i.csv", "user,item,time\nu001,1,1700000000\nu001,2,1600000000000\n", "mix seconds"),
         ("i.csv", "user,item\n1,1\n", "compared as text"),
         ("i.csv", "user,item\n", "no rows"),
         ("i.csv", "", "empty"),
@@ -176,10 +177,15 @@ def test_an_earlier_import_survives_a_second_one_and_a_full_disk(cli, tables, mo
     assert {path: path.read_bytes() for path in Path("dataset").rglob("*.*")} == before
 
 
-@pytest.mark.parametrize("kind", ["rows", "users", "items"])
+@pytest.mark.parametrize("kind", ["bytes", "rows", "users", "items"])
 def test_limits(cli, tables, monkeypatch, kind):
     monkeypatch.setitem(limits.LIMITS, kind, 50)
     assert f"{kind}; the limit is 50" in cli(*import_flags(), status=2).err
+
+
+def test_an_error_cell_in_a_workbook_is_named(cli, tables):
+    pd.DataFrame({"user": ["u001"], "item": ["1"], "rating": ["#DIV/0!"]}).to_excel("i.xlsx", index=False)
+    assert "must hold numbers, but has: #ERROR" in cli(*import_flags(interactions="i.xlsx"), status=2).err
 
 
 def test_dates_keep_their_precision_and_zone():

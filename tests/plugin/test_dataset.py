@@ -69,7 +69,7 @@ def test_untidy_atomic_files_read_like_clean_ones(toy, tmp_path):
     for path in Path("toy").glob("toy.[iu]*"):
         path.write_bytes(
             ("\ufeffMy export\n" + path.read_text().replace("_id:token", "_ID:Token") + "\n")
-            .replace("\n", "\r\n")
+            .replace("\n", "\t\r\n")
             .encode()
         )
     corpus, clean = load(**data), load(**toy)
@@ -87,6 +87,11 @@ def test_broken_atomic_files_get_a_message(tmp_path, line, message):
         file.write(line)
     with pytest.raises(UserError, match=message):
         load(**data)
+
+
+def test_a_time_column_without_times_gives_a_random_split(tmp_path):
+    interactions, users, _ = toy_tables()
+    assert "random" in load(**write_atomic_files(tmp_path, "toy", interactions.assign(timestamp=""), users)).warnings[0]
 
 
 def test_recboles_own_splits_stay_available(toy):

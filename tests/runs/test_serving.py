@@ -109,6 +109,7 @@ def test_each_user_gets_their_own_choice(cli, debiased):
         "none (label unknown)",
     ]
     assert found["protection"].unique().tolist() == protections
+    assert run.recommend("u000")["protection"][0] == "gender+age by transport (one label unknown)"
 
 
 @pytest.mark.parametrize(
