@@ -1,11 +1,13 @@
-# A first grid: two models, two debiasers and two seeds on the built-in ML-100K.
+# A first grid, on the built-in ML-100K: two models, two erasers and three seeds.
 settings:
   dataset: ml-100k
   audit_attribute: []
+  probe_epochs: 0
+  learning_rate: 0.01
+  train_batch_size: 8192
+  eval_step: 3
+  stopping_step: 2
 grid:
-  model: [ProtoMF, BPR]
-  debias: [transport, exposure]
-  seed: [1, 2]
-cases:
-  - match: {model: BPR}
-    settings: {learning_rate: 0.005}
+  model: [BPR, LightGCN]
+  debias: [leace, transport]
+  seed: [1, 2, 3]

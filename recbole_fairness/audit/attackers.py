@@ -19,7 +19,7 @@ from recbole_fairness.audit.features import Features
 
 Attacker = Callable[[Features, np.ndarray, np.ndarray, np.ndarray, int], np.ndarray]
 
-_PENALTIES = (0.003, 0.05, 2.0)
+_PENALTIES = (0.003, 0.05, 2.0)  # as scikit-learn's C: the larger, the lighter
 _ENOUGH_TO_HOLD_OUT = 10
 
 
@@ -45,7 +45,9 @@ def linear(features: Features, train: np.ndarray, labels: np.ndarray, test: np.n
 
     def model(penalty: float) -> LogisticRegression:
         # Indicators are far shorter than standardised vectors, so they take a lighter penalty.
-        return LogisticRegression(C=penalty * (1 if features.items is None else 5), tol=1e-3)
+        inverse = penalty * (1 if features.items is None else 5)
+        has_alpha = "alpha" in LogisticRegression().get_params()  # it replaces C in scikit-learn 1.10
+        return LogisticRegression(tol=1e-3, **({"alpha": 1 / inverse} if has_alpha else {"C": inverse}))
 
     def held_out_score(penalty: float) -> float:
         held = stratified_folds(labels, 3, seed) == 0

@@ -121,6 +121,16 @@ def _itemknn(model: Any) -> Backbone:
     )
 
 
+def _random(model: Any) -> Backbone:
+    """RecBole's draws anew at every call, so the lists that are served would not be those that were audited."""
+
+    def scores(users: Tensor) -> Tensor:
+        rows = [np.random.default_rng(user).random(model.n_items - 1, np.float32) for user in users.tolist()]
+        return torch.from_numpy(np.stack(rows)).to(users.device)
+
+    return Backbone(scores)
+
+
 VECTOR_BACKBONES: dict[str, Callable[[Any], Backbone]] = {
     "ProtoMF": _protomf,
     "BPR": lambda model: _dot(model.user_embedding.weight, model.item_embedding.weight),
@@ -136,6 +146,7 @@ VECTOR_BACKBONES: dict[str, Callable[[Any], Backbone]] = {
 _SCORE_BACKBONES: dict[str, Callable[[Any], Backbone]] = {
     "EASE": _ease,
     "ItemKNN": _itemknn,
+    "Random": _random,
     "MostPop": lambda model: Backbone(stock_scorer(model), from_history=lambda _: model.popularity[None, 1:].clone()),
 }
 

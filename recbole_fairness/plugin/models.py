@@ -2,6 +2,8 @@
 
 import inspect
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -62,16 +64,25 @@ def check_memory(name: str, n_items: int) -> None:
         )
 
 
+@contextmanager
+def explaining_refusals(name: str) -> Iterator[None]:
+    """RecBole's models check their settings and import their extras only as they go."""
+    try:
+        yield
+    except UserError:
+        raise
+    except ImportError as error:
+        raise UserError(f"{name} needs a package that is not installed: {error}") from error
+    except (ValueError, AssertionError, NotImplementedError, FileNotFoundError) as error:
+        raise UserError(f"{name} cannot run with these settings on this data: {error!r}") from error
+
+
 def make_model(config: Any, train: Any, seed: int) -> Any:
     """Seeded as in stock RecBole, since some constructors draw what the model keeps (SimpleX's histories)."""
     check_memory(config["model"], train.item_num - 1)
     init_seed(seed, config["reproducibility"])
-    try:
+    with explaining_refusals(config["model"]):
         return config.model_class(config, train).to(config["device"])
-    except ImportError as error:
-        raise UserError(f"{config['model']} needs a package that is not installed: {error}") from error
-    except (ValueError, AssertionError, NotImplementedError, FileNotFoundError) as error:
-        raise UserError(f"{config['model']} refuses its settings: {error!r}") from error
 
 
 def rebuild_model(config: Any, train: Any, seed: int, tensors: dict[str, Tensor]) -> Any:

@@ -17,7 +17,7 @@ from recbole_fairness.core.scoring import ScoreStream
 from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.plugin.backbones import backbone_of
 from recbole_fairness.plugin.corpus import TrainingSet
-from recbole_fairness.plugin.models import make_model
+from recbole_fairness.plugin.models import explaining_refusals, make_model
 from recbole_fairness.plugin.supervision import Supervision, diverged, fit_supervised
 
 
@@ -60,5 +60,6 @@ def train_model(config: Any, corpus: Corpus, supervision: Supervision, chunk_cel
 
     if len(valid):
         supervision.validate = validate
-    fit_supervised(get_trainer(config["MODEL_TYPE"], config["model"]), config, model, loader, supervision)
+    with explaining_refusals(config["model"]):
+        fit_supervised(get_trainer(config["MODEL_TYPE"], config["model"]), config, model, loader, supervision)
     return model

@@ -43,7 +43,7 @@ def test_a_backbone_gives_the_stock_models_scores_at_any_batch_size(toy, name, s
         assert torch.autograd.grad(paired.sum(), vectors)[0].abs().sum(dim=1).all()
 
 
-@pytest.mark.parametrize("name", [*WITH_VECTORS, "EASE", "ItemKNN", "Pop", "MultiDAE", "RecVAE"])
+@pytest.mark.parametrize("name", [*WITH_VECTORS, "EASE", "ItemKNN", "Pop", "Random", "MultiDAE", "RecVAE"])
 def test_a_model_takes_its_debiasers_and_is_served_from_the_folder(toy, name):
     debias = "adv,mmd,leace,transport,exposure,pco" if name in WITH_VECTORS else "exposure,pco"
     run = run_experiment(**toy | {"model": name, "debias": debias, "epochs": 2, "audit_attribute": []})
@@ -77,6 +77,11 @@ def test_a_users_own_model(toy):
     run = run_experiment(**settings)
     assert run.results["protocol"]["vector_size"] == 8
     assert "gender" in run_experiment(base=run.path, debias="mmd", **QUICK).results["variants"]
+
+
+def test_a_models_own_refusal_is_a_plain_message(toy):
+    with pytest.raises(UserError, match="aggregator must be"):
+        run_experiment(**toy | {"model": "SimpleX", "aggregator": "sum"})
 
 
 def test_a_model_that_cannot_fit_in_memory_is_refused():
