@@ -1,6 +1,6 @@
 """The debiasers by name. A new one is a frozen class, a function that fits it, and an entry here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,3 +113,8 @@ METHODS: dict[str, Method] = {
     ),
     "pco": Method(ScoreNetwork, PcoSettings, _pco),
 }
+
+
+def settings_of(names: Iterable[str]) -> set[str]:
+    """The settings that these debiasers read."""
+    return {key for name in names for key in ("debias_strength", *METHODS[name].settings.model_fields)}

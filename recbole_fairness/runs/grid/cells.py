@@ -20,7 +20,7 @@ from recbole_fairness.core.yaml_files import format_yaml, read_yaml
 from recbole_fairness.runs.folder import MODEL, RunFolder, file_hash
 from recbole_fairness.runs.layers import merge, user_layer
 from recbole_fairness.runs.loading import ensure_data, read_corpus
-from recbole_fairness.runs.methods import METHODS
+from recbole_fairness.runs.methods import METHODS, settings_of
 from recbole_fairness.runs.plan import (
     UNUSED,
     NotApplicableError,
@@ -176,6 +176,5 @@ def _job(said: dict[str, Any], runs_dir: Path, hash_of: Callable[[Path], str], c
 
 def _keys_that_matter(plan: Plan) -> list[str]:
     """Cells that differ only in the settings of a debiaser that they do not use are one run."""
-    idle = {key for method in METHODS.values() for key in method.settings.model_fields} | {"debias_strength"}
-    used = {key for name in plan.chain for key in ("debias_strength", *METHODS[name].settings.model_fields)}
-    return [key for key in plan.values if key not in _NO_INFLUENCE and (key in used or key not in idle)]
+    idle = settings_of(METHODS) - settings_of(plan.chain)
+    return [key for key in plan.values if key not in _NO_INFLUENCE and key not in idle]

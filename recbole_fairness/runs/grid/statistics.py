@@ -11,6 +11,7 @@ from scipy import stats
 
 from recbole_fairness.runs.folder import PER_USER, RESULTS, RunFolder
 from recbole_fairness.runs.grid.cells import Cell
+from recbole_fairness.runs.methods import METHODS, settings_of
 from recbole_fairness.runs.recommender import BASE
 
 _SEEDS = ("seed", "model_seed")
@@ -82,8 +83,9 @@ def make_rows(cells: Sequence[Cell]) -> list[Row]:
         first.swept = {key: value if row.swept[key] == value else "" for key, value in first.swept.items()}
     rows = list(merged.values())
     for row in rows:
-        if row.variant == BASE and "debias" in row.swept:
-            row.swept = row.swept | {"debias": "none"}
+        if row.variant == BASE:
+            blank = dict.fromkeys(settings_of(METHODS), "") | {"debias": "none"}
+            row.swept = {key: blank.get(key, value) for key, value in row.swept.items()}
     tested = [row for row in rows if row.variant != BASE]
     for row, p_value in zip(tested, holm([paired_p_value(row) for row in tested]), strict=True):
         row.p_value = p_value
