@@ -1,6 +1,5 @@
 """A RecBole data set that reads atomic files faithfully and follows the paper's protocol."""
 
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,9 @@ from recbole_fairness.core.digest import digest
 from recbole_fairness.core.errors import UserError, unknown_name
 from recbole_fairness.core.limits import check_limit
 from recbole_fairness.data.atomic import natural_order, read_atomic, to_numbers
+from recbole_fairness.data.splitting import CEILING_SPLIT, ceiling_split
 from recbole_fairness.data.values import number_texts
 
-CEILING_SPLIT = "CS"
 _PART, _FINE_TIME = ":part", ":fine time"  # working columns; no atomic field has a colon
 _DIGITS_IN_A_FLOAT = 15
 
@@ -191,8 +190,8 @@ class FairDataset(Dataset):
         if self.time_field not in self.inter_feat:
             arguments["order"] = "RO"
             self.warnings.append(
-                f"The data has no times, so the split is random, with seed {self.config['seed']}. "
-                "Its figures are higher than those of a split by time."
+                f"The data has no times (see TIME_FIELD), so the split is random, with seed {self.config['seed']}. "
+                "Its figures are usually higher than those of a split by time."
             )
         if CEILING_SPLIT not in arguments["split"]:
             try:
@@ -207,22 +206,6 @@ class FairDataset(Dataset):
         self._change_feat_format()
         self._drop_unused_col()
         return [self.copy(self.inter_feat[torch.from_numpy(order[part == index])]) for index in range(3)]
-
-
-def ceiling_split(users: np.ndarray, ratios: list[float]) -> np.ndarray:
-    """0, 1 or 2 (train, valid, test) for each row of sorted `users`. Every user keeps a training row."""
-    # Exact fractions, since 30 * 0.1 is above 3 in floating point.
-    _, valid_share, test_share = shares = [Fraction(ratio).limit_denominator(10**6) for ratio in ratios]
-    counts = np.bincount(users)
-
-    def rounded_up(share: Fraction) -> np.ndarray:
-        share /= sum(shares)
-        return -(-counts * share.numerator // share.denominator)
-
-    test = np.minimum(rounded_up(test_share), counts - 1)
-    valid = np.minimum(rounded_up(valid_share), counts - 1 - test)
-    from_end = counts.cumsum()[users] - np.arange(len(users))
-    return (from_end <= (test + valid)[users]).astype(int) + (from_end <= test[users])
 
 
 def dataset_for(config: Any) -> Dataset:

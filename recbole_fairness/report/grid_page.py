@@ -78,7 +78,7 @@ def _trade_off(points: list[Point]) -> Figure:
         )
     heights = [points[0].chance, *(fmean(point.leakage) for point in points)]
     up = {"title": "leakage (balanced accuracy)", "range": [min(heights) - 0.02, max(heights) + 0.04]}
-    return figure(traces, 460, {"title": "NDCG@10"}, up, **chance_line(points[0].chance, "y"))
+    return figure(traces, 540, {"title": "NDCG@10"}, up, **chance_line(points[0].chance, "y"))
 
 
 def grid_page(comparison: Comparison) -> str:

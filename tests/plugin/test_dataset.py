@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recbole_fairness import UserError
+from recbole_fairness.data.splitting import ceiling_split
 from recbole_fairness.plugin.config import RECBOLE
-from recbole_fairness.plugin.dataset import ceiling_split
 from recbole_fairness.runs.loading import read_corpus
 from recbole_fairness.runs.plan import make_plan
 

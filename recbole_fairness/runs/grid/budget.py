@@ -76,9 +76,9 @@ def describe(choice: dict[str, Any]) -> str:
     start = f"To hide {choice['hides']} on {choice['dataset']} within {choice['max_loss']:.1%} of NDCG"
     if choice["cell"] is None:
         return f"{start}: no cell has both a validation figure and this kind of leakage."
-    name = (
-        f"{choice['name']} (no debiaser within the budget leaks less)" if choice["variant"] == BASE else choice["name"]
-    )
+    name = choice["name"] or "the grid's only setting"
+    if choice["variant"] == BASE:
+        name = f"no debiaser within the budget leaks less than a base model ({choice['name'] or 'the only one'})"
     return (
         f"{start}: {name}. It loses {choice['validation_loss']:.1%} on validation. On test, NDCG@10 is "
         f"{choice['test_ndcg@10']:.4f} (best base: {choice['best_base_test_ndcg@10']:.4f}), "
