@@ -27,7 +27,7 @@ from recbole_fairness.runs.folder import RunFolder
 from recbole_fairness.runs.plan import make_plan
 from recbole_fairness.runs.serving import Served
 
-_STOCK_EPOCHS, _STOCK_EPOCHS_FULL = 6, 30
+_STOCK_EPOCHS, _STOCK_EPOCHS_FULL = 4, 30
 _PUBLISHED_EPOCHS = 25
 _EXACT = {"exposure_shrinkage": 0, "exposure_item_shrinkage": 0}
 
@@ -114,7 +114,7 @@ def solver(bench: Bench) -> Iterator[str]:
     served = Served.open(RunFolder(bench.base))
     yield solve_exposure(served)
     popular = served.corpus.train.popularity.argsort(descending=True)
-    for n_users, n_items in ((100, 50), (200, 50), (200, 100), (500, 100), (1000, 100), (1000, 200)):
+    for n_users, n_items in ((200, 50), (200, 100), (500, 100), (1000, 100)):
         users = torch.arange(n_users)
         scores = served.base.backbone.scores(users)[:, popular[:n_items]].double()
         p, labels = scores.softmax(dim=1).numpy(), served.corpus.attributes["gender"].codes[users]

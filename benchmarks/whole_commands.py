@@ -47,7 +47,7 @@ def main_command(bench: Bench) -> Iterator[str]:
 
 
 def growth(bench: Bench) -> Iterator[str]:
-    start = 6000 if bench.full else 1200
+    start = 6000 if bench.full else 600
     small, large = (_on_generated(bench, users, 2000, 60 * users) for users in (start, 10 * start))
     yield from _describe(*small)
     yield from _describe(*large)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +13,7 @@ import psutil
 import torch
 from recbole.model import general_recommender
 from recbole.model.abstract_recommender import GeneralRecommender
-from recbole.utils import get_model, init_seed
+from recbole.utils import init_seed
 from torch import Tensor
 
 from recbole_fairness.core.errors import UserError, unknown_name
@@ -46,13 +47,11 @@ def find_model(name: str) -> type:
     models = general_models()
     if name in models:
         return models[name]
-    try:
-        other = get_model(name)
-    except (ImportError, ValueError, AttributeError):
-        raise unknown_name("model", name, sorted(models)) from None
-    if issubclass(other, GeneralRecommender):
-        return other
-    raise UserError(f"{name} is no general recommender. These are: {', '.join(sorted(models))}.")
+    # Not by importing the other families: SINE switches on torch's slow anomaly mode for the whole process.
+    families = Path(general_recommender.__file__).parents[1].glob("*_recommender/*.py")
+    if any(path.stem == name.lower() and path.parent.name != "general_recommender" for path in families):
+        raise UserError(f"{name} is no general recommender. These are: {', '.join(sorted(models))}.")
+    raise unknown_name("model", name, sorted(models))
 
 
 def check_memory(name: str, n_items: int) -> None:

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import flags
 
 from recbole_fairness import __version__
@@ -41,7 +42,7 @@ def test_the_main_job_prints_its_table_and_takes_both_flag_forms(cli, toy):
         ("--debias=exposure,leace", "must come before"),
         ("--model=EASE --debias=leace", "use exposure or pco"),
         ("--attribute=gendr", "Did you mean 'gender'"),
-        ("--attribute=zip_code", "needs two groups"),
+        ("--attribute=zip_code", "792 groups; the limit is 500"),
         ("--dataset=ml-100", "Did you mean 'ml-100k'"),
         ("--dataset=../x", "cannot name"),
         ("--dataset=lfm2b-db", "import lfm2b-db"),
@@ -72,6 +73,7 @@ def test_the_main_job_prints_its_table_and_takes_both_flag_forms(cli, toy):
 def test_a_mistake_exits_2_before_anything_is_written(cli, arguments, message):
     assert message in cli(*arguments.split(), status=2).err
     assert not list(Path().iterdir())
+    assert not torch.is_anomaly_enabled()
 
 
 @pytest.mark.parametrize(
