@@ -66,7 +66,11 @@ class Served:
 
     @cached_property
     def ids(self) -> dict[str, pd.Index]:
-        return {"user": pd.Index(self.corpus.user_ids), "item": pd.Index(self.corpus.item_ids)}
+        # As objects, since pandas' own string type is copied whole by every `to_numpy`.
+        return {
+            "user": pd.Index(self.corpus.user_ids, dtype=object),
+            "item": pd.Index(self.corpus.item_ids, dtype=object),
+        }
 
     @cached_property
     def titles(self) -> np.ndarray | None:
@@ -106,7 +110,7 @@ class Served:
     def same_for_all(self, hide: Hide, strength: float) -> Choices:
         count = len(self.corpus.user_ids)
         return Choices(
-            np.full(count, self.variant_name(hide), dtype=object),
+            np.broadcast_to(np.array(self.variant_name(hide), dtype=object), count),
             torch.full((count,), float(check_strength(strength))),
         )
 
