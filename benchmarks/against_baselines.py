@@ -114,7 +114,8 @@ def solver(bench: Bench) -> Iterator[str]:
     served = Served.open(RunFolder(bench.base))
     yield solve_exposure(served)
     popular = served.corpus.train.popularity.argsort(descending=True)
-    for n_users, n_items in ((200, 50), (200, 100), (500, 100), (1000, 100)):
+    # cvxpy's memory sets the limit: the last size takes about 8 GB.
+    for n_users, n_items in [(200, 100), (1000, 100)] + bench.full * [(3000, 100), (6000, 100)]:
         users = torch.arange(n_users)
         scores = served.base.backbone.scores(users)[:, popular[:n_items]].double()
         p, labels = scores.softmax(dim=1).numpy(), served.corpus.attributes["gender"].codes[users]

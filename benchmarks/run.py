@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
     parser.add_argument("--data_path", default="dataset", help="holds ml-1m")
     parser.add_argument("--base", type=Path, help="a ProtoMF run on ML-1M to reuse")
-    parser.add_argument("--full", action="store_true", help="run the published schedules to their end")
+    parser.add_argument("--full", action="store_true", help="slow baselines to their end, and the larger sizes")
     options = parser.parse_args()
     if unknown := set(options.names) - BENCHMARKS.keys():
         parser.error(f"unknown: {', '.join(unknown)}")
