@@ -1,7 +1,7 @@
 """The softmax ranking loss, and the two schedules that feed it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +15,7 @@ from recbole_fairness.core.interactions import Interactions
 Schedule = Literal["users", "interactions"]
 
 _SHARED_NEGATIVES = 2048
+_LEAST_UNIFORM_NEGATIVES = 256
 _REDRAWS = 20
 
 
@@ -57,6 +58,7 @@ class RankingLoss:
         self.counts = train.counts
         self.mean_count = len(train) / train.n_users
         popularity = train.popularity.float()
+        self._shares = popularity / popularity.sum()
         # Popular items hold most of a softmax; the uniform part keeps the others' weights bounded.
         self.proposal = 0.8 * popularity / popularity.sum() + 0.2 / train.n_items
         self._cumulative = self.proposal.double().cumsum(0)
@@ -76,6 +78,36 @@ class RankingLoss:
             positive = head.paired(vectors.index_select(0, rows), items[:, None])[:, 0]
             losses = sampled_softmax(positive, log_rest.index_select(0, rows))
         return losses.sum() / (len(vectors) * self.mean_count)
+
+    def on_batch_items(self, item_vectors: Callable[[Tensor], Tensor], vectors: Tensor, users: Tensor) -> Tensor:
+        """`on_interactions` for a large catalogue whose item vectors are being learned too.
+
+        Negatives that all users share reach a rare item seldom and hard. Adam caps those steps, so
+        rare items drift to the top of every list. Here each interaction of the batch is also a
+        negative for a few other users, so an item is pushed down in the step that pulls it up.
+        """
+        rows, items = self.train.pairs(users)
+        n_items, count = self.train.n_items, len(items)
+        teams = max(1, min(len(users), count // _SHARED_NEGATIVES))
+        # Uniform draws reach the items that nobody chose, and make the number divide evenly.
+        uniform = max(count // 10, _LEAST_UNIFORM_NEGATIVES, teams)
+        uniform += -(count + uniform) % teams
+        items = torch.cat([items, torch.randint(n_items, (uniform,), device=items.device)])
+        rows = functional.pad(rows, (0, uniform), value=-1)
+        # The users sit in teams, and the items are dealt to the teams in turn.
+        items, rows = (values.view(-1, teams).T.contiguous() for values in (items, rows))
+        spare = -len(users) % teams
+        seats = torch.arange(len(users) + spare, device=users.device).view(teams, 1, -1)
+        embedded = item_vectors(items.flatten())
+        seated = functional.pad(vectors, (0, 0, 0, spare)).unflatten(0, (teams, -1))
+        scores = embedded.unflatten(0, items.shape) @ seated.mT
+        others = functional.pad(count - self.counts[users], (0, spare))[seats]
+        expected_draws = (others * self._shares[items, None] + uniform / n_items) / teams
+        log_rest = (scores - expected_draws.log_().masked_fill_(rows[..., None] == seats, math.inf)).logsumexp(dim=1)
+        choosers = rows.flatten().clamp(min=0)
+        positive = (vectors.index_select(0, choosers) * embedded).sum(dim=1)
+        losses = sampled_softmax(positive, log_rest.flatten().index_select(0, choosers))
+        return losses[rows.flatten() >= 0].sum() / (len(users) * self.mean_count)
 
     def on_model(self, head: Head, vectors: Tensor, base: Tensor, batch: Batch, temperature: float) -> Tensor:
         """The target is the softmax of the `base` vectors; both are taken over one sample of items."""

@@ -38,7 +38,7 @@ class ProtoMFSettings(Settings):
     train_negatives: int = Field(ge=1, le=100_000)
     """Unseen items drawn for each interaction, under the `interactions` schedule."""
     full_softmax_max_items: int = Field(ge=0)
-    """With more items than this, the `users` schedule estimates its softmax from 2,048 sampled ones."""
+    """With more items than this, the `users` schedule estimates its softmax from the batch's own items."""
 
 
 def similarities(embeddings: Tensor, prototypes: Tensor) -> Tensor:
@@ -81,17 +81,17 @@ class _LearningHead(Head):
         self.tower = tower
         self.met: list[Tensor] = []
 
-    def _vectors(self, items: Tensor | None) -> Tensor:
+    def item_vectors(self, items: Tensor | None) -> Tensor:
         own, projected = self.tower(None if items is None else items + 1)
         self.met.append(own)
         return torch.cat([projected, own], dim=1)
 
     def scores(self, vectors: Tensor, items: Tensor | None = None) -> Tensor:
-        return vectors @ self._vectors(items).T
+        return vectors @ self.item_vectors(items).T
 
     def paired(self, vectors: Tensor, items: Tensor) -> Tensor:
         distinct, position = items.unique(return_inverse=True)
-        return (vectors[:, None] * functional.embedding(position, self._vectors(distinct))).sum(dim=2)
+        return (vectors[:, None] * functional.embedding(position, self.item_vectors(distinct))).sum(dim=2)
 
 
 class ProtoMF(GeneralRecommender):
@@ -118,7 +118,11 @@ class ProtoMF(GeneralRecommender):
 
     def batch_loss(self, batch: Batch, ranking: RankingLoss) -> Tensor:
         vectors, head = self.user_vectors(batch.users + 1), _LearningHead(self.items)
-        return ranking.on_interactions(head, self._dropout(vectors), batch) + self._penalty(vectors, head)
+        if ranking.full or batch.items is not None:
+            loss = ranking.on_interactions(head, self._dropout(vectors), batch)
+        else:
+            loss = ranking.on_batch_items(head.item_vectors, self._dropout(vectors), batch.users)
+        return loss + self._penalty(vectors, head)
 
     def calculate_loss(self, interaction: Any) -> Tensor:
         """For RecBole's own loaders, which repeat each interaction once for each of its negatives."""

@@ -52,6 +52,31 @@ def test_sampled_softmax_estimates_the_full_one():
     assert sampled == pytest.approx(float(full), rel=0.01)
 
 
+def long_tailed(n_users=300, n_items=5000):
+    torch.manual_seed(0)
+    chosen = torch.multinomial(1 / torch.arange(50.0, 50 + n_items).expand(n_users, -1), 40)
+    return Interactions.of(torch.arange(n_users).repeat_interleave(40), chosen.flatten(), n_users, n_items)
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 211, 300])
+def test_the_batch_s_own_items_estimate_the_full_softmax(batch_size):
+    train, users = long_tailed(), torch.randperm(300)[:batch_size]
+    vectors, items = torch.randn(batch_size, 4), torch.randn(5000, 4) / 2
+    rows, chosen = train.pairs(users)
+    expected = torch.nn.functional.cross_entropy((vectors @ items.T)[rows], chosen)
+    found = [RankingLoss(train, 10, 0).on_batch_items(items.__getitem__, vectors, users) for _ in range(10)]
+    assert float(torch.stack(found).mean()) == pytest.approx(float(expected), rel=0.01)
+
+
+def test_a_rare_item_is_pushed_down_in_the_step_that_pulls_it_up():
+    train = long_tailed()
+    # Log popularity is the best score that ignores the user, so the true gradient is about zero.
+    bias = (train.popularity + 1e-6).log()[:, None].requires_grad_()
+    RankingLoss(train, 10, 0).on_batch_items(bias.__getitem__, torch.ones(300, 1), torch.arange(300)).backward()
+    in_pulls = bias.grad[train.popularity == 1] * len(train)
+    assert in_pulls.min() > -0.25 and in_pulls.abs().mean() < 0.4
+
+
 def test_published_loss_raises_each_unseen_negative_by_log_items_over_ten():
     dense, train = random_interactions(1)
     # Seen items score 2 and unseen ones 0, so a seen negative would change the loss.
