@@ -25,7 +25,7 @@ class Cost:
     peak_bytes: int = 0
 
     def __str__(self) -> str:
-        return f"{self.seconds:.3g} s, peak {self.peak_bytes / 1e9:.2f} GB"
+        return f"{self.seconds:.2f} s, peak {self.peak_bytes / 1e9:.2f} GB"
 
 
 @contextlib.contextmanager
