@@ -45,4 +45,4 @@ def solve_program(p: np.ndarray, groups: np.ndarray, tolerance: np.ndarray) -> t
     for (s, t), constraint in zip(pairs, fair, strict=True):
         offsets[s] -= constraint.dual_value
         offsets[t] += constraint.dual_value
-    return y.value, offsets / sizes
+    return np.asarray(y.value), offsets / sizes
