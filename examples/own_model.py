@@ -27,4 +27,4 @@ register_backbone(
 )
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ["--model=UnitBPR", "--embedding_size=32", "--epochs=10", "--debias=leace"]))
+    sys.exit(main(sys.argv[1:] or ["--model=UnitBPR", "--epochs=10", "--debias=leace"]))

@@ -46,3 +46,16 @@ def test_the_synthetic_experiment_halves_the_gap():
     train_gaps, valid_gaps, _, _ = runpy.run_path(ROOT / "examples/zhang_table1.py")["experiment"](0)
     assert train_gaps[1] == pytest.approx(train_gaps[0] / 2, abs=1e-4)
     assert valid_gaps[2] == pytest.approx(valid_gaps[0] / 2, abs=0.04)
+
+
+def test_the_example_of_an_own_model_runs(cli, toy):
+    runpy.run_path(ROOT / "examples/own_model.py")
+    assert "vector leakage" in cli(*flags(**toy | {"model": "UnitBPR", "debias": "leace", "epochs": 1})).out
+
+
+def test_the_example_on_plain_arrays_removes_most_of_each_leak(capsys):
+    runpy.run_path(ROOT / "examples/plain_arrays.py")
+    leaks = [float(leak) - 0.5 for leak in re.findall(r"leak ([\d.]+)", capsys.readouterr().out)]
+    vectors, erased, lists, constrained = leaks
+    assert erased < vectors / 2
+    assert constrained < lists / 2

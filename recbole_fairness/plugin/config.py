@@ -1,8 +1,6 @@
 """RecBole's defaults, and a `Config` that takes settings as they are given."""
 
 import copy
-import inspect
-import re
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ from recbole.utils import EvaluatorType
 
 from recbole_fairness.core.errors import UserError
 from recbole_fairness.core.yaml_files import SHIPPED, read_yaml
-from recbole_fairness.plugin.models import find_model
+from recbole_fairness.plugin.models import find_model, lineage, settings_read_by
 
 RECBOLE = Path(recbole.__file__).parent
 RECBOLE_VERSION = recbole.__version__
@@ -23,7 +21,7 @@ RECBOLE_VERSION = recbole.__version__
 def recbole_defaults(model: str) -> dict[str, Any]:
     """RecBole's own defaults for a model. A setting that its code reads but no file gives is None."""
     defaults = dict.fromkeys(["encoding", *settings_read_by(model)])
-    for path in (Path("overall.yaml"), Path("dataset/sample.yaml"), Path("model", f"{model}.yaml")):
+    for path in ("overall.yaml", "dataset/sample.yaml", *(f"model/{name}.yaml" for name in lineage(model))):
         if (RECBOLE / "properties" / path).is_file():
             defaults |= read_yaml(RECBOLE / "properties" / path)
     for derived in ("device", "model", "dataset"):
@@ -31,24 +29,9 @@ def recbole_defaults(model: str) -> dict[str, Any]:
     return defaults
 
 
-def settings_read_by(model: str) -> list[str]:
-    """Found in the source, as RecBole has no list of a model's settings, and users' models no YAML."""
-    names: list[str] = []
-    for cls in find_model(model).__mro__:
-        if hasattr(cls, "calculate_loss"):
-            functions = [member for member in vars(cls).values() if inspect.isfunction(member)]
-            try:
-                source = "".join(map(inspect.getsource, functions))
-            except OSError:  # typed into a prompt: any name among its constants may be a setting
-                constants = [c for function in functions for c in function.__code__.co_consts]
-                source = "".join(f"config['{constant}']" for constant in constants)
-            names += re.findall(r"""config\[["']([\w-]+)["']\]""", source)
-    return names
-
-
 def model_defaults(model: str) -> dict[str, Any]:
-    path = SHIPPED / "properties" / "model" / f"{model}.yaml"
-    return read_yaml(path) if path.is_file() else {}
+    paths = (SHIPPED / "properties" / "model" / f"{name}.yaml" for name in lineage(model))
+    return {key: value for path in paths if path.is_file() for key, value in read_yaml(path).items()}
 
 
 def ranking_metrics() -> dict[str, type]:

@@ -1,6 +1,7 @@
 """Finding, making, saving and restoring RecBole's general recommenders."""
 
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,8 +55,30 @@ def find_model(name: str) -> type:
     raise unknown_name("model", name, sorted(models))
 
 
+def lineage(model: str) -> list[str]:
+    """The names of the models that `model` extends, and last its own."""
+    known = general_models().values()
+    return [cls.__name__ for cls in reversed(find_model(model).__mro__) if cls in known]
+
+
+def settings_read_by(model: str) -> list[str]:
+    """Found in the source, as RecBole has no list of a model's settings, and users' models no YAML."""
+    names: list[str] = []
+    for cls in find_model(model).__mro__:
+        if hasattr(cls, "calculate_loss"):
+            functions = [member for member in vars(cls).values() if inspect.isfunction(member)]
+            try:
+                source = "".join(map(inspect.getsource, functions))
+            except OSError:  # typed into a prompt: any name among its constants may be a setting
+                constants = [c for function in functions for c in function.__code__.co_consts]
+                source = "".join(f"config['{constant}']" for constant in constants)
+            names += re.findall(r"""config\[["']([\w-]+)["']\]""", source)
+    return names
+
+
 def check_memory(name: str, n_items: int) -> None:
-    needed, free = _BYTES_PER_ITEM_PAIR.get(name, 0) * n_items**2, psutil.virtual_memory().available
+    pair_bytes = max(_BYTES_PER_ITEM_PAIR.get(model, 0) for model in lineage(name))
+    needed, free = pair_bytes * n_items**2, psutil.virtual_memory().available
     if needed > free:
         raise UserError(
             f"{name} needs about {needed / 1e9:,.0f} GB for {n_items:,} items, and {free / 1e9:,.0f} GB are "
@@ -64,8 +87,9 @@ def check_memory(name: str, n_items: int) -> None:
 
 
 @contextmanager
-def explaining_refusals(name: str) -> Iterator[None]:
+def explaining_refusals(config: Any) -> Iterator[None]:
     """RecBole's models check their settings and import their extras only as they go."""
+    name = config["model"]
     try:
         yield
     except UserError:
@@ -74,13 +98,18 @@ def explaining_refusals(name: str) -> Iterator[None]:
         raise UserError(f"{name} needs a package that is not installed: {error}") from error
     except (ValueError, AssertionError, NotImplementedError, FileNotFoundError) as error:
         raise UserError(f"{name} cannot run with these settings on this data: {error!r}") from error
+    except TypeError as error:
+        unset = sorted({key for key in settings_read_by(name) if config[key] is None})
+        if not unset or "NoneType" not in str(error):
+            raise
+        raise UserError(f"{name} reads settings that have no value: {', '.join(unset)}. It raised {error!r}") from error
 
 
 def make_model(config: Any, train: Any, seed: int) -> Any:
     """Seeded as in stock RecBole, since some constructors draw what the model keeps (SimpleX's histories)."""
     check_memory(config["model"], train.item_num - 1)
     init_seed(seed, config["reproducibility"])
-    with explaining_refusals(config["model"]):
+    with explaining_refusals(config):
         return config.model_class(config, train).to(config["device"])
 
 

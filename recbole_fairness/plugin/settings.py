@@ -10,6 +10,7 @@ from recbole_fairness.core.errors import UserError, unknown_name
 from recbole_fairness.core.settings import Names, Settings
 from recbole_fairness.plugin.config import ranking_metrics
 from recbole_fairness.plugin.metrics import METRICS
+from recbole_fairness.plugin.models import lineage
 from recbole_fairness.plugin.protomf import ProtoMFSettings
 
 _END = r"\s*([-+]?(?:inf|\d*\.?\d+(?:e[-+]?\d+)?))\s*"
@@ -130,7 +131,7 @@ class RecBoleSettings(Settings):
 
 
 def model_settings_classes(model: str) -> list[type[Settings]]:
-    return [RecBoleSettings, *([ProtoMFSettings] if model == "ProtoMF" else [])]
+    return [RecBoleSettings, *([ProtoMFSettings] if "ProtoMF" in lineage(model) else [])]
 
 
 def check_like_default(key: str, value: Any, default: Any) -> Any:

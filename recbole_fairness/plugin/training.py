@@ -60,6 +60,6 @@ def train_model(config: Any, corpus: Corpus, supervision: Supervision, chunk_cel
 
     if len(valid):
         supervision.validate = validate
-    with explaining_refusals(config["model"]):
+    with explaining_refusals(config):
         fit_supervised(get_trainer(config["MODEL_TYPE"], config["model"]), config, model, loader, supervision)
     return model

@@ -1,12 +1,13 @@
 import pytest
 import torch
 from helpers import QUICK
-from recbole.model.general_recommender import BPR
+from recbole.model.general_recommender import BPR, EASE
 
 from recbole_fairness import UserError, load_run, register_backbone, run_experiment
 from recbole_fairness.plugin.backbones import VECTOR_BACKBONES, backbone_of, stock_scorer
 from recbole_fairness.plugin.corpus import TrainingSet
 from recbole_fairness.plugin.models import check_memory, make_model
+from recbole_fairness.plugin.protomf import ProtoMF
 from recbole_fairness.runs.loading import read_corpus
 from recbole_fairness.runs.plan import make_plan
 
@@ -79,11 +80,29 @@ def test_a_users_own_model(toy):
     assert "gender" in run_experiment(base=run.path, debias="mmd", **QUICK).results["variants"]
 
 
+@pytest.mark.parametrize(
+    ("parent", "setting", "default"), [(BPR, "embedding_size", 64), (ProtoMF, "dropout_prob", 0.7)]
+)
+def test_a_subclass_inherits_its_parents_defaults(toy, parent, setting, default):
+    name = f"Heir{parent.__name__}"
+    register_backbone(type(name, (parent,), {}))
+    run = run_experiment(**toy | {"model": name, "debias": "exposure", "epochs": 1})
+    assert run._served.plan.values[setting] == default
+
+
+def test_a_setting_without_a_value_is_named(toy):
+    register_backbone(Doubled)
+    with pytest.raises(UserError, match="no value: factor"):
+        run_experiment(**toy | {"model": "Doubled", "epochs": 1})
+
+
 def test_a_models_own_refusal_is_a_plain_message(toy):
     with pytest.raises(UserError, match="aggregator must be"):
         run_experiment(**toy | {"model": "SimpleX", "aggregator": "sum"})
 
 
-def test_a_model_that_cannot_fit_in_memory_is_refused():
-    with pytest.raises(UserError, match="EASE needs about"):
-        check_memory("EASE", 2_000_000)
+@pytest.mark.parametrize("name", ["EASE", "HeirEASE"])
+def test_a_model_that_cannot_fit_in_memory_is_refused(name):
+    register_backbone(type("HeirEASE", (EASE,), {}))
+    with pytest.raises(UserError, match=f"{name} needs about"):
+        check_memory(name, 2_000_000)
