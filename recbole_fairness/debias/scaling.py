@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
+from torch.nn import functional
 
 from recbole_fairness.core.groups import UNKNOWN
 from recbole_fairness.core.heads import Head
@@ -172,9 +173,15 @@ class ScalingFit(nn.Module):
     def batches(self) -> Iterator[Batch]:
         return batches(self.problem.train, self.settings.scaling_schedule, self.batch_size)
 
+    def _weights_of(self, users: Tensor) -> Tensor:
+        if self.settings.scaling_optimizer == "tuned" and isinstance(self.settings, AdversarySettings):
+            # SGD takes a sparse gradient, so a step's cost does not grow with the number of users.
+            return functional.embedding(users, self.weights, sparse=True)
+        return self.weights.index_select(0, users)
+
     def loss(self, batch: Batch) -> Tensor:
         problem, users = self.problem, batch.users
-        weights = self.weights.index_select(0, users)
+        weights = self._weights_of(users)
         if self.settings.scaling_optimizer == "tuned":
             weights.register_hook(lambda gradient: gradient * (len(users) / _TUNED_BATCH))
         base = problem.vectors[users]

@@ -79,3 +79,13 @@ def test_a_classifier_learns_before_scaling_and_fails_after(settings):
     assert before > 0.78
     assert after < 0.6
     assert np.isfinite(fit.frozen().weights.numpy()).all()
+
+
+def test_an_adversarial_step_costs_only_the_batchs_rows():
+    users = torch.arange(400)
+    train = Interactions.of(users, users % 50, 400, 50)
+    problem = ScalingProblem(torch.rand(400, 6), 6, DotHead(torch.randn(50, 6)), 1.0, train, [users % 2])
+    fit = ScalingFit(problem, AdversarySettings.defaults(adv_batch_size=40, adv_heads=2))
+    batch = next(fit.batches())
+    fit.loss(batch).backward()
+    assert torch.equal(fit.weights.grad.coalesce().indices()[0], batch.users.sort().values)
