@@ -1,4 +1,4 @@
-"""Programs written against a release keep working. The fixture records release 0.1; never remake it."""
+"""Programs written against a release keep working. The fixtures record each release; never remake them."""
 
 import inspect
 import json
@@ -11,31 +11,42 @@ import yaml
 from helpers import QUICK, flags
 
 import recbole_fairness
+from recbole_fairness.arrays.options import FileOptions
 from recbole_fairness.cli import parsing
 from recbole_fairness.debias.registry import OTHER_NAMES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-SURFACE = json.loads((FIXTURES / "surface_0.1.json").read_text())
+SURFACES = {release: json.loads((FIXTURES / f"surface_{release}.json").read_text()) for release in ("0.1", "0.2")}
+
+
+def released(part):
+    """Each entry of this part of the surface, with its release."""
+    return [(release, name) for release, surface in SURFACES.items() for name in surface.get(part, ())]
 
 
 def test_every_name_is_still_public():
-    assert set(SURFACE["names"]) <= set(recbole_fairness.__all__)
+    assert {name for _, name in released("names")} <= set(recbole_fairness.__all__)
     assert issubclass(recbole_fairness.UserError, ValueError)
 
 
-@pytest.mark.parametrize("name", SURFACE["calls"])
-def test_every_argument_keeps_its_place_and_default(name):
+@pytest.mark.parametrize(("release", "name"), released("members"))
+def test_every_class_keeps_its_members(release, name):
+    assert set(SURFACES[release]["members"][name]) <= set(dir(getattr(recbole_fairness, name)))
+
+
+@pytest.mark.parametrize(("release", "name"), released("calls"))
+def test_every_argument_keeps_its_place_and_default(release, name):
     found = inspect.signature(reduce(getattr, name.split("."), recbole_fairness)).parameters
-    for place, (argument, kind, *default) in enumerate(SURFACE["calls"][name]):
+    for place, (argument, kind, *default) in enumerate(SURFACES[release]["calls"][name]):
         assert found[argument].kind.name == kind
         assert kind != "POSITIONAL_OR_KEYWORD" or list(found)[place] == argument
         assert not default or [found[argument].default] == default
-    added = [p for p in found.values() if p.name not in {entry[0] for entry in SURFACE["calls"][name]}]
+    added = [p for p in found.values() if p.name not in {entry[0] for entry in SURFACES[release]["calls"][name]}]
     assert all(parameter.default is not parameter.empty for parameter in added)
 
 
-@pytest.mark.parametrize("command", SURFACE["flags"])
-def test_every_flag_keeps_its_default(cli, monkeypatch, command):
+@pytest.mark.parametrize(("release", "command"), released("flags"))
+def test_every_flag_keeps_its_default(cli, monkeypatch, release, command):
     found = {}
 
     def note_flags(parser, arguments, **_):
@@ -44,19 +55,28 @@ def test_every_flag_keeps_its_default(cli, monkeypatch, command):
 
     monkeypatch.setattr(parsing.Parser, "parse", note_flags)
     cli(*command.split())
-    for flag, default in SURFACE["flags"][command].items():
+    for flag, default in SURFACES[release]["flags"][command].items():
         assert flag in found
         assert default is None or str(found[flag]) == str(default)
 
 
 @pytest.mark.parametrize("way", ["file", "flags"])
-def test_every_setting_is_taken(cli, way):
-    settings = SURFACE["settings"] | {"epochs": 1, "probe_epochs": 0, "attackers": ["linear"], "attack_folds": 2}
+@pytest.mark.parametrize("release", SURFACES)
+def test_every_setting_is_taken(cli, release, way):
+    brief = {"epochs": 1, "probe_epochs": 0, "attackers": ["linear"], "attack_folds": 2}
+    settings = SURFACES[release]["settings"] | brief
     Path("old.yaml").write_text(yaml.safe_dump(settings))
     texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()}
     cli(*(["--config_files=old.yaml"] if way == "file" else flags(**texts)), "--output_dir=run")
     stored = yaml.safe_load(Path("run/config.yaml").read_text())
     assert {key: stored[OTHER_NAMES.get(key, key)] for key in settings} == settings
+
+
+@pytest.mark.parametrize(("release", "chain"), released("file_settings"))
+def test_every_setting_of_a_fix_is_taken_and_keeps_its_default(release, chain):
+    settings = SURFACES[release]["file_settings"][chain]
+    assert settings.items() <= FileOptions.of(settings).values().items()
+    assert settings.items() <= FileOptions.of({"debias": chain}).values().items()
 
 
 def key_paths(value, above=()):

@@ -1,0 +1,64 @@
+"""Runs and fixes that release 0.2.0 stored, and what it served from them. Never remake the fixtures."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import QUICK
+
+from recbole_fairness import Fix, load_run, run_experiment
+
+RELEASE = Path(__file__).parents[1] / "fixtures" / "release_0.2"
+RUNS = ["chain", "exact", "item_exposure", "sequential"]
+ACCOUNTS = json.loads((RELEASE / "served/accounts.json").read_text())
+
+
+def read(path):
+    return pd.read_csv(path, dtype={"item_id": str}, keep_default_na=False)
+
+
+def assert_same(found, expected):
+    pd.testing.assert_frame_equal(found, expected.reset_index(drop=True), check_dtype=False, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("who", ["known", "unlabelled", "new", "new and unlabelled"])
+def test_a_run_serves_what_it_served(name, who):
+    served = read(RELEASE / "runs/served.csv").query("run == @name and who == @who")
+    run = load_run(RELEASE / "runs" / name)
+    if who.startswith("new"):
+        groups = {"gender": "F"} if who == "new" else {}
+        found = run.recommend_for_history(served["history"].iloc[0].split(), groups=groups)
+    else:
+        found = run.recommend(served["user_id"].unique())
+    assert_same(found, served.drop(columns=["run", "who", "history"]))
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_works_as_a_base(name):
+    old = load_run(RELEASE / "runs" / name)
+    new = run_experiment(base=old.path, debias="leace", **QUICK)
+    assert new.results["variants"]["base"]["ranking"] == pytest.approx(old.results["variants"]["base"]["ranking"])
+
+
+@pytest.mark.parametrize("case", ACCOUNTS)
+def test_a_fix_serves_known_new_and_unlabelled_users_what_it_served(cli, case):
+    name, kind = case.split("-")
+    files = f"--users={RELEASE}/files/users.csv", f"--{kind}={RELEASE}/files/all_{kind}.csv"
+    printed = cli("apply", RELEASE / "fixes" / name, *files, "--output=served.csv")
+    assert_same(read("served.csv"), read(RELEASE / "served" / f"{case}.csv"))
+    assert [line.strip() for line in printed.out.splitlines()[1:]] == ACCOUNTS[case]
+
+
+def test_a_fix_keeps_its_audit_and_its_key_when_it_is_saved_again():
+    shutil.copytree(RELEASE / "fixes/decoy", "old")
+    Path("old/report.html").touch()  # the fixtures leave out the pages, for their size
+    Fix.load("old").save("new")
+    before = json.loads(Path("old/results.json").read_text())["variants"]["gender"]["attributes"]["gender"]
+    after = Fix.load("new").results_["variants"]["gender"]["attributes"]["gender"]
+    assert before["vector_leakage"].items() <= after["vector_leakage"].items()
+    assert Path("new/decoy.key").read_text() == Path("old/decoy.key").read_text()
+    vectors, users = read(RELEASE / "files/all_vectors.csv"), read(RELEASE / "files/users.csv")
+    assert_same(Fix.load("new").transform(vectors, users), read(RELEASE / "served/decoy-vectors.csv"))
