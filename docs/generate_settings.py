@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from recbole_fairness.arrays.options import FileSettings
 from recbole_fairness.config.options import GENERAL_SETTINGS
 from recbole_fairness.config.plan import keys_of, known_settings
 from recbole_fairness.data.attributes import AttributeSpec
 from recbole_fairness.debias.registry import DEBIASERS
+from recbole_fairness.fixes.options import FileSettings
 from recbole_fairness.plugin.models.protomf import ProtoMFSettings
 from recbole_fairness.plugin.support import models_table
 from recbole_fairness.report.tables import markdown

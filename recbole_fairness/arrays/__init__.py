@@ -1,1 +1,1 @@
-"""The second source of vectors and scores: a model that is not in RecBole."""
+"""A model that is not in RecBole: its files and arrays, and the public classes that take them."""

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
+from torch import Tensor
 
-from recbole_fairness.arrays.applying import Application
-from recbole_fairness.arrays.auditing import Findings, fit_and_audit
-from recbole_fairness.arrays.fitted import Fitted
 from recbole_fairness.arrays.fitting import fit_system
 from recbole_fairness.arrays.inputs import pairs_in, scores_like, user_table, vectors_like, vectors_of, with_id_column
-from recbole_fairness.arrays.options import FileOptions
-from recbole_fairness.arrays.storing import read_findings, read_fix, write_folder
 from recbole_fairness.arrays.system import System
 from recbole_fairness.data.columns import matching
-from recbole_fairness.data.user_labels import UserTable
+from recbole_fairness.debias.base import Target
+from recbole_fairness.fixes.applying import Application
+from recbole_fairness.fixes.fitted import FittedFix
+from recbole_fairness.fixes.options import FileOptions
+from recbole_fairness.fixes.storing import read_findings, read_fix, write_fix
 from recbole_fairness.support.digest import digest
 from recbole_fairness.support.errors import UserError, caution
 from recbole_fairness.support.progress import Progress
@@ -45,15 +45,19 @@ class Fix:
     def __init__(
         self, debias: str | Sequence[str] = "decoy", attribute: str | Sequence[str] = "label", **settings: Any
     ) -> None:
-        self._options = FileOptions.of({"debias": debias, **settings})
-        self._columns = self._options.columns(split_commas(attribute))
-        self._fitted: Fitted | None = None
-        self._findings: Findings | None = None
+        self._configure(FileOptions.of({"debias": debias, **settings}), split_commas(attribute))
+        self._options.check_can_be_fitted()
+
+    def _configure(self, options: FileOptions, attributes: Sequence[str]) -> None:
+        self._options = options
+        self._columns = options.columns(attributes)
+        self._fitted: FittedFix | None = None
         self.protection_: list[str] = []
 
     @property
     def results_(self) -> dict[str, Any] | None:
-        return self._findings.results.as_json() if self._findings else None
+        findings = self._fitted.findings if self._fitted else None
+        return findings.results.as_json() if findings else None
 
     def fit(
         self,
@@ -84,43 +88,41 @@ class Fix:
         Raises:
             UserError: If a vector is not finite, a join loses most users, or the chain cannot work on these inputs.
         """
-        options, notes = self._options, list[str]()
-        vectors = ranked = None
-        if options.acting_on("vectors") or item_vectors is not None:
-            users = self._labels(labels, data, (vectors := vectors_of(data, "user")).ids, notes)
-            vectors = vectors.in_order("the vectors", notes)
-        else:
-            users = self._labels(
-                labels, data, (ranked := pairs_in(data, "scores", notes).ranked(notes)).ids, notes, True
-            )
-        embedded = (
-            None if item_vectors is None else vectors_of(item_vectors, "item").in_order("the item vectors", notes)
-        )
-        pairs = [
-            None if own is None else pairs_in(own, name, notes)
-            for name, own in (("seen items", seen), ("test items", test))
-        ]
-        system = System.join("the vectors" if vectors else "the candidates", users, options, vectors, ranked, notes)
-        system = system.with_items(embedded, pairs[0], pairs[1])
-        table = None if items is None else with_id_column(items, "item")
-        system = system.with_item_groups(options.shared, table, "the items")
         if test is not None and not audit:
             raise UserError("Test items are only used by the audit.")
-        self._fitted, self._findings = (
-            fit_and_audit(options, system, Progress(False)) if audit else (fit_system(options, system)[0], None)
+        notes: list[str] = []
+        if self._options.recipe.acting_on(Target.VECTORS) or item_vectors is not None:
+            system = self._system_of_vectors(data, labels, notes)
+        else:
+            system = self._system_of_candidates(data, labels, notes)
+        of_items = None if item_vectors is None else vectors_of(item_vectors, "item")
+        system = system.with_items(
+            items=of_items.in_order("the item vectors", notes) if of_items else None,
+            seen=None if seen is None else pairs_in(seen, "seen items", notes),
+            test=None if test is None else pairs_in(test, "test items", notes),
         )
-        if not isinstance(data, pd.DataFrame):
-            self._fitted = replace(self._fitted, matrix=digest(vectors.values if vectors else ranked and ranked.scores))
+        item_table = None if items is None else with_id_column(items, "item")
+        system = system.with_item_groups(self._options.shared, item_table, "the items")
+
+        fitted = fit_system(self._options, system, Progress(False), audit=audit)
+        self._fitted = fitted if isinstance(data, pd.DataFrame) else fitted.with_facts(matrix=digest(system.numbers))
         for note in notes:
             caution(note)
         return self
 
-    def _labels(self, labels: Any, data: Any, ids: pd.Index, notes: list[str], pairs: bool = False) -> UserTable:
-        if pairs and isinstance(data, pd.DataFrame) and not isinstance(labels, pd.Series | pd.DataFrame | dict | None):
-            raise UserError("A table of candidates has many rows for each user, so give the labels as a Series by id.")
-        return user_table(labels, self._columns, data, ids, notes)
+    def _system_of_vectors(self, data: Any, labels: Any, notes: list[str]) -> System:
+        vectors = vectors_of(data, "user")
+        users = user_table(labels, self._columns, data, vectors.ids, notes)
+        ordered = vectors.in_order("the vectors", notes)
+        return System.join("the vectors", users, self._options, vectors=ordered, ranked=None, notes=notes)
 
-    def _ready(self) -> Fitted:
+    def _system_of_candidates(self, data: Any, labels: Any, notes: list[str]) -> System:
+        ranked = pairs_in(data, "scores", notes).ranked(notes)
+        _check_labels_of_candidates(data, labels)
+        users = user_table(labels, self._columns, data, ranked.ids, notes)
+        return System.join("the candidates", users, self._options, vectors=None, ranked=ranked, notes=notes)
+
+    def _ready(self) -> FittedFix:
         if self._fitted is None:
             raise UserError("This fix is not fitted yet. Call fit first.")
         return self._fitted
@@ -142,36 +144,47 @@ class Fix:
         Raises:
             UserError: If the fix is not fitted, or the data does not fit it.
         """
-        fitted, notes, is_table = self._ready(), list[str](), isinstance(data, pd.DataFrame)
-        has_items = is_table and matching([str(name) for name in data.columns], "item", None)
-        if seen is not None and not has_items:
+        moves_vectors = self._ready().chain.acting_on(Target.VECTORS)
+        lists_items = _is_table_of_candidates(data)
+        if seen is not None and not lists_items:
             raise UserError(
                 "seen goes with a DataFrame of candidates. In a matrix, mark seen items with minus infinity."
             )
-        if fitted.chain.acting_on("vectors") and not has_items:
-            vectors = vectors_of(data, "user")
-            strangers = not is_table and digest(vectors.values) != fitted.matrix
-            use = Application(fitted, self._labels(labels, data, vectors.ids, notes), strangers, notes=notes)
-            result = vectors_like(data, use.vectors(vectors))
-            self.protection_ = use.finish("vectors", "the vectors")
-            return result
+        if moves_vectors and not lists_items:
+            return self._transform_vectors(data, labels)
+        return self._transform_candidates(data, labels, seen, k)
+
+    def _transform_vectors(self, data: Any, labels: Any) -> Any:
+        vectors = vectors_of(data, "user")
+        use = self._application(data, labels, vectors.ids, vectors.values, notes=[])
+        moved = use.vectors(vectors)
+        self.protection_ = use.finish(Target.VECTORS, "the vectors")
+        return vectors_like(data, moved)
+
+    def _transform_candidates(self, data: Any, labels: Any, seen: Any, k: int) -> Any:
+        notes: list[str] = []
         ranked = pairs_in(data, "scores", notes).ranked(notes)
-        strangers = not is_table and digest(ranked.scores) != fitted.matrix
-        use = Application(fitted, self._labels(labels, data, ranked.ids, notes, True), strangers, notes=notes)
-        if is_table:
-            result = use.lists(ranked, None if seen is None else pairs_in(seen, "seen items", notes), k)
+        _check_labels_of_candidates(data, labels)
+        use = self._application(data, labels, ranked.ids, ranked.scores, notes)
+        if isinstance(data, pd.DataFrame):
+            seen_pairs = None if seen is None else pairs_in(seen, "seen items", notes)
+            result = use.lists(ranked, seen_pairs, k)
         else:
-            result = scores_like(data, ranked, use.scores(ranked, 0)[0])
-        self.protection_ = use.finish("lists", "the candidates")
+            result = scores_like(data, ranked, use.scores(ranked))
+        self.protection_ = use.finish(Target.SCORES, "the candidates")
         return result
+
+    def _application(self, data: Any, labels: Any, ids: pd.Index, numbers: Tensor, notes: list[str]) -> Application:
+        fitted = self._ready()
+        users = user_table(labels, self._columns, data, ids, notes)
+        has_ids = isinstance(data, pd.DataFrame) or digest(numbers) == fitted.facts.matrix
+        return Application(fix=fitted, users=users, has_ids=has_ids, notes=notes)
 
     def fit_transform(self, data: Any, labels: Any, **options: Any) -> Any:
         """`fit` with these arguments, then `transform` of the same data."""
         self.fit(data, labels, **options)
-        lists = isinstance(data, pd.DataFrame) and not self._ready().width
-        return self.transform(
-            data, labels, seen=options.get("seen") if lists else None, k=self._options.shared.list_length
-        )
+        seen = options.get("seen") if _is_table_of_candidates(data) else None
+        return self.transform(data, labels, seen=seen, k=self._options.shared.list_length)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the folder that `recbole-fair fit` writes. It holds no pickle.
@@ -183,14 +196,14 @@ class Fix:
         Raises:
             UserError: If the fix is not fitted, or something is in the way.
         """
-        write_folder(Path(path), overwrite, self._findings, self._ready())
+        write_fix(Path(path), self._ready(), overwrite)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Open the folder of a fix.
 
         Args:
-            path: From `save` or `recbole-fair fit`.
+            path: From `save`, `recbole-fair fit` or `recbole-fair export RUN --fix`.
 
         Returns:
             The fitted fix.
@@ -199,6 +212,16 @@ class Fix:
             UserError: If the folder is no fix, or is damaged or of a newer format.
         """
         fitted = read_fix(Path(path))
-        fix = cls(attribute=list(fitted.labellings), **fitted.options.values())
-        fix._fitted, fix._findings = fitted, read_findings(Path(path))
+        fix = cls.__new__(cls)  # the constructor refuses debiasers that only a run can fit
+        fix._configure(fitted.options, list(fitted.facts.labellings))
+        fix._fitted = replace(fitted, findings=read_findings(Path(path)))
         return fix
+
+
+def _is_table_of_candidates(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame) and bool(matching([str(name) for name in data.columns], "item", None))
+
+
+def _check_labels_of_candidates(data: Any, labels: Any) -> None:
+    if isinstance(data, pd.DataFrame) and not isinstance(labels, pd.Series | pd.DataFrame | dict | None):
+        raise UserError("A table of candidates has many rows for each user, so give the labels as a Series by id.")

@@ -4,7 +4,7 @@ Labels may be text or numbers, one for each row; None, NaN and empty text mean u
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,23 +13,29 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from recbole_fairness.arrays.fitting import fit_stage, fit_system
+from recbole_fairness.arrays.fitting import fit_system
 from recbole_fairness.arrays.inputs import is_mask, plain_array, positions
-from recbole_fairness.arrays.options import FileOptions
 from recbole_fairness.arrays.system import System
 from recbole_fairness.audit.auditor import Auditor, Observations, Shown
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.core.backbone import Backbone
-from recbole_fairness.core.groups import UNKNOWN, Attribute, Segments
+from recbole_fairness.core.groups import UNKNOWN, Attribute
+from recbole_fairness.core.hidden import Hidden
 from recbole_fairness.core.interactions import Interactions
-from recbole_fairness.core.supervision import Supervision
+from recbole_fairness.core.source import Origin, Source
 from recbole_fairness.data.attributes import AttributeSpec
 from recbole_fairness.data.by_id import Vectors
 from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.data.vector_files import checked_vectors
-from recbole_fairness.debias.base import Audience, Debiaser, Task
+from recbole_fairness.debias.base import Audience, Debiaser
+from recbole_fairness.debias.fitting import Fitter
+from recbole_fairness.debias.recipe import Recipe
 from recbole_fairness.debias.registry import DEBIASERS
-from recbole_fairness.support.errors import UserError, list_names, unknown_name
+from recbole_fairness.debias.scores.exposure import ExposureSettings
+from recbole_fairness.fixes.options import FileOptions
+from recbole_fairness.report.cautions import about_fits
+from recbole_fairness.support.errors import UserError, caution, list_names, unknown_name
+from recbole_fairness.support.progress import Progress
 from recbole_fairness.support.settings import shipped_defaults
 
 Transform = Callable[..., np.ndarray]
@@ -96,9 +102,10 @@ def erase_vectors(
     settings = ({"transport_keep": 1.0} if method == "transport" else {}) | settings
     labelling, attribute = _labelling(labels)
     rows = _rows(vectors, "vectors", len(attribute.codes))
-    system = System("", positions(len(rows)), {"label": attribute}, {}, Vectors(positions(len(rows)), rows))
-    fitted, _ = fit_system(FileOptions.of({"debias": method, **settings}), system)
-    return _transform(fitted.chain.stages[method], labelling, rows.shape[1])
+    ids = positions(len(rows))
+    system = System(name="", ids=ids, attributes={"label": attribute}, labellings={}, vectors=Vectors(ids, rows))
+    fix = fit_system(FileOptions.of({"debias": method, **settings}), system, Progress(False), audit=False)
+    return _Transform(debiaser=fix.chain.stages[method], labelling=labelling, width=rows.shape[1])
 
 
 def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float = 1.0, **settings: Any) -> Transform:
@@ -123,12 +130,23 @@ def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float
     if (rows.isnan() | rows.isposinf()).any():
         raise UserError("The scores must be numbers or minus infinity.")
     masked = torch.from_numpy(is_mask(rows.numpy(), temperature))
-    backbone = Backbone(lambda users: rows[users].masked_fill(masked[users], 0).float())
-    seen, chunk = Interactions.of(*masked.nonzero().T, *rows.shape), shipped_defaults()["chunk_cells"]
-    users, segments = torch.arange(len(rows)), Segments.of([attribute.codes])
-    task = Task(backbone, users, segments, seen, seen, temperature, chunk, Supervision(0, ""))
-    stage = fit_stage("exposure", task, DEBIASERS["exposure"].settings.defaults(**settings))
-    return _transform(stage, labelling, rows.shape[1])
+    seen = Interactions.of(*masked.nonzero().T, *rows.shape)
+    source = Source(
+        origin=Origin.RUN,  # every item has a score
+        user_ids=positions(rows.shape[0]).to_numpy(),
+        item_ids=positions(rows.shape[1]).to_numpy(),
+        backbone=Backbone(lambda users: rows[users].masked_fill(masked[users], 0).float()),
+        attributes={"label": attribute},
+        train=seen,
+        seen=seen,
+        temperature=temperature,
+        chunk_cells=shipped_defaults()["chunk_cells"],
+    )
+    recipe = Recipe(stages={"exposure": ExposureSettings.defaults(**settings)}, strength=1, list_length=10, seed=0)
+    chain, fits = Fitter(recipe=recipe, progress=Progress(False)).fit_chain(source, Hidden("label"))
+    for warning in about_fits(chain.hidden, fits):
+        caution(warning)
+    return _Transform(debiaser=chain.stages["exposure"], labelling=labelling, width=rows.shape[1])
 
 
 def _column(labels: ArrayLike) -> pd.Series:
@@ -151,16 +169,24 @@ def _rows(values: ArrayLike, name: str, count: int | None) -> Tensor:
     return torch.from_numpy(matrix)
 
 
-def _transform(debiaser: Debiaser, labelling: Labelling, width: int) -> Transform:
-    def transform(values: ArrayLike, labels: ArrayLike | None = None) -> np.ndarray:
-        if labels is None and debiaser.needs_label:
+@dataclass(frozen=True, kw_only=True)
+class _Transform:
+    debiaser: Debiaser
+    labelling: Labelling
+    width: int
+
+    def __call__(self, values: ArrayLike, labels: ArrayLike | None = None) -> np.ndarray:
+        if labels is None and self.debiaser.needs_label:
             raise UserError("This debiaser needs each row's label.")
-        codes, strangers = (None, set()) if labels is None else labelling.apply(_column(labels))
-        rows = _rows(values, debiaser.acts_on, None if codes is None else len(codes))
-        if rows.shape[1] != width:
-            raise UserError(f"The debiaser was fitted on {width} columns, not {rows.shape[1]}.")
+        codes = None if labels is None else self._codes(labels)
+        rows = _rows(values, self.debiaser.acts_on, None if codes is None else len(codes))
+        if rows.shape[1] != self.width:
+            raise UserError(f"The debiaser was fitted on {self.width} columns, not {rows.shape[1]}.")
+        segments = torch.full((len(rows),), UNKNOWN) if codes is None else codes
+        return self.debiaser(rows, Audience(segments)).numpy()
+
+    def _codes(self, labels: ArrayLike) -> Tensor:
+        codes, strangers = self.labelling.apply(_column(labels))
         if strangers:
             raise UserError(f"The debiaser was not fitted for: {list_names(sorted(strangers))}.")
-        return debiaser(rows, Audience(torch.full((len(rows),), UNKNOWN) if codes is None else codes)).numpy()
-
-    return transform
+        return codes

@@ -1,23 +1,31 @@
 """What is known of a system outside RecBole, joined by id."""
 
-import itertools
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
-from recbole_fairness.arrays.options import FileOptions
+from recbole_fairness.audit.results import DataSizes
+from recbole_fairness.core.backbone import Backbone
 from recbole_fairness.core.groups import Attribute
+from recbole_fairness.core.heads import DotHead
+from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.core.item_groups import ItemGroups
+from recbole_fairness.core.source import Origin, Source, sample_rows
+from recbole_fairness.core.temperature import temperature_for
 from recbole_fairness.data.by_id import Gap, Pairs, Ranked, Vectors
 from recbole_fairness.data.item_groups import ItemSettings, by_popularity, item_groups
 from recbole_fairness.data.user_labels import Labelling, UserTable
+from recbole_fairness.fixes.options import FileOptions
 from recbole_fairness.support.errors import UserError
 
+_USERS_FOR_TEMPERATURE = 64
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class System:
     """`vectors`, `ranked` and each attribute have a row for each of `ids`."""
 
@@ -40,34 +48,53 @@ class System:
         name: str,
         users: UserTable,
         options: FileOptions,
+        *,
         vectors: Vectors | None,
         ranked: Ranked | None,
         notes: list[str],
     ) -> Self:
         if vectors and ranked:
-            for (own, first), (other, second) in itertools.permutations(
-                [("vectors", vectors.ids), ("lists", ranked.ids)]
-            ):
-                notes += Gap.of(first, second, "users", f"the {own}", f"the {other}").checked("They are left out.")
-            vectors = vectors.of(np.flatnonzero(vectors.ids.isin(ranked.ids)))
-            ranked = ranked.of(ranked.ids.get_indexer(vectors.ids))
-        ids, listed = next(part.ids for part in (vectors, ranked) if part), users.values.index
+            vectors, ranked = _of_the_same_users(vectors, ranked, notes)
+        rows = vectors or ranked
+        assert rows is not None
+        ids, listed = rows.ids, users.values.index
         remedy = "List users whose label you do not know with an empty cell."
         notes += Gap.of(ids, listed, "users", name, users.where).checked("They count as without a label.", remedy)
         notes += Gap.of(listed, ids, "users", users.where, name).notes("They are left out.")
-        specs, least = options.shared.attributes, options.shared.min_group_size
-        found = {key: Labelling.fit(key, users.column(key, ids), specs.get(key), least, notes) for key in users.values}
-        labellings, attributes = (
-            {key: own[0] for key, own in found.items()},
-            {key: own[1] for key, own in found.items()},
+        labellings, attributes = {}, {}
+        for key in users.values:
+            spec = options.shared.attributes.get(key)
+            values = users.column(key, ids)
+            labellings[key], attributes[key] = Labelling.fit(key, values, spec, options.shared.min_group_size, notes)
+        return cls(
+            name=name,
+            ids=ids,
+            attributes=attributes,
+            labellings=labellings,
+            vectors=vectors,
+            ranked=ranked,
+            notes=notes,
         )
-        return cls(name, ids, attributes, labellings, vectors, ranked, notes=notes)
+
+    @property
+    def input(self) -> Vectors | Ranked:
+        """What a fix is fitted on."""
+        rows = self.vectors or self.ranked
+        assert rows is not None
+        return rows
+
+    @property
+    def numbers(self) -> Tensor:
+        """That input's vectors or scores."""
+        return self.input.values if isinstance(self.input, Vectors) else self.input.scores
 
     @property
     def item_ids(self) -> pd.Index:
-        return self.items.ids if self.items else self.ranked.item_ids if self.ranked else self.ids[:0]
+        if self.items:
+            return self.items.ids
+        return self.ranked.item_ids if self.ranked else self.ids[:0]
 
-    def with_items(self, items: Vectors | None, seen: Pairs | None, test: Pairs | None) -> Self:
+    def with_items(self, *, items: Vectors | None, seen: Pairs | None, test: Pairs | None) -> Self:
         if items and not (self.vectors and items.values.shape[1] == self.vectors.values.shape[1]):
             raise UserError(
                 f"The item vectors have {items.values.shape[1]} numbers, so they need user vectors of as many."
@@ -76,26 +103,26 @@ class System:
             self.vectors.check_columns(items.columns, "the items'")
         system = replace(self, items=items, seen=seen, test=test)
         for pairs in filter(None, (seen, test)):
-            if not len(system.item_ids):
-                raise UserError(
-                    f"{pairs.where} can only be used with item vectors or candidates, since it takes lists."
-                )
-            users = Gap.of(pairs.ids, self.ids, "users", pairs.where, self.name)
-            self.notes.extend(users.checked("Their rows are not used."))
-            things = Gap.of(
-                pairs.item_ids, system.item_ids, "items", pairs.where, "the item vectors" if items else self.name
-            )
-            result = "No list can hold them."
-            # Candidates cover only part of a catalogue, so there it is the spelling that shows a failed join.
-            failed = items or len(things.missing) == things.total or 2 * len(things.respelt) > len(things.missing)
-            self.notes.extend(things.checked(result) if failed else things.notes(result))
+            system._check_join_of(pairs)
         if seen and self.ranked:
             system = replace(system, ranked=self.ranked.without(seen))
         return system
 
+    def _check_join_of(self, pairs: Pairs) -> None:
+        if not len(self.item_ids):
+            raise UserError(f"{pairs.where} can only be used with item vectors or candidates, since it takes lists.")
+        users = Gap.of(pairs.ids, self.ids, "users", pairs.where, self.name)
+        self.notes.extend(users.checked("Their rows are not used."))
+        catalogue = "the item vectors" if self.items else self.name
+        items = Gap.of(pairs.item_ids, self.item_ids, "items", pairs.where, catalogue)
+        # Candidates cover only part of a catalogue, so there it is the spelling that shows a failed join.
+        looks_failed = len(items.missing) == items.total or 2 * len(items.respelt) > len(items.missing)
+        result = "No list can hold them."
+        self.notes.extend(items.checked(result) if self.items or looks_failed else items.notes(result))
+
     def with_item_groups(self, settings: ItemSettings, table: pd.DataFrame | None, where: str) -> Self:
         """`table` has the items' ids and attributes."""
-        name, column, popularity = settings.item_attribute, None, torch.zeros(len(self.item_ids))
+        name = settings.item_attribute
         if bool(settings.column) != (table is not None):
             raise UserError("A table of items goes with an item_attribute that names one of its columns.")
         if name is None:
@@ -113,13 +140,60 @@ class System:
             # The head is a fifth of all items that were seen, also where the candidates hold few of them.
             counts = self.seen.among(self.seen.ids, self.item_ids, keep_strangers=True).popularity
             column = by_popularity(counts)[: len(self.item_ids)]
-        return replace(self, item_groups=item_groups(settings, column, popularity))
+        return replace(self, item_groups=item_groups(settings, column, torch.zeros(len(self.item_ids))))
 
-    def sample(self, most: int) -> np.ndarray:
-        """The rows of at most this many users, in order."""
-        return np.sort(np.random.default_rng(0).permutation(len(self.ids))[:most])
+    def sizes(self) -> DataSizes:
+        return DataSizes(
+            name=self.name,
+            users=len(self.ids),
+            items=len(self.item_ids),
+            train=len(self.seen.users) if self.seen else 0,
+            valid=0,
+            test=len(self.test.users) if self.test else 0,
+        )
 
-    def of(self, rows: np.ndarray) -> Self:
-        attributes = {name: own.of(rows) for name, own in self.attributes.items()}
-        vectors, ranked = self.vectors and self.vectors.of(rows), self.ranked and self.ranked.of(rows)
-        return replace(self, ids=self.ids[rows], attributes=attributes, vectors=vectors, ranked=ranked)
+    def as_source(self, options: FileOptions) -> Source:
+        backbone = self._backbone()
+        seen = Interactions.none(len(self.ids), len(self.item_ids) or 1)
+        if self.seen and len(self.item_ids):
+            seen = self.seen.among(self.ids, self.item_ids)
+        return Source(
+            origin=Origin.FILES,
+            user_ids=self.ids.to_numpy(),
+            item_ids=self.item_ids.to_numpy(),
+            backbone=backbone,
+            attributes=self.attributes,
+            given=options.shared.given(self.ids, options.own.seed),
+            train=seen,
+            seen=seen,
+            test=self.test.among(self.ids, self.item_ids, keep_strangers=True) if self.test else None,
+            item_groups=self.item_groups,
+            temperature=options.own.temperature or self._temperature(backbone),
+            chunk_cells=options.shared.chunk_cells,
+            candidate_count=options.recipe.candidate_count,
+        )
+
+    def _backbone(self) -> Backbone:
+        """Vectors keep the precision in which they came."""
+        vectors = self.vectors.values if self.vectors else None
+        if self.ranked:
+            of_candidates = Backbone.of_candidates(self.ranked.items, self.ranked.scores, len(self.item_ids))
+            return replace(of_candidates, vectors=vectors)
+        assert vectors is not None
+        if self.items is None:
+            return Backbone(vectors.__getitem__, vectors)
+        head = DotHead(self.items.values.float())
+        return Backbone(lambda users: head.scores(vectors[users].float()), vectors, head)
+
+    def _temperature(self, backbone: Backbone) -> float:
+        few = torch.from_numpy(sample_rows(len(self.ids), _USERS_FOR_TEMPERATURE))
+        if self.items:
+            return temperature_for(backbone.scores(few))
+        return temperature_for(self.ranked.scores[few]) if self.ranked else 1.0
+
+
+def _of_the_same_users(vectors: Vectors, ranked: Ranked, notes: list[str]) -> tuple[Vectors, Ranked]:
+    notes += Gap.of(vectors.ids, ranked.ids, "users", "the vectors", "the lists").checked("They are left out.")
+    notes += Gap.of(ranked.ids, vectors.ids, "users", "the lists", "the vectors").checked("They are left out.")
+    vectors = vectors.of(np.flatnonzero(vectors.ids.isin(ranked.ids)))
+    return vectors, ranked.of(ranked.ids.get_indexer(vectors.ids))

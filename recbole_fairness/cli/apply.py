@@ -10,7 +10,7 @@ from recbole_fairness.support.errors import printable
 
 def main(arguments: Sequence[str]) -> None:
     parser = Parser(prog="recbole-fair apply", description="Apply a fix to known, new and unlabelled users.")
-    parser.add_argument("fix", type=Path, help="a folder that fit wrote")
+    parser.add_argument("fix", type=Path, help="a folder that fit or export --fix wrote")
     parser.add_users(with_attribute=False)
     parser.add_source()
     parser.add_argument("--k", type=int, help="with --candidates: items in each list (default: as fitted, usually 10)")
@@ -19,14 +19,14 @@ def main(arguments: Sequence[str]) -> None:
     if options.vectors and (options.k is not None or options.seen):
         parser.error("--k and --seen go with --candidates")
 
-    from recbole_fairness.arrays.from_files import Sources, apply_to_candidates, apply_to_vectors
+    from recbole_fairness.arrays.from_files import Files, apply_to_candidates, apply_to_vectors
 
-    sources = Sources(options.users, options.vectors, options.candidates, options.seen, options.encoding)
-    sources.check_output(options.output)
+    files = Files.named_in(vars(options))
+    files.check_output(options.output)
     if options.vectors:
-        account = apply_to_vectors(options.fix, sources, options.output)
+        account = apply_to_vectors(options.fix, files, options.output)
         tell(f"Wrote {options.output}.")
     else:
-        lists, account = apply_to_candidates(options.fix, sources, options.k)
+        lists, account = apply_to_candidates(options.fix, files, options.k)
         write_lists(lists, options.output)
     print("Protection:", *map(printable, account), sep="\n  ")

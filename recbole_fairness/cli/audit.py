@@ -63,12 +63,14 @@ def _on_files(parser: Parser, options: argparse.Namespace) -> int:
     if options.max_above_chance is not None and not 0 <= options.max_above_chance < 1:
         raise UserError("--max_above_chance is a balanced accuracy from 0 to below 1, such as 0.03.")
 
-    from recbole_fairness.arrays.from_files import audit_files
+    from recbole_fairness.arrays.from_files import Files, audit_files
     from recbole_fairness.report.gate import past_gate
     from recbole_fairness.report.terminal import print_results
 
-    files = options.users, options.attribute, options.vectors, options.lists, options.items, options.output_dir
-    results = audit_files(*files, options.overwrite, options.encoding, options.settings)
+    files = Files.named_in(vars(options))
+    results = audit_files(
+        files, options.attribute, options.settings, output=options.output_dir, overwrite=options.overwrite
+    )
     print_results(results, options.output_dir)
     if options.max_above_chance is None:
         return 0

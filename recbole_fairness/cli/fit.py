@@ -23,12 +23,10 @@ def main(arguments: Sequence[str]) -> None:
     if options.item_vectors and not options.vectors:
         parser.error("--item_vectors goes with --vectors")
 
-    from recbole_fairness.arrays.from_files import Sources, fit_files
+    from recbole_fairness.arrays.from_files import Files, fit_files
     from recbole_fairness.report.terminal import print_results
 
-    sources = Sources(options.users, options.vectors, options.candidates, options.seen, options.encoding, options.items)
+    files = Files.named_in(vars(options))
     settings = options.settings | {"debias": options.debias}
-    results = fit_files(
-        sources, options.attribute, options.item_vectors, options.test, options.output, options.overwrite, settings
-    )
+    results = fit_files(files, options.attribute, settings, output=options.output, overwrite=options.overwrite)
     print_results(results, options.output)

@@ -4,40 +4,35 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
+import numpy as np
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field
 from torch import Tensor
 
 from recbole_fairness.audit.settings import AuditSettings
-from recbole_fairness.core.backbone import Backbone
-from recbole_fairness.core.groups import Attribute, Segments
-from recbole_fairness.core.hidden import BASE, Hidden
+from recbole_fairness.core.groups import Attribute, labels_of
+from recbole_fairness.core.hidden import Hidden
 from recbole_fairness.core.item_groups import ItemGroups
+from recbole_fairness.core.source import Origin, Source
 from recbole_fairness.data.attributes import AttributeSettings
 from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.item_groups import ItemSettings, item_groups
-from recbole_fairness.debias.chain import Recommender, Variant
-from recbole_fairness.debias.decoys import DecoyGroupSettings, decoy_settings
-from recbole_fairness.debias.registry import OTHER_NAMES, chain_of, check_order, declared_defaults, find_method
+from recbole_fairness.debias.recipe import ChainSettings, Recipe
+from recbole_fairness.debias.registry import OTHER_NAMES, declared_defaults
+from recbole_fairness.debias.variants import variants_of
 from recbole_fairness.store.folder import RunFolder
-from recbole_fairness.store.variants import Fitter, read_variant
-from recbole_fairness.support.digest import keyed_places
-from recbole_fairness.support.settings import Names, Settings, Stage, shipped_defaults
+from recbole_fairness.store.model import TrainedModel
+from recbole_fairness.store.stages import StageFiles
+from recbole_fairness.support.settings import Settings, Stage, shipped_defaults
 
 
-class RunSettings(Settings):
+class RunSettings(ChainSettings):
     model: Annotated[str, Stage.TRAINING]
     """Any that `recbole-fair models` lists."""
     dataset: Annotated[str, Stage.SOURCE]
     """The data set: `<data_path>/<dataset>/<dataset>.inter`."""
     data_path: Annotated[str, Stage.PLACE]
     """The folder of the data sets."""
-    debias: Names = Field(min_length=1)
-    """`none`, a debiaser, or a chain such as `transport,exposure`."""
-    debias_strength: float = Field(ge=0, le=1)
-    """Blends from the base model (0) to the fitted debiaser (1), in the audit and in serving."""
-    label_share: float = Field(gt=0, le=1)
-    """The share of the users whose labels the debiaser is given. The audit has all, and also reports on the others."""
     base: Annotated[str | None, Stage.NO_FIGURE]
     """A run folder or a RecBole `.pth` checkpoint whose model and split to reuse."""
     seed: Annotated[int, Stage.SEED] = Field(ge=0, lt=2**32)
@@ -51,15 +46,6 @@ class RunSettings(Settings):
     show_progress: Annotated[bool, Stage.NO_FIGURE]
     """Whether the steps are shown as they happen."""
 
-    @model_validator(mode="after")
-    def _a_chain_that_can_run(self) -> Self:
-        check_order(self.chain)
-        return self
-
-    @property
-    def chain(self) -> list[str]:
-        return chain_of(self.debias)
-
     @property
     def training_seed(self) -> int:
         return self.seed if self.model_seed is None else self.model_seed
@@ -68,7 +54,7 @@ class RunSettings(Settings):
 GENERAL_SETTINGS: list[type[Settings]] = [RunSettings, AttributeSettings, ItemSettings, AuditSettings]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     run: RunSettings
     labels: AttributeSettings
@@ -80,9 +66,13 @@ class Options:
     @classmethod
     def of(cls, values: Mapping[str, Any], /, **more: Any) -> Self:
         run = RunSettings.pick(values)
-        chain = {name: find_method(name).settings.pick(values) for name in run.chain}
         return cls(
-            run, AttributeSettings.pick(values), ItemSettings.pick(values), AuditSettings.pick(values), chain, **more
+            run=run,
+            chain=run.stage_settings(values),
+            labels=AttributeSettings.pick(values),
+            items=ItemSettings.pick(values),
+            audit=AuditSettings.pick(values),
+            **more,
         )
 
     @classmethod
@@ -92,30 +82,43 @@ class Options:
         return cls.of(shipped_defaults() | declared_defaults() | renamed | stored)
 
     @property
-    def decoys(self) -> DecoyGroupSettings | None:
-        return decoy_settings(self.chain.values())
+    def recipe(self) -> Recipe:
+        return Recipe(
+            stages=self.chain, strength=self.run.debias_strength, list_length=self.audit.list_length, seed=self.run.seed
+        )
+
+    @property
+    def variants(self) -> list[Hidden]:
+        """Those besides the base."""
+        return variants_of(self.labels.attribute) if self.chain else []
 
     def item_groups(self, corpus: Corpus) -> ItemGroups | None:
         return item_groups(self.items, corpus.item_attributes.get(self.items.column), corpus.train.popularity)
 
     def given(self, corpus: Corpus) -> Tensor | None:
         """Whose labels the debiasers and a fair model get, where that is not everyone's."""
-        if self.run.label_share == 1:
-            return None
-        return keyed_places(f"labels {self.run.training_seed}", corpus.user_ids) < self.run.label_share
+        return self.run.given(corpus.user_ids, self.run.training_seed)
 
     def given_labels(self, corpus: Corpus) -> Mapping[str, Attribute]:
-        given = self.given(corpus)
-        return {name: own if given is None else own.known_for(given) for name, own in corpus.attributes.items()}
+        return labels_of(corpus.attributes, self.given(corpus))
 
-    def variants(
-        self, folder: RunFolder, corpus: Corpus, backbone: Backbone, device: torch.device, fit: Fitter | None = None
-    ) -> dict[Hidden, Variant]:
-        """The base, each hidden attribute alone, and all together."""
-        names = self.labels.attribute if self.chain else []
-        variants, labels = {BASE: Variant(Recommender(backbone))}, self.given_labels(corpus)
-        for number, hidden in enumerate(map(Hidden.of, [[name] for name in names] + [names] * (len(names) > 1))):
-            segments = Segments.of_attributes([labels[name] for name in hidden.attributes]).to(device)
-            start = Recommender(backbone, segments, strength=self.run.debias_strength)
-            variants[hidden] = read_variant(folder, number, hidden, self.run.chain, start, fit)
-        return variants
+    def source(self, corpus: Corpus, model: TrainedModel, device: torch.device) -> Source:
+        return Source(
+            origin=Origin.RUN,
+            user_ids=np.array(corpus.user_ids, dtype=object),
+            item_ids=np.array(corpus.item_ids, dtype=object),
+            backbone=model.backbone,
+            attributes=corpus.attributes,
+            given=self.given(corpus),
+            train=corpus.train.to(device),
+            seen=corpus.seen.to(device),
+            seen_at_validation=corpus.seen_at_validation.to(device),
+            valid=corpus.valid.to(device),
+            test=corpus.test.to(device),
+            item_groups=self.item_groups(corpus),
+            temperature=model.temperature,
+            chunk_cells=self.audit.chunk_cells,
+        )
+
+    def stage_files(self, folder: RunFolder, device: torch.device) -> StageFiles:
+        return StageFiles(folder=folder, variants=self.variants, recipe=self.recipe, device=device)

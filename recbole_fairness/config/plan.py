@@ -10,8 +10,8 @@ from recbole_fairness.config.layers import merge, user_layer
 from recbole_fairness.config.options import GENERAL_SETTINGS, Options, RunSettings
 from recbole_fairness.data.importing import check_dataset_name
 from recbole_fairness.data.known import dataset_defaults
+from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.registry import DEBIASERS, OTHER_NAMES, declared_defaults, settings_of
-from recbole_fairness.debias.scores.decoy_lists import check_decoy_chain
 from recbole_fairness.plugin.catalogue import find_model, is_sequential, settings_read_by, trains_on_labels
 from recbole_fairness.plugin.checkpoints import Checkpoint, read_checkpoint
 from recbole_fairness.plugin.config import RECBOLE, FairConfig, model_defaults, recbole_defaults
@@ -63,7 +63,7 @@ def keys_of(values: Mapping[str, Any], *stages: Stage) -> list[str]:
     return [key for key in values if tags.get(key, Stage.TRAINING) in stages or key in of_training]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan(Options):
     values: Mapping[str, Any]
     """Every setting, as RecBole and `config.yaml` take them."""
@@ -155,35 +155,49 @@ def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
     if inherited and model != inherited["model"]:
         raise UserError(f"The base is a {inherited['model']} model, but --model is {model}.")
     inherited = {key: value for key, value in inherited.items() if key in defaults}
-    own = dataset_defaults(dataset, data_folder(str(outline.get("data_path", defaults["data_path"])), dataset))
-    for key in (*own, *said):
+    of_dataset = _dataset_layer(model, dataset, str(outline.get("data_path", defaults["data_path"])))
+    for key in (*of_dataset, *said):
         if key not in defaults:
             raise unknown_name(f"setting for {model}:", key, defaults, show_all=False)
-    if is_sequential(find_model(model)) and "eval_args" in own:  # a data set's split is that of general models
-        own = own | {"eval_args": {key: value for key, value in own["eval_args"].items() if key != "split"}}
-    values = _checked(merge(merge(defaults, own) | inherited, said, {"dataset": dataset}), defaults)
+
+    unsaid = merge(defaults, of_dataset) | inherited
+    values = _checked(merge(unsaid, said, {"dataset": dataset}), defaults)
     if values.get("loss_type") == "CE" and is_sequential(find_model(model)) and "train_neg_sample_args" not in said:
         values["train_neg_sample_args"] = None  # RecBole refuses its own default here
     if "load_col" not in said | inherited:
         _load_named_fields(values, defaults)
-
     if inherited:
-        before = _checked(merge(defaults, own) | inherited, defaults)
-        for key in keys_of(values, Stage.TRAINING):
-            if values[key] != before[key]:
-                raise UserError(
-                    f"The base was made with {key}={before[key]!r}; it cannot be changed to {values[key]!r}."
-                )
-        seed = RunSettings.pick(before).training_seed
-        if said.get("model_seed") not in (None, seed):
-            raise UserError(f"The base was made with the seed {seed}, so model_seed cannot be {said['model_seed']}.")
-        values["model_seed"] = None if seed == values["seed"] else seed
-    notes = tuple(_without_effect(values, defaults, _by_first_names(given, defaults)))
-    names_data = any(key in said for key in keys_of(values, Stage.PLACE, Stage.SOURCE))
-    plan = Plan.of(values, values=values, base_run=base_run, checkpoint=checkpoint, names_data=names_data, notes=notes)
+        _keep_to_base(values, _checked(unsaid, defaults), said.get("model_seed"))
+
+    plan = Plan.of(
+        values,
+        values=values,
+        base_run=base_run,
+        checkpoint=checkpoint,
+        names_data=any(key in said for key in keys_of(values, Stage.PLACE, Stage.SOURCE)),
+        notes=tuple(_without_effect(values, defaults, _by_first_names(given, defaults))),
+    )
     _check_combination(plan)
     plan.config()
     return plan
+
+
+def _dataset_layer(model: str, dataset: str, data_path: str) -> dict[str, Any]:
+    layer = dataset_defaults(dataset, data_folder(data_path, dataset))
+    if is_sequential(find_model(model)) and "eval_args" in layer:  # a data set's split is that of general models
+        layer["eval_args"] = {key: value for key, value in layer["eval_args"].items() if key != "split"}
+    return layer
+
+
+def _keep_to_base(values: dict[str, Any], of_base: Mapping[str, Any], said_seed: object) -> None:
+    """Refuse what would change the base's model, and note its seed in `values`."""
+    for key in keys_of(values, Stage.TRAINING):
+        if values[key] != of_base[key]:
+            raise UserError(f"The base was made with {key}={of_base[key]!r}; it cannot be changed to {values[key]!r}.")
+    seed = RunSettings.pick(of_base).training_seed
+    if said_seed not in (None, seed):
+        raise UserError(f"The base was made with the seed {seed}, so model_seed cannot be {said_seed}.")
+    values["model_seed"] = None if seed == values["seed"] else seed
 
 
 def _load_named_fields(values: dict[str, Any], defaults: Mapping[str, Any]) -> None:
@@ -233,12 +247,12 @@ def _checked(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]
 
 def _check_combination(plan: Plan) -> None:
     model = plan.run.model
-    plan.items.check_chain(plan.chain)
-    check_decoy_chain(plan.chain, plan.audit.list_length)
+    plan.items.check_needed_by(plan.recipe.needing_item_groups)
+    plan.recipe.check()
     for key in _shared_settings(model) & settings_of(plan.chain):
         raise UserError(f"{model} and the debiaser both read the setting '{key}'. Rename the model's.")
-    for name in plan.chain:
-        if DEBIASERS[name].debiaser.acts_on == "vectors" and (reason := why_no_vectors(model)):
+    for name in plan.recipe.acting_on(Target.VECTORS):
+        if reason := why_no_vectors(model):
             raise NotApplicableError(
                 f"--debias={name} changes user vectors, and {model} has none: {reason}. For {model}, "
                 "use decoy_lists or exposure or pco; 'recbole-fair models' lists the others."

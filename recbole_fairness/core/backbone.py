@@ -7,7 +7,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from recbole_fairness.core.heads import Head
-from recbole_fairness.core.scoring import Scorer
+from recbole_fairness.core.scoring import Scorer, spread_out
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,21 @@ class Backbone:
     @classmethod
     def of_vectors(cls, vectors: Tensor, head: Head, **extras: Any) -> Self:
         return cls(head.scores, head=head, **extras).with_vectors(vectors)
+
+    @classmethod
+    def of_candidates(cls, items: Tensor, scores: Tensor, n_items: int) -> Self:
+        return cls(lambda users: spread_out(items[users], scores[users], n_items), candidates=(items, scores))
+
+    def of_users(self, chosen: Tensor) -> Self:
+        """Only these users, who are numbered by their positions in `chosen`."""
+        scores, candidates = self.scores, self.candidates
+        return replace(
+            self,
+            scores=lambda users: scores(chosen[users]),
+            vectors=None if self.vectors is None else self.vectors[chosen],
+            candidates=None if candidates is None else (candidates[0][chosen], candidates[1][chosen]),
+            earlier=self.earlier.of_users(chosen) if self.earlier else None,
+        )
 
     def with_vectors(self, vectors: Tensor) -> Self:
         head, vectors = self.head, vectors.detach().float().contiguous()

@@ -83,9 +83,9 @@ class Segments:
         """Each user's group in each attribute."""
         return [column[self.members].masked_fill(self.members == UNKNOWN, UNKNOWN) for column in self.table.T]
 
-    def find(self, codes: Sequence[int]) -> int:
-        matches = (self.table == self.table.new_tensor(codes)).all(dim=1).nonzero()
-        return int(matches[0]) if len(matches) else UNKNOWN
+    def of_users(self, users: Tensor) -> Self:
+        values = tuple(None if numbers is None else numbers[users] for numbers in self.values)
+        return replace(self, members=self.members[users], values=values)
 
     def to(self, device: torch.device) -> Self:
         return replace(self, members=self.members.to(device), table=self.table.to(device))
@@ -103,6 +103,31 @@ class Segments:
         noise = torch.diag(prior_users / sizes[seen].double())
         blend = torch.linalg.solve(kernel[seen][:, seen] + noise, kernel[seen]).T
         return (blend @ estimates[seen].double()).to(estimates.dtype)
+
+
+def labels_of(attributes: Mapping[str, Attribute], users: Tensor | None) -> Mapping[str, Attribute]:
+    """With the labels of only those whom the mask `users` marks, if there is one."""
+    if users is None:
+        return attributes
+    return {name: attribute.known_for(users) for name, attribute in attributes.items()}
+
+
+def enough_labels(attribute: Attribute) -> bool:
+    """Whether two groups are large enough to compare."""
+    return sorted(attribute.sizes.values())[-2] >= SMALLEST_GROUP
+
+
+def segments_in(table: Tensor, codes: Tensor) -> Tensor:
+    """For each row of `codes` (users x attributes), the row of `table` that equals it, or UNKNOWN.
+
+    A row is read as the digits of one number. `Segments` keeps its table in the order of those numbers.
+    """
+    bases = (table.amax(dim=0) + 2).flip(0)
+    digit_values = (bases.cumprod(0) // bases).flip(0)
+    known = ((table + 1) * digit_values).sum(dim=1)
+    asked = ((codes + 1) * digit_values).sum(dim=1)
+    nearest = torch.searchsorted(known, asked).clamp(max=len(table) - 1)
+    return nearest.where((table[nearest] == codes).all(dim=1), UNKNOWN)
 
 
 def stratified_folds(codes: Tensor, count: int, shuffled: Tensor) -> Tensor:

@@ -24,6 +24,11 @@ class Interactions:
         starts = torch.searchsorted(users, torch.arange(n_users + 1, device=users.device))
         return cls(starts, users, keys % n_items, n_items)
 
+    @classmethod
+    def none(cls, n_users: int, n_items: int) -> Self:
+        nothing = torch.zeros(0, dtype=torch.long)
+        return cls(torch.zeros(n_users + 1, dtype=torch.long), nothing, nothing, n_items)
+
     def __len__(self) -> int:
         return len(self.items)
 
@@ -53,6 +58,10 @@ class Interactions:
         rows = torch.repeat_interleave(counts)
         shift = starts - (counts.cumsum(0) - counts)
         return rows, self.items[torch.arange(len(rows), device=rows.device) + shift[rows]]
+
+    def of_users(self, users: Tensor) -> Self:
+        """The pairs of `users`, who are numbered by their positions in it."""
+        return self.of(*self.pairs(users), len(users), self.n_items)
 
     def contains(self, users: Tensor, items: Tensor) -> Tensor:
         """For each row of `items`, which of them that row's user has. Negative items are padding."""

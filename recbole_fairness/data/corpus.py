@@ -63,8 +63,7 @@ class Corpus:
 
     @cached_property
     def seen_at_validation(self) -> Interactions:
-        none = self.train.users[:0]
-        return Interactions.of(none, none, len(self.user_ids), len(self.item_ids)) if self.repeatable else self.train
+        return Interactions.none(len(self.user_ids), len(self.item_ids)) if self.repeatable else self.train
 
     def item(self, index: int) -> Item:
         titles = self.item_attributes.get("title")

@@ -39,11 +39,11 @@ class ItemSettings(Settings):
         """The key of its texts among a corpus's item attributes, or nothing if it needs none."""
         return "" if self.item_attribute in (None, POPULARITY) else f"groups:{self.item_attribute}"
 
-    def check_chain(self, chain: Collection[str]) -> None:
-        if self.item_attribute is None and ("item_exposure" in chain or self.item_target):
-            raise UserError(
-                "item_exposure and --item_target need --item_attribute: popularity, or a column of the items."
-            )
+    def check_needed_by(self, names: Collection[str]) -> None:
+        """`names` are the debiasers or metrics that work on groups of items."""
+        needing = [*names, "--item_target"] if self.item_target else list(names)
+        if self.item_attribute is None and needing:
+            raise UserError(f"{needing[0]} needs --item_attribute: popularity, or a column of the items.")
 
     @field_validator("item_target", mode="before")
     @classmethod

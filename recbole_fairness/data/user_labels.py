@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.core.groups import UNKNOWN, Attribute
-from recbole_fairness.data.attributes import AttributeSpec, group_names, make_attribute, with_quantiles
+from recbole_fairness.data.attributes import POOLED, AttributeSpec, group_names, make_attribute, with_quantiles
 from recbole_fairness.data.by_id import id_index
 from recbole_fairness.data.columns import matching
 from recbole_fairness.data.flat_tables import constant_columns
@@ -66,6 +66,17 @@ class Labelling(Record):
     groups: list[str]
     codes: dict[str, int]
     """By the group's name before any pooling, in lower case."""
+    others: int | None = None
+    """The group of every name that `codes` lacks, where the pooled names are not known."""
+
+    @classmethod
+    def of_run(cls, attribute: Attribute, spec: AttributeSpec) -> Self:
+        """A run keeps each user's group, and not the value that it was made from."""
+        if attribute.values is not None:
+            spec = with_quantiles(attribute.name, attribute.values.tolist(), spec)
+        groups = list(attribute.groups)
+        codes = {group.casefold(): code for code, group in enumerate(groups)}
+        return cls(spec=spec, groups=groups, codes=codes, others=codes.get(POOLED))
 
     @classmethod
     def fit(
@@ -81,5 +92,5 @@ class Labelling(Record):
     def apply(self, values: Iterable[object]) -> tuple[Tensor, set[str]]:
         """Each value's group or UNKNOWN, and the names that the fit never met."""
         names = group_names("", values, self.spec)[0].astype(object)
-        codes = names.map(lambda name: self.codes.get(name.casefold()), na_action="ignore").astype(float)
+        codes = names.map(lambda name: self.codes.get(name.casefold(), self.others), na_action="ignore").astype(float)
         return torch.tensor(codes.fillna(UNKNOWN).to_numpy("int64")), set(names[names.notna() & codes.isna()])

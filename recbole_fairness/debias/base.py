@@ -1,8 +1,11 @@
 """What a debiaser is, and what it is given."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from enum import StrEnum
 from typing import Any, ClassVar, Literal, Self
 
+import torch
 from torch import Tensor
 
 from recbole_fairness.core.backbone import Backbone
@@ -11,6 +14,13 @@ from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.core.item_groups import ItemGroups
 from recbole_fairness.core.scoring import ScoreStream, spread_out
 from recbole_fairness.core.supervision import Supervision
+
+
+class Target(StrEnum):
+    """What a debiaser changes."""
+
+    VECTORS = "vectors"
+    SCORES = "scores"
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ class Task:
     numbers: Tensor | None = None
     """Where the task is of a sample: each of its users' number in an `Audience`."""
     item_groups: ItemGroups | None = None
-    """The groups of items whose shares the lists are to hold, if the chain has `item_exposure`."""
+    """The groups of items whose shares the lists are to hold, if a stage has `needs_item_groups`."""
     is_served: bool = True
     """False for a fit that is only measured."""
     facts: dict[str, float | bool] = field(default_factory=dict)
@@ -79,6 +89,8 @@ class Debiaser:
     """Whether it has parameters for each user, and so neither held-out users nor new ones."""
     needs_training_data: ClassVar[bool] = False
     """Whether its fit reads `task.train`, which files of vectors or candidates do not have."""
+    needs_item_groups: ClassVar[bool] = False
+    """Whether its fit reads `task.item_groups`."""
     hides: ClassVar[bool] = True
     """Whether it is meant to hide the users' attribute."""
     without_label: ClassVar[str] = ""
@@ -88,6 +100,32 @@ class Debiaser:
     def needs_label(self) -> bool:
         """Whether it leaves a user without a label as they are."""
         return False
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether it serves a user according to their label."""
+        return self.needs_label or bool(self.without_label)
+
+    @property
+    def precision(self) -> torch.dtype | None:
+        """The type in which it is given vectors: that of its parameters, or the coarser if they differ."""
+        types = {tensor.dtype for tensor in self.tensors().values() if tensor.is_floating_point()}
+        if not types:
+            return None
+        return torch.float64 if types == {torch.float64} else torch.float32
+
+    def was_fitted_on(self, users: Tensor) -> Tensor:
+        """Which of these labelled users of the fit it serves as such. The others count as new."""
+        return torch.ones_like(users, dtype=torch.bool)
+
+    @classmethod
+    def candidates_wanted(cls, settings: Any) -> int:
+        """How many of each user's best items it reorders, or 0 if any number will do."""
+        return 0
+
+    @classmethod
+    def check_place(cls, settings: Any, *, later: Sequence[str], list_length: int) -> None:
+        """Raise `UserError` if it cannot work ahead of the stages `later`, or on lists of this length."""
 
     @classmethod
     def check(cls, settings: Any, n_users: int, n_items: int) -> None:

@@ -1,116 +1,182 @@
-"""A frozen model with a chain of debiasers behind it."""
+"""Fitted debiasers in a row. A chain holds parameters only: no model, and no user's data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_fairness.audit.results import Fit
-from recbole_fairness.core.backbone import Backbone
-from recbole_fairness.core.groups import Segments
-from recbole_fairness.core.hidden import Hidden
-from recbole_fairness.core.interactions import Interactions
-from recbole_fairness.core.scoring import ScoreStream
-from recbole_fairness.debias.base import Audience, Debiaser
+from recbole_fairness.core.groups import UNKNOWN, segments_in
+from recbole_fairness.core.hidden import BASE, Hidden
+from recbole_fairness.debias.base import Audience, Debiaser, Target
+from recbole_fairness.debias.rows import NEW_USER, Rows
+from recbole_fairness.debias.treatment import Labels, Outcome, Outcomes, Treatment
+
+_NUMBERS_AT_ONCE = 4_000_000
+
+_Step = Callable[[Debiaser, Tensor, Tensor, Audience], Tensor]
+"""Applies one stage to a batch, given its values, their places among all rows, and whose they are."""
 
 
-@dataclass(frozen=True)
-class Recommender:
-    backbone: Backbone
-    segments: Segments | None = None
+@dataclass(frozen=True, kw_only=True)
+class Chain:
+    """Without stages it changes nothing, and stands for the base model."""
+
+    hidden: Hidden = BASE
+    table: Tensor = field(default_factory=lambda: torch.zeros(0, 0, dtype=torch.long))
+    """Segments x hidden attributes: the group that each segment has in each."""
     stages: Mapping[str, Debiaser] = field(default_factory=dict)
     strength: float = 1.0
-    knows_users: bool = True
-    """False serves everyone as `--history` does: as someone who was not in the fit."""
+    """From 0, the input as it came, to 1, the stages' output."""
 
     def followed_by(self, name: str, stage: Debiaser) -> Self:
         return replace(self, stages={**self.stages, name: stage})
 
-    def as_backbone(self, seen: Interactions) -> Backbone:
-        """For the fit of a further stage."""
-        return replace(self.backbone, scores=partial(self.scores, seen=seen), vectors=self.all_vectors)
+    def acting_on(self, target: Target | None) -> dict[str, Debiaser]:
+        """The stages on vectors, those on scores, or for None all of them."""
+        return {name: stage for name, stage in self.stages.items() if target in (None, stage.acts_on)}
 
     @property
     def needs_label(self) -> bool:
         return any(stage.needs_label for stage in self.stages.values())
 
-    def acting_on(self, kind: str) -> list[Debiaser]:
-        return [stage for stage in self.stages.values() if stage.acts_on == kind]
+    @property
+    def hides(self) -> bool:
+        return any(stage.hides for stage in self.stages.values())
 
-    def audience(self, users: Tensor) -> Audience:
-        segments = users if self.segments is None else self.segments.members[users]
-        return Audience(segments, users if self.knows_users else None)
+    @property
+    def serves_new_users(self) -> bool:
+        return not any(stage.per_user for stage in self.stages.values())
 
-    def _apply(self, kind: str, values: Tensor, audience: Audience, strength: Tensor | None) -> Tensor:
+    def segments_of(self, codes: Tensor) -> Tensor:
+        """From users x hidden attributes. A combination of groups that the fit never met is UNKNOWN."""
+        return segments_in(self.table, codes.to(self.table.device))
+
+    def move(self, vectors: Tensor, rows: Rows) -> Tensor:
+        """The served vectors, from the base's. Both are rows x dimensions."""
+
+        def step(stage: Debiaser, batch: Tensor, _: Tensor, audience: Audience) -> Tensor:
+            return stage(batch.to(stage.precision or batch.dtype), audience).to(batch.dtype)
+
+        return self._apply(Target.VECTORS, step, vectors, rows, vectors.shape[1])
+
+    def adjust(self, scores: Tensor, rows: Rows) -> Tensor:
+        """The served scores of all items, from the incoming ones. Both are rows x items."""
+
+        def step(stage: Debiaser, batch: Tensor, _: Tensor, audience: Audience) -> Tensor:
+            return stage(batch, audience)
+
+        return self._apply(Target.SCORES, step, scores, rows, width=1)  # the caller has chunked them
+
+    def rescore(self, items: Tensor, scores: Tensor, rows: Rows, n_items: int) -> Tensor:
+        """New scores in the places of the old, where only candidates are known. All are rows x candidates."""
+
+        def step(stage: Debiaser, batch: Tensor, places: Tensor, audience: Audience) -> Tensor:
+            ordered, order = batch.sort(dim=1, descending=True, stable=True)
+            rescored = stage.rescore(items[places].gather(1, order), ordered, audience, n_items)
+            return batch.scatter(1, order, rescored)
+
+        width = n_items if self.reads_all_scores else items.shape[1]
+        rescored = self._apply(Target.SCORES, step, scores, rows, width)
+        return rescored.where(scores.isfinite(), scores)
+
+    @property
+    def reads_all_scores(self) -> bool:
+        """Whether a stage has no way of its own for candidates, and so gets a score for every item."""
+        return any(type(stage).rescore is Debiaser.rescore for stage in self.acting_on(Target.SCORES).values())
+
+    def _apply(self, target: Target, step: _Step, values: Tensor, rows: Rows, width: int) -> Tensor:
+        """`width` is how many numbers a stage holds for one row, which bounds a batch."""
+        if not self.acting_on(target) or self.strength == 0:
+            return values
+        batches = rows.batches(_NUMBERS_AT_ONCE // width + 1)
+        if len(batches) == 1:
+            return self._apply_to_batch(target, step, values, rows, batches[0])
+        result = torch.empty_like(values)
+        for places in batches:
+            result[places] = self._apply_to_batch(target, step, values[places], rows.of(places), places)
+        return result
+
+    def _apply_to_batch(self, target: Target, step: _Step, values: Tensor, rows: Rows, places: Tensor) -> Tensor:
+        audience = rows.audience(with_seen=target is Target.SCORES)
         changed = values
-        for stage in self.acting_on(kind):
-            changed = stage(changed, audience)
-        if changed is values or (strength is None and self.strength == 1):
-            return changed
-        return torch.lerp(values, changed, self.strength if strength is None else self.strength * strength[:, None])
+        for stage in self.acting_on(target).values():
+            if audience.users is not None or not stage.per_user:
+                changed = step(stage, changed, places, audience)
+        if rows.strengths is not None:
+            return torch.lerp(values, changed, self.strength * rows.strengths[:, None].to(values.dtype))
+        return changed if self.strength == 1 else torch.lerp(values, changed, self.strength)
 
-    def vectors(self, users: Tensor, strength: Tensor | None = None) -> Tensor:
-        """`strength` has an entry for each user, and multiplies the run's own."""
-        assert self.backbone.vectors is not None
-        return self._apply("vectors", self.backbone.vectors[users], self.audience(users), strength)
+    def outcomes(self, rows: Rows, target: Target | None = None, k: int = 0) -> Outcomes:
+        """What each row gets from the stages on `target`, or from all. `k` is the length of its list, if it has one."""
+        stages = self.acting_on(target)
+        labels = self._labels_of(rows.segments)
+        is_known = rows.users != NEW_USER
+        # A user whose label came after the fit, or whom its sample left out, is as new to that stage.
+        knowing = [is_known & (stage.was_fitted_on(rows.users) | (labels != Labels.ALL)) for stage in stages.values()]
+        stale = torch.zeros_like(is_known) if rows.stale is None else rows.stale
+        choices = torch.ones_like(labels) if rows.strengths is None else rows.strengths
+        facts = torch.stack([own.double() for own in (labels, choices, stale, is_known, *knowing)], dim=1)
+        distinct, case_of_row = np.unique(facts.cpu().numpy(), axis=0, return_inverse=True)
+        cases = []
+        for own_labels, choice, is_stale, known, *known_to in distinct.tolist():
+            user = _User(
+                labels=Labels(int(own_labels)),
+                choice=choice,
+                is_stale=bool(is_stale),
+                is_new=not (known and all(known_to)),
+            )
+            reached = zip(stages.items(), known_to, strict=True)
+            reaching = {name: stage for (name, stage), knows in reached if knows or not stage.per_user}
+            cases.append(self._outcome(user, reaching, k))
+        return Outcomes(cases=cases, case_of_row=case_of_row.ravel())
 
-    @cached_property
-    def all_vectors(self) -> Tensor | None:
-        known = self.backbone.vectors
-        return None if known is None else self.vectors(torch.arange(len(known), device=known.device))
+    def _labels_of(self, segments: Tensor) -> Tensor:
+        is_whole = (self.table != UNKNOWN).all(dim=1).to(segments.device)
+        of_segment = torch.where(is_whole, Labels.ALL.value, Labels.SOME.value)
+        return torch.cat([of_segment, of_segment.new_tensor([Labels.NONE.value])])[segments]
 
-    def stream(self, seen: Interactions, chunk_size: int, strengths: Tensor | None = None) -> ScoreStream:
-        """`strengths` has an entry for every user of the model."""
-        return ScoreStream(
-            lambda users: self.scores(users, seen, None if strengths is None else strengths[users]), seen, chunk_size
+    def _outcome(self, user: "_User", stages: Mapping[str, Debiaser], k: int) -> Outcome:
+        strength = self.strength * user.choice
+        plain = Outcome(
+            treatment=Treatment.OPTED_OUT if user.choice == 0 else Treatment.UNTOUCHED,
+            hidden=self.hidden,
+            labels=user.labels,
+            is_new=user.is_new,
+            strength=strength,
+        )
+        if strength == 0:
+            return plain
+        hiding = {name: stage for name, stage in stages.items() if stage.hides}
+        applied = [name for name, stage in hiding.items() if user.labels != Labels.NONE or not stage.needs_label]
+        lacks_label = user.labels != Labels.ALL and any(stage.reads_labels for stage in hiding.values())
+        return replace(
+            plain,
+            treatment=user.treatment(is_protected=bool(applied), lacks_label=lacks_label),
+            hiding=tuple(applied),
+            others=tuple(name for name in stages if name not in hiding),
+            lacks_label=lacks_label,
+            fallbacks=tuple(stage.without_label for stage in hiding.values() if stage.without_label),
+            caveats="".join(stage.caveat(k) for stage in hiding.values() if k),
         )
 
-    def scores(self, users: Tensor, seen: Interactions, strength: Tensor | None = None) -> Tensor:
-        start = self.backbone.scores(users) if self.backbone.vectors is None else self.backbone.vectors[users]
-        return self.scores_from(start, replace(self.audience(users), seen=seen.pairs(users)), strength)
 
-    def scores_from(self, start: Tensor, audience: Audience, strength: Tensor | None = None) -> Tensor:
-        """`start` holds base vectors or, for a model that has none, base scores."""
-        if self.backbone.head is not None:
-            start = self.backbone.head.scores(self._apply("vectors", start, audience, strength))
-        return self._apply("scores", start, audience, strength)
+@dataclass(frozen=True, kw_only=True)
+class _User:
+    """What decides a row's treatment."""
 
+    labels: Labels
+    choice: float
+    is_stale: bool
+    is_new: bool
 
-@dataclass(frozen=True)
-class Variant:
-    """One choice of what to hide."""
-
-    served: Recommender
-    held_out: tuple[Recommender, ...] = ()
-    """For each half of the users, the same chain fitted on the other half. Empty if nothing is shared."""
-    fits: tuple[Fit, ...] = ()
-    earlier: Recommender | None = None
-    """For a sequential model, the same chain fitted before each user's last item."""
-
-    @property
-    def judged(self) -> tuple[Recommender, ...]:
-        """What to measure on each half of the users."""
-        return self.held_out or (self.served, self.served)
-
-    @property
-    def has_new_users(self) -> bool:
-        """Whether the half fits stand for users who arrive later. Parameters for each user have seen them all."""
-        return bool(self.held_out) and not any(stage.per_user for stage in self.served.stages.values())
-
-
-def describe_protection(hidden: Hidden, chain: Mapping[str, Debiaser], strength: float, unknown: int, k: int) -> str:
-    """What really applied to a user who lacks `unknown` of the hidden labels. `k` is their list's length, or 0."""
-    if not chain or strength == 0:
-        return "none"
-    others = "".join(f"; {name}" for name, stage in chain.items() if not stage.hides)
-    chain = {name: stage for name, stage in chain.items() if stage.hides}
-    has_label = unknown < len(hidden.attributes)
-    applied = [name for name, stage in chain.items() if has_label or not stage.needs_label]
-    text = f"{hidden} by {'+'.join(applied)}" + ("" if strength == 1 else f" at {strength:.3g}") if applied else "none"
-    ways = ", ".join(stage.without_label for stage in chain.values() if stage.without_label)
-    if unknown and (ways or any(stage.needs_label for stage in chain.values())):
-        text += f" ({'one ' * has_label}label unknown{': ' * bool(ways)}{ways})"
-    return text + "".join(stage.caveat(k) for stage in chain.values() if k) + others
+    def treatment(self, *, is_protected: bool, lacks_label: bool) -> Treatment:
+        if not is_protected:
+            return Treatment.UNTOUCHED
+        if self.is_stale:
+            return Treatment.STALE
+        if lacks_label:
+            return Treatment.UNLABELLED
+        return Treatment.NEW if self.is_new else Treatment.FITTED

@@ -19,8 +19,9 @@ def read_key(path: Path) -> str:
     return key.decode()
 
 
-def keep_key(folder: Path, named: str | None, otherwise: str) -> str:
-    """The folder's key. At first that is the one in the file `named`, or else `otherwise`."""
-    if not (folder / KEY).exists():
-        write_text(folder / KEY, (read_key(Path(named).expanduser()) if named else otherwise) + "\n", private=True)
-    return read_key(folder / KEY)
+def write_key(folder: Path, key: str) -> None:
+    write_text(folder / KEY, key + "\n", private=True)
+
+
+def key_in(folder: Path) -> str | None:
+    return read_key(folder / KEY) if (folder / KEY).exists() else None

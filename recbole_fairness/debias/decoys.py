@@ -1,7 +1,5 @@
 """What both decoy stages share. docs/decoy.md has the method and its guarantee."""
 
-from collections.abc import Iterable
-
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -19,11 +17,6 @@ class DecoyGroupSettings(Settings):
     """A file with the secret key, such as an earlier run's `decoy.key`. Empty: made from the seed and the histories."""
     decoy_fit_users: int = Field(ge=100)
     """With more users than this, a keyed sample of this many is fitted, and the others are served as new users."""
-
-
-def decoy_settings(chain: Iterable[Settings]) -> DecoyGroupSettings | None:
-    """None for a chain without decoys, which needs no key."""
-    return next((own for own in chain if isinstance(own, DecoyGroupSettings)), None)
 
 
 def shuffled_users(task: Task, users: Tensor, most: int | None) -> Tensor:
@@ -71,5 +64,13 @@ def place_in(roll: Tensor, audience: Audience) -> Tensor:
     """
     if audience.users is None:
         return torch.full_like(audience.segments, UNKNOWN)
-    places = torch.searchsorted(roll, audience.users.contiguous()).clamp(max=len(roll) - 1)
-    return places.masked_fill(roll[places] != audience.users, UNKNOWN)
+    return _places(roll, audience.users)
+
+
+def is_in(roll: Tensor, users: Tensor) -> Tensor:
+    return _places(roll, users) != UNKNOWN
+
+
+def _places(roll: Tensor, users: Tensor) -> Tensor:
+    places = torch.searchsorted(roll, users.contiguous()).clamp(max=len(roll) - 1)
+    return places.masked_fill(roll[places] != users, UNKNOWN)

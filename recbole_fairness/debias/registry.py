@@ -3,10 +3,12 @@
 import inspect
 import re
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from recbole_fairness.debias.base import Debiaser
 from recbole_fairness.debias.scores.decoy_lists import DecoyLists, DecoyListSettings
@@ -89,8 +91,9 @@ def chain_of(names: Sequence[str]) -> list[str]:
     return [] if list(names) == ["none"] else list(names)
 
 
-def hides_anything(chain: Iterable[str]) -> bool:
-    return any(DEBIASERS[name].debiaser.hides for name in chain)
+def restore_stage(name: str, tensors: Mapping[str, Tensor]) -> Debiaser:
+    """A fitted debiaser, from what its `tensors()` gave."""
+    return find_method(name).debiaser(**tensors)
 
 
 def settings_of(names: Iterable[str]) -> set[str]:

@@ -12,10 +12,9 @@ from recbole_fairness import __version__
 from recbole_fairness.audit.results import AUDIT_VERSION, DataSizes
 from recbole_fairness.config.layers import merge
 from recbole_fairness.config.plan import NotApplicableError, known_settings, make_plan
-from recbole_fairness.debias.decoy_key import read_key
 from recbole_fairness.debias.registry import DEBIASERS, OTHER_NAMES
 from recbole_fairness.grid.file import GridFile, value_text
-from recbole_fairness.pipeline.loading import check_chain, ensure_data, read_corpus
+from recbole_fairness.pipeline.loading import ensure_data, read_corpus
 from recbole_fairness.store.folder import RunFolder
 from recbole_fairness.store.manifest import MODEL
 from recbole_fairness.support.digest import digest
@@ -122,8 +121,8 @@ def _job(said: dict[str, Any], runs_dir: Path, hash_of: Callable[[Path], str], r
     if run.base is not None:
         files.append(plan.base_run.path / MODEL if plan.base_run else Path(run.base))
 
-    secret = plan.decoys.decoy_key_path if plan.decoys else None
-    paths["decoy_key_path"] = secret
+    if plan.recipe.key_path:
+        paths["decoy_key_path"] = str(plan.recipe.key_path)
 
     def key(stages: Iterable[Stage], *more: object) -> str:
         deciding = {k: v for k, v in plan.deciding(Stage.SOURCE, Stage.TRAINING, *stages).items() if v is not None}
@@ -137,11 +136,11 @@ def _job(said: dict[str, Any], runs_dir: Path, hash_of: Callable[[Path], str], r
         stages,
         AUDIT_VERSION,
         [DEBIASERS[method].source() for method in plan.chain],
-        secret and read_key(Path(secret).expanduser()),
+        plan.recipe.named_key(),
     )
     job = Job(str(runs_dir / "cells" / name), settings, base if run.base is None else None, (run.dataset, plan.split))
     if not job.is_done:
-        data = key([Stage.LABELS, Stage.CHOICE], plan.items.model_dump(), "item_exposure" in plan.chain)
+        data = key([Stage.LABELS, Stage.CHOICE], plan.items.model_dump(), plan.recipe.needing_item_groups)
         read[data] = read.get(data) or read_corpus(plan).sizes()
-        check_chain(plan, read[data])
+        plan.recipe.check_sizes(read[data].users, read[data].items)
     return job

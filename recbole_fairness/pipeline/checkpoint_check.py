@@ -60,7 +60,7 @@ def _validation_lists(
     """As RecBole ranks them: all items, or each user's own among a number of draws for each of those."""
     users, generator = torch.arange(valid.n_users, device=valid.items.device), torch.Generator().manual_seed(0)
     if checkpoint.repeatable:
-        stream = replace(stream, seen=Interactions.of(users[:0], users[:0], valid.n_users, valid.n_items))
+        stream = replace(stream, seen=Interactions.none(valid.n_users, valid.n_items).to(users.device))
     sampling = re.fullmatch(r"(uni|pop)(\d+)", checkpoint.modes[0])
     if sampling is None:
         return stream.top_k(users, k)[0]

@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from recbole_fairness import __version__
-from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.pool import attack_pool
 from recbole_fairness.audit.results import AUDIT_VERSION, GroupSizes, Protocol, Results
 from recbole_fairness.config.plan import Plan, make_plan
-from recbole_fairness.core.hidden import BASE
+from recbole_fairness.core.hidden import BASE, Hidden
+from recbole_fairness.core.source import Source
 from recbole_fairness.data.corpus import Corpus
-from recbole_fairness.debias.registry import find_method, hides_anything
+from recbole_fairness.debias.decoy_key import key_in, write_key
+from recbole_fairness.debias.fitting import Fitter
+from recbole_fairness.debias.variants import Variant, fit_variant
+from recbole_fairness.evaluation.measuring import Evaluation, HostMetrics, evaluating
+from recbole_fairness.evaluation.outputs import popularity_on_validation
+from recbole_fairness.evaluation.per_user import per_user_table
 from recbole_fairness.pipeline.base_model import obtain_base_model
-from recbole_fairness.pipeline.debiasing import fit_variants
-from recbole_fairness.pipeline.evaluation import Evaluation
 from recbole_fairness.pipeline.loading import read_corpus, uses_stock_split
 from recbole_fairness.pipeline.process import blaming_sizes, logging_to, repeatable_torch
 from recbole_fairness.plugin.config import RECBOLE_VERSION
@@ -40,6 +42,7 @@ from recbole_fairness.store.outputs import (
     take_place,
     to_be_replaced,
 )
+from recbole_fairness.support.digest import digest
 from recbole_fairness.support.errors import UserError
 from recbole_fairness.support.files import locked, write_json, write_text
 from recbole_fairness.support.global_state import undisturbed
@@ -145,25 +148,20 @@ def carry_out(
             progress.say(note)
         with progress.stage("train"):
             base = obtain_base_model(plan, folder, corpus, progress)
-        with attack_pool(len(corpus.user_ids)) as pool:
-            store = MeasureStore(folder, plan.base_run, shared_measures)
-            auditor = Auditor.of(corpus.attributes, plan.audit, run.seed, store=store, pool=pool)
-            given = partial(recbole_metrics, config), max(config["topk"]), plan.audit, corpus, base.temperature
-            evaluation = Evaluation(*given, auditor, config["device"], plan.given(corpus), plan.item_groups(corpus))
+        source = plan.source(corpus, base, config["device"])
+        metrics = HostMetrics(measure=partial(recbole_metrics, config), depth=max(config["topk"]))
+        store = MeasureStore(folder, plan.base_run, shared_measures)
+        with evaluating(source, plan.recipe, plan.audit, host_metrics=metrics, store=store) as evaluation:
             with progress.stage("audit"):
-                shared = [not find_method(name).debiaser.per_user for name in plan.chain]
-                evaluation.order_base(base.backbone, by_halves=bool(shared) and all(shared))
+                evaluation.order_base(plan.recipe)
             with progress.stage("debias"):  # the pool attacks the base meanwhile
-                variants = fit_variants(plan, folder, corpus, base, config["device"], progress)
+                variants = fit_variants(plan, folder, source, progress)
             with progress.stage("audit"):
                 evaluation.order(variants)
-                results = _results(plan, base, evaluation, progress)
-                write_csv(folder.path / PER_USER, evaluation.per_user(results.variants))
+                results = _results(plan, corpus, base, evaluation, progress)
+                write_csv(folder.path / PER_USER, per_user_table(evaluation, results.variants))
         with progress.stage("report"):
-            details = Details(corpus, {name: evaluation.shown(name) for name in variants}, variants, base.curve)
-            write_text(folder.path / REPORT, run_page(results, details, plan.stored(folder.path)))
-            served = Served(plan, corpus, base, variants, results)
-            served.keep_lists(folder, evaluation.lists[usual := served.hidden(None)], evaluation.scores[usual])
+            _write_report(plan, folder, corpus, base, evaluation, results)
         seconds = progress.seconds | {"total": time.perf_counter() - started}
         results.seconds = {stage: round(taken, 2) for stage, taken in seconds.items()}
         for warning in results.warnings:
@@ -172,8 +170,34 @@ def carry_out(
         folder.finish()
 
 
-def _results(options: Plan, base: TrainedModel, evaluation: Evaluation, progress: Progress) -> Results:
-    corpus, backbone = evaluation.corpus, base.backbone
+def fit_variants(plan: Plan, folder: RunFolder, source: Source, progress: Progress) -> dict[Hidden, Variant]:
+    """Stages that the folder already has are read, and not fitted again."""
+    if plan.recipe.needs_key and not key_in(folder.path):
+        # Whoever could work this key out has the histories, and needs no recommender to attack.
+        of_data = digest("decoy key", plan.run.seed, source.train.users, source.train.items)
+        write_key(folder.path, plan.recipe.named_key() or of_data)
+    store = plan.stage_files(folder, source.device)
+    fitter = Fitter(recipe=plan.recipe, key=key_in(folder.path), progress=progress, store=store)
+    return {hidden: fit_variant(fitter, source, hidden) for hidden in plan.variants}
+
+
+def _write_report(
+    plan: Plan, folder: RunFolder, corpus: Corpus, base: TrainedModel, evaluation: Evaluation, results: Results
+) -> None:
+    """The page, and the lists that `recommend` is most often asked for."""
+    variants = {hidden: output.variant for hidden, output in evaluation.outputs.items()}
+    shown = {hidden: evaluation.shown(hidden) for hidden in variants}
+    page = run_page(results, Details(corpus, shown, variants, base.curve), plan.stored(folder.path))
+    write_text(folder.path / REPORT, page)
+    recommenders = {hidden: variant.served for hidden, variant in variants.items()}
+    served = Served(options=plan, corpus=corpus, base=base, recommenders=recommenders, results=results)
+    usual = evaluation.outputs[served.hidden(None)]
+    assert usual.served.lists is not None and usual.scores is not None
+    served.keep_lists(folder, usual.served.lists, usual.scores)
+
+
+def _results(options: Plan, corpus: Corpus, base: TrainedModel, evaluation: Evaluation, progress: Progress) -> Results:
+    backbone = base.backbone
     variants, references = evaluation.measure(progress)
     scaled = any(getattr(settings, "scaling_scope", None) == "paper" for settings in options.chain.values())
     results = Results(
@@ -186,13 +210,13 @@ def _results(options: Plan, base: TrainedModel, evaluation: Evaluation, progress
             **options.run.model_dump(include={"model", "debias", "debias_strength", "label_share", "seed"}),
             audit_version=AUDIT_VERSION,
             split=options.split,
-            hides=hides_anything(options.chain),
+            hides=options.recipe.hides,
             list_length=options.audit.list_length,
             vector_size=backbone.width,
             probe_sees=backbone.paper_width,
             scales_part_of_vector=scaled and backbone.paper_width < backbone.width,
             temperature=base.temperature,
-            device=evaluation.device.type,
+            device=evaluation.source.device.type,
             versions={"recbole-fairness": __version__, "recbole": RECBOLE_VERSION},
         ),
     )
@@ -200,8 +224,10 @@ def _results(options: Plan, base: TrainedModel, evaluation: Evaluation, progress
     results.processor_seconds = {
         name: round(taken, 2) for name, taken in (fitting | {BASE: base.seconds}).items() if taken
     }
-    can_be_judged = len(corpus.valid) and options.run.model not in _NOT_PERSONAL
-    unlearned = about_learning(*evaluation.against_popularity()) if can_be_judged else []
-    needs_label = any(variant.served.needs_label for variant in evaluation.variants.values())
+    unlearned = []
+    if len(corpus.valid) and options.run.model not in _NOT_PERSONAL:
+        of_model = evaluation.outputs[BASE].validation["ndcg@10"]
+        unlearned = about_learning(of_model, popularity_on_validation(evaluation.source))
+    needs_label = any(output.variant.served.chain.needs_label for output in evaluation.outputs.values())
     results.warnings = [*corpus.warnings, *base.warnings, *unlearned, *warnings_about(results, needs_label)]
     return results

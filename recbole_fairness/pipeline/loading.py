@@ -5,15 +5,10 @@ from pathlib import Path
 
 import torch
 
-from recbole_fairness.audit.results import DataSizes
-from recbole_fairness.config.options import Options
 from recbole_fairness.config.plan import Plan, keys_of
-from recbole_fairness.core.groups import SMALLEST_GROUP
 from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.known import known_datasets
 from recbole_fairness.data.movielens import download_ml_1m
-from recbole_fairness.debias.decoy_key import read_key
-from recbole_fairness.debias.registry import find_method
 from recbole_fairness.plugin.catalogue import check_memory, trains_on_labels
 from recbole_fairness.plugin.checkpoints import load_stock_corpus
 from recbole_fairness.plugin.corpus import load_corpus, with_attributes, with_item_groups, with_titles
@@ -44,8 +39,7 @@ def ensure_data(plan: Plan) -> None:
 
 @undisturbed()
 def read_corpus(plan: Plan) -> Corpus:
-    if plan.decoys and plan.decoys.decoy_key_path:
-        read_key(Path(plan.decoys.decoy_key_path).expanduser())
+    plan.recipe.named_key()  # a key that cannot be read is refused before any long work
     corpus = _stored_with_base(plan) or _from_files(plan)
     if not len(corpus.test):
         raise UserError("The split leaves no test interactions. See eval_args.")
@@ -53,18 +47,13 @@ def read_corpus(plan: Plan) -> Corpus:
         warning = "The split has no validation items: the last epoch is kept, and the softmax temperature is 1."
         corpus = replace(corpus, warnings=list(dict.fromkeys([*corpus.warnings, warning])))
     check_memory(plan.run.model, len(corpus.item_ids))
-    check_chain(plan, corpus.sizes())
-    if (groups := plan.item_groups(corpus)) and "item_exposure" in plan.chain:
-        groups.check_reachable(plan.audit.list_length)
-    for name, given in plan.given_labels(corpus).items():
-        if name in plan.labels.attribute and sorted(given.sizes.values())[-2] < SMALLEST_GROUP:
-            raise UserError(f"--label_share={plan.run.label_share} leaves too few labels of {name}: {given.sizes}.")
+    plan.recipe.check_sizes(len(corpus.user_ids), len(corpus.item_ids))
+    item_groups = plan.item_groups(corpus)
+    if item_groups and plan.recipe.needing_item_groups:
+        item_groups.check_reachable(plan.audit.list_length)
+    given_labels = plan.given_labels(corpus)
+    plan.run.check_labels_left([given_labels[name] for name in plan.labels.attribute])
     return corpus
-
-
-def check_chain(options: Options, sizes: DataSizes) -> None:
-    for name, settings in options.chain.items():
-        find_method(name).debiaser.check(settings, sizes.users, sizes.items)
 
 
 def _stored_with_base(plan: Plan) -> Corpus | None:

@@ -167,7 +167,7 @@ class ItemGroupMetric(AuditMetric):
     def calculate_metric(self, dataobject: Any) -> dict[str, float]:
         subject, metric = self.subject, type(self).__name__.lower()
         settings = ItemSettings.pick(subject.values)
-        settings.check_chain(["item_exposure"])
+        settings.check_needed_by([type(self).__name__])
         corpus = with_item_groups(subject.corpus, subject.config, settings)
         groups = item_groups(settings, corpus.item_attributes.get(settings.column), corpus.train.popularity)
         ((name, figures),) = item_figures(groups, subject.lists, {}).items()

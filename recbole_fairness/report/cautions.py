@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import scipy
@@ -17,7 +17,6 @@ from recbole_fairness.audit.results import (
     Leak,
     Protocol,
     Results,
-    VariantFigures,
 )
 from recbole_fairness.core.groups import SMALLEST_GROUP
 from recbole_fairness.core.hidden import BASE, Hidden
@@ -43,7 +42,7 @@ def warnings_about(results: Results, needs_label: bool) -> list[str]:
         for name, figures in measures.attributes.items():
             found += _about_leakage(variant, name, figures, results.protocol) if variant != BASE else ()
             found += _about_cost(variant, name, figures.cost_by_group or {})
-        found += _about_solver(variant, measures.fits)
+        found += about_fits(variant, measures.fits)
         evened = (
             "item_exposure" in results.protocol.debias and results.protocol.debias_strength == 1 and variant != BASE
         )
@@ -65,15 +64,22 @@ def about_learning(model: np.ndarray, popularity: np.ndarray) -> list[str]:
     ]
 
 
-def rises(variant: Hidden, figures: VariantFigures, kind: str) -> list[str]:
+def repeated_warnings(results: Results, variant: Hidden) -> dict[str, list[str]]:
+    """For vectors and for lists, the warnings that are given again whenever those are served."""
+    return {kind: rises(results, variant, kind) for kind in _REMEDIES}
+
+
+def rises(results: Results, variant: Hidden, kind: str) -> list[str]:
     """For each hidden attribute that leaks more than before from this kind of output, a warning."""
-    hides = any(fit.method != "item_exposure" for fit in figures.fits)
-    found = ((name, figures.attributes[name].by_kind().get(kind)) for name in variant.attributes if hides)
-    return [
-        f"{_rise(variant, name, kind, leak)} The {kind} are not protected; see --debias={_REMEDIES[kind]}."
-        for name, leak in found
-        if leak and not leak.at_chance and leak.bacc > (leak.base_bacc or 1)
-    ]
+    if not results.protocol.hides:
+        return []
+    warnings = []
+    for name in variant.attributes:
+        leak = results.variants[variant].attributes[name].by_kind().get(kind)
+        if leak and not leak.at_chance and leak.bacc > (leak.base_bacc or 1):
+            remedy = f"The {kind} are not protected; see --debias={_REMEDIES[kind]}."
+            warnings.append(f"{_rise(variant, name, kind, leak)} {remedy}")
+    return warnings
 
 
 def _rise(variant: Hidden, name: str, kind: str, leak: Leak) -> str:
@@ -148,11 +154,16 @@ def _about_cost(variant: Hidden, name: str, costs: Mapping[str, GroupCost | None
             )
 
 
-def _about_solver(variant: str, fits: list[Fit]) -> Iterator[str]:
+def about_fits(variant: Hidden, fits: Sequence[Fit]) -> Iterator[str]:
+    """A warning for each debiaser that reported `converged` as false."""
     failed = [dict(fit) for fit in fits if not getattr(fit, "converged", True)]
-    if failed:
+    for method in dict.fromkeys(facts["method"] for facts in failed):
+        own = [facts for facts in failed if facts["method"] == method]
+        if method not in ("exposure", "pco"):
+            yield f"Hiding {variant}: the fit of {method} did not converge, so it may hide less than it could."
+            continue
         yield (
-            f"Hiding {variant}: the exposure solver did not converge in {failed[0]['rounds']} rounds (largest "
-            f"violation {max(fit['violation'] for fit in failed):.2g}). Raise --exposure_tolerance or, for "
+            f"Hiding {variant}: the exposure solver did not converge in {own[0]['rounds']} rounds (largest "
+            f"violation {max(facts['violation'] for facts in own):.2g}). Raise --exposure_tolerance or, for "
             "--exposure_solver=dual, --exposure_max_rounds; seen items can make equal exposure impossible."
         )

@@ -14,7 +14,8 @@ from recbole_fairness.core.groups import UNKNOWN
 from recbole_fairness.core.hidden import BASE, Hidden
 from recbole_fairness.core.supervision import Curve
 from recbole_fairness.data.corpus import Corpus
-from recbole_fairness.debias.chain import Variant
+from recbole_fairness.debias.base import Target
+from recbole_fairness.debias.variants import Variant
 from recbole_fairness.report.prototypes import Prototype, describe_prototypes
 
 _SKEWED_ITEMS = 8
@@ -53,7 +54,7 @@ class Details:
         return {name: curve for name, curve in curves.items() if len(curve) > 1}
 
     def prototypes(self) -> list[Prototype]:
-        return describe_prototypes(self.variants[BASE].served.backbone, self.corpus) if self.variants else []
+        return describe_prototypes(self.variants[BASE].served.source.backbone, self.corpus) if self.variants else []
 
     def skewed_items(self, name: str) -> dict[Hidden, list[SkewedItem]]:
         """Before and after, the items whose share of lists differs most between groups."""
@@ -99,8 +100,9 @@ class Details:
     def weights(self, name: str) -> dict[str, list[float]]:
         """For each group and prototype, the mean similarity after hiding over that before."""
         attribute, served = self.corpus.attributes[name], self.variants[self._before_and_after(name)[-1]].served
-        before, after, width = served.backbone.vectors, served.all_vectors, served.backbone.prototypes
-        if before is None or after is None or not served.acting_on("vectors"):
+        before, after = served.source.backbone.vectors, served.all_vectors
+        width = served.source.backbone.prototypes
+        if before is None or after is None or not served.chain.acting_on(Target.VECTORS):
             return {}
         members = {group: (attribute.codes == code).to(after.device) for code, group in enumerate(attribute.groups)}
         return {

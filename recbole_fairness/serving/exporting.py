@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from recbole_fairness.core.heads import item_vectors_of
+from recbole_fairness.core.hidden import Hidden
+from recbole_fairness.debias.base import Target
 from recbole_fairness.serving.query import Query
 from recbole_fairness.serving.served import Served
 from recbole_fairness.support.errors import UserError
@@ -30,12 +31,13 @@ def export(served: Served, folder: Path, query: Query, overwrite: bool) -> list[
 
 def _export(served: Served, folder: Path, query: Query) -> list[str]:
     model, backbone, corpus = served.options.run.model, served.base.backbone, served.corpus
-    name, strength, strengths = served.hidden(query.hide), query.strength, served.same_for_all(query).strengths
-    recommender, users = served.variants[name].served, torch.arange(len(corpus.user_ids))
-    _write(folder / _USERS, "user_id", corpus.user_ids, recommender.vectors(users, strengths))
-    notes = [f"Wrote {folder / _USERS}; protection: {served.protection(name, strength, only='vectors')}."]
+    name = served.hidden(query.hide)
+    recommender = served.recommenders[name]
+    strengths = served.same_for_all(query).strengths
+    _write(folder / _USERS, "user_id", corpus.user_ids, recommender.vectors(served.source.users, strengths))
+    notes = [f"Wrote {folder / _USERS}; protection: {served.protection(name, query.strength, Target.VECTORS)}."]
 
-    on_scores = bool(recommender.acting_on("scores")) and strength > 0
+    on_scores = bool(recommender.chain.acting_on(Target.SCORES)) and query.strength > 0
     if (item_vectors := item_vectors_of(backbone.head)) is not None:
         _write(folder / _ITEMS, "item_id", corpus.item_ids, item_vectors)
         notes.append(f"Wrote {folder / _ITEMS}.")
@@ -47,18 +49,23 @@ def _export(served: Served, folder: Path, query: Query) -> list[str]:
         notes.append(
             f"{model} does not score by dot product, so there are no item vectors and no index reproduces its lists."
         )
-    ways = [stage.without_label for stage in recommender.acting_on("vectors") if stage.without_label]
     if on_scores:
         notes.append(
             "This run's debiaser acts on scores. That step is not in the vectors, so they neither carry its "
             "protection nor reproduce its lists; use 'recbole-fair recommend'."
         )
-    unlabelled = sum(map(bool, served.unknown_labels(name, users)))
-    if unlabelled and strength and any(stage.needs_label for stage in recommender.acting_on("vectors")):
-        notes.append(f"{unlabelled:,} users lack a label, so their vectors do not hide it.")
-    elif unlabelled and strength and ways:
-        notes.append(f"{unlabelled:,} users lack a label, and get a weaker protection: {', '.join(ways)}.")
-    return notes
+    return notes + _about_missing_labels(served, name, strengths)
+
+
+def _about_missing_labels(served: Served, variant: Hidden, strengths: Tensor) -> list[str]:
+    counts = served.outcomes(variant, served.source.users, strengths, target=Target.VECTORS).counts()
+    lacking = [outcome for outcome in counts if outcome.lacks_label]
+    if not lacking:
+        return []
+    total = sum(counts[outcome] for outcome in lacking)
+    if not lacking[0].fallbacks:
+        return [f"{total:,} users lack a label, so their vectors do not hide it."]
+    return [f"{total:,} users lack a label, and get a weaker protection: {', '.join(lacking[0].fallbacks)}."]
 
 
 def _write(path: Path, id_name: str, ids: list[str], vectors: Tensor) -> None:

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from recbole_fairness.core.backbone import Backbone
 from recbole_fairness.core.groups import UNKNOWN
-from recbole_fairness.core.hidden import BASE, Hidden
+from recbole_fairness.core.hidden import BASE
+from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.core.linear_algebra import covariance, matrix_power
 from recbole_fairness.core.scoring import top_k
-from recbole_fairness.debias.base import Audience
+from recbole_fairness.debias.chain import Chain
+from recbole_fairness.debias.rows import NEW_USER, Rows
 from recbole_fairness.serving.query import Query
 from recbole_fairness.serving.served import Served
 from recbole_fairness.support.errors import UserError
@@ -42,51 +44,58 @@ def fold_in(backbone: Backbone, items: Tensor, temperature: float) -> Tensor:
 
 
 def recommend_for_history(served: Served, query: Query) -> pd.DataFrame:
-    items, strength = served.indices("item", query.history), query.strength
+    items = served.indices("item", query.history)
     if not len(items):
         raise UserError("The history needs at least one item.")
-    name = served.hidden(query.hide) if strength else BASE
+    name = served.hidden(query.hide) if query.strength else BASE
+    chain, backbone = served.recommenders[name].chain, served.base.backbone
     seen = items[:0] if served.corpus.repeatable else items
-    audience = Audience(torch.tensor([_segment(served, name, query.groups)]), seen=(torch.zeros_like(seen), seen))
-    backbone = served.base.backbone
-    if backbone.encode is not None:
-        start = backbone.encode(items)
-    elif backbone.head is not None:
-        start = fold_in(backbone, items.unique(), served.base.temperature)
-    else:
-        raise UserError(f"{served.options.run.model} can only score the users that it was trained on.")
+    rows = Rows(
+        segments=_segment(served, chain, query.groups),
+        users=torch.tensor([NEW_USER]),
+        strengths=torch.tensor([float(query.strength)]),
+        seen=Interactions.of(torch.zeros_like(seen), seen, 1, len(served.corpus.item_ids)),
+        seen_rows=torch.tensor([0]),
+    )
+    encoded = _encoded(served, items)
     with torch.no_grad():
-        scores = served.variants[name].served.scores_from(start, audience, torch.tensor([float(strength)]))
+        incoming = encoded if backbone.head is None else backbone.head.scores(chain.move(encoded, rows))
+        scores = chain.adjust(incoming, rows)
     scores[0, seen] = -torch.inf
     served.warn_of_rises(name)
-    protection = np.array(
-        [served.protection(name, strength, len(set(name.attributes) - query.groups.keys()), query.k)], dtype=object
-    )
+    protection = chain.outcomes(rows, k=query.k).sentences()
     return served.table(np.array([_NEW_USER], dtype=object), *top_k(scores, query.k), protection)
 
 
-def _segment(served: Served, variant: Hidden, groups: Mapping[str, str]) -> int:
+def _encoded(served: Served, items: Tensor) -> Tensor:
+    """One row: the newcomer's base vector or, for a model that has none, their base scores."""
+    backbone = served.base.backbone
+    if backbone.encode is not None:
+        return backbone.encode(items)
+    if backbone.head is not None:
+        return fold_in(backbone, items.unique(), served.base.temperature)
+    raise UserError(f"{served.options.run.model} can only score the users that it was trained on.")
+
+
+def _segment(served: Served, chain: Chain, groups: Mapping[str, str]) -> Tensor:
     """The newcomer's segment where the chain needs it. Base lists are never passed off as protected."""
     codes = {attribute: served.group_code(attribute, str(group)) for attribute, group in groups.items()}
-    recommender = served.variants[variant].served
-    for method, stage in recommender.stages.items():
+    for method, stage in chain.stages.items():
         if stage.per_user:
             raise UserError(
                 f"{method} has parameters for each training user, so it cannot protect someone new. Use "
                 "--hide=none for the unprotected list, or a run with decoy or decoy_lists."
             )
-    if recommender.segments is None:
-        return UNKNOWN
-    if not recommender.needs_label:
-        return recommender.segments.find([codes.get(attribute, UNKNOWN) for attribute in variant.attributes])
-    for attribute in variant.attributes:
-        if attribute not in codes:
-            raise UserError(
-                f"This debiaser cannot protect someone without knowing their {attribute}. "
-                f"Add --group {attribute}=GROUP ({', '.join(served.corpus.attributes[attribute].groups)}), "
-                "or --hide=none for the unprotected list."
-            )
-    segment = recommender.segments.find([codes[attribute] for attribute in variant.attributes])
-    if segment == UNKNOWN:
+    if not chain.stages:
+        return torch.tensor([UNKNOWN])
+    missing = [attribute for attribute in chain.hidden.attributes if attribute not in codes]
+    if missing and chain.needs_label:
+        raise UserError(
+            f"This debiaser cannot protect someone without knowing their {missing[0]}. "
+            f"Add --group {missing[0]}=GROUP ({', '.join(served.corpus.attributes[missing[0]].groups)}), "
+            "or --hide=none for the unprotected list."
+        )
+    segment = chain.segments_of(torch.tensor([[codes.get(name, UNKNOWN) for name in chain.hidden.attributes]]))
+    if segment == UNKNOWN and chain.needs_label:
         raise UserError("No training user has this combination of groups, so the debiaser cannot protect it.")
     return segment

@@ -48,8 +48,8 @@ def _shown(served: Served, choices: Choices) -> Shown:
     k, known = min(served.options.audit.list_length, len(served.corpus.item_ids)), served.base.backbone.vectors
     lists, vectors = torch.empty(len(choices.variants), k, dtype=torch.long), None if known is None else known.clone()
     for name in set(choices.variants):
-        users, recommender = torch.from_numpy(choices.variants == name).nonzero()[:, 0], served.variants[name].served
-        lists[users] = served.lists(recommender, users, choices.strengths, k, served.corpus.seen)[0]
+        users, recommender = torch.from_numpy(choices.variants == name).nonzero()[:, 0], served.recommenders[name]
+        lists[users] = recommender.lists(users, k, choices.strengths)[0]
         if vectors is not None:
-            vectors[users] = recommender.vectors(users, choices.strengths[users])
+            vectors[users] = recommender.vectors(users, choices.strengths)
     return Shown(vectors, lists)

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from recbole_fairness.serving import explaining, exporting, newcomers
+from recbole_fairness.serving import explaining, exporting, fix_export, newcomers
 from recbole_fairness.serving.preferences import choices_of
 from recbole_fairness.serving.query import Hide, Query
 from recbole_fairness.serving.served import Served
@@ -141,6 +141,24 @@ class Run:
             UserError: If the model has no user vectors, or an export is in the way.
         """
         return exporting.export(self._served, Path(folder), Query(hide=hide, strength=strength), overwrite)
+
+    def export_fix(
+        self, folder: str | Path, *, hide: Hide = None, strength: float = 1.0, overwrite: bool = False
+    ) -> list[str]:
+        """Write one variant's debiasers as a fix, for `Fix.load` and `recbole-fair apply`.
+
+        Args:
+            folder: The folder of the fix.
+            overwrite: Whether to replace an earlier fix.
+
+        Returns:
+            Notes on how to apply it.
+
+        Raises:
+            UserError: If nothing is hidden, or something is in the way.
+        """
+        query = Query(hide=hide, strength=strength)
+        return fix_export.export_fix(self._served, self._folder.path, Path(folder), query, overwrite)
 
     def audit_preferences(
         self,

@@ -1,8 +1,8 @@
 """A finished run's model and debiasers, addressed in the users' own ids."""
 
 import warnings
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,12 +13,13 @@ from torch import Tensor
 
 from recbole_fairness.audit.results import Results
 from recbole_fairness.config.options import Options
-from recbole_fairness.core.groups import UNKNOWN, Attribute
 from recbole_fairness.core.hidden import BASE, Hidden
-from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.core.source import Source
 from recbole_fairness.data.attributes import label_texts
 from recbole_fairness.data.corpus import Corpus
-from recbole_fairness.debias.chain import Recommender, Variant, describe_protection
+from recbole_fairness.debias.base import Target
+from recbole_fairness.debias.recommender import Recommender
+from recbole_fairness.debias.treatment import Outcomes, Treatment
 from recbole_fairness.report.cautions import rises
 from recbole_fairness.report.lists import list_table
 from recbole_fairness.serving.query import Hide, Query
@@ -41,12 +42,13 @@ class Choices:
     strengths: Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Served:
     options: Options
     corpus: Corpus
     base: TrainedModel
-    variants: dict[Hidden, Variant]
+    recommenders: dict[Hidden, Recommender]
+    """The base, and then each variant."""
     results: Results
 
     @classmethod
@@ -58,7 +60,16 @@ class Served:
 
         options, corpus, cpu = Options.stored_in(folder), folder.corpus(), torch.device("cpu")
         base = read_model(folder, corpus, cpu, config)
-        return cls(options, corpus, base, options.variants(folder, corpus, base.backbone, cpu), folder.results())
+        source = options.source(corpus, base, cpu)
+        stage_files = options.stage_files(folder, cpu)
+        recommenders = {BASE: Recommender(source)}
+        for hidden in options.variants:
+            recommenders[hidden] = Recommender(source, stage_files.served_chain(source, hidden))
+        return cls(options=options, corpus=corpus, base=base, recommenders=recommenders, results=folder.results())
+
+    @property
+    def source(self) -> Source:
+        return self.recommenders[BASE].source
 
     @cached_property
     def ids(self) -> dict[str, pd.Index]:
@@ -74,12 +85,10 @@ class Served:
         return np.array(titles, dtype=object) if titles else None
 
     @cached_property
-    def labels(self) -> Mapping[str, Attribute]:
-        return self.options.given_labels(self.corpus)
-
-    @cached_property
-    def ever_seen(self) -> Interactions:
-        return self.corpus.train | self.corpus.valid | self.corpus.test
+    def _live(self) -> dict[Hidden, Recommender]:
+        """The same recommenders, leaving out every item that a user has ever seen."""
+        source = replace(self.source, seen=self.corpus.train | self.corpus.valid | self.corpus.test)
+        return {hidden: recommender.on(source) for hidden, recommender in self.recommenders.items()}
 
     def indices(self, kind: str, ids: Iterable[object]) -> Tensor:
         asked, known = [str(value) for value in ids], self.ids[kind]
@@ -95,26 +104,26 @@ class Served:
 
     def hidden(self, hide: Hide) -> Hidden:
         if hide is None:
-            return list(self.variants)[-1]
+            return list(self.recommenders)[-1]
         texts = list(hide) if isinstance(hide, Iterable) and not isinstance(hide, str) else [hide]
         if not all(isinstance(text, str) for text in texts):
             raise UserError(f"What to hide must be names of attributes, or 'none', not {hide!r}.")
         names = split_commas(",".join(texts).replace("+", ",").replace(";", ","))
         if not names:
             raise UserError("What to hide is blank. Name attributes, write 'none', or leave it out to hide all.")
-        by_content = {frozenset(map(str.casefold, name.attributes)): name for name in self.variants}
+        by_content = {frozenset(map(str.casefold, name.attributes)): name for name in self.recommenders}
         wanted = frozenset(name.casefold() for name in names)
         if wanted == {"none"}:
             return BASE
         if wanted not in by_content:
-            choices = [f"'{','.join(name.attributes)}'" for name in self.variants if name != BASE]
+            choices = [f"'{','.join(name.attributes)}'" for name in self.recommenders if name != BASE]
             raise UserError(
                 f"This run was not fitted to hide '{','.join(names)}'. Available: {list_names([*choices, 'none'])}."
             )
         return by_content[wanted]
 
     def rises(self, variant: Hidden, kind: str) -> list[str]:
-        return rises(variant, self.results.variants[variant], kind)
+        return rises(self.results, variant, kind)
 
     def warn_of_rises(self, variant: Hidden) -> None:
         for text in self.rises(variant, "lists"):
@@ -134,42 +143,42 @@ class Served:
             raise unknown_name(f"group of {attribute}", group, groups)
         return folded.index(wanted)
 
-    def lists(
-        self, recommender: Recommender, users: Tensor, strengths: Tensor, k: int, seen: Interactions
-    ) -> tuple[Tensor, Tensor]:
-        return recommender.stream(seen, self.options.audit.chunk_cells, strengths).top_k(users, k)
+    def outcomes(
+        self, variant: Hidden, users: Tensor, strengths: Tensor, *, target: Target | None = None, k: int = 0
+    ) -> Outcomes:
+        """What these users get. `strengths` has an entry for every user of the run."""
+        recommender = self.recommenders[variant]
+        device = recommender.source.device
+        return recommender.chain.outcomes(recommender.rows(users.to(device), strengths.to(device)), target, k)
 
-    def unknown_labels(self, variant: Hidden, users: Tensor) -> list[int]:
-        """For each user, how many of the variant's attributes are unknown."""
-        return sum((self.labels[name].codes[users] == UNKNOWN for name in variant.attributes), 0 * users).tolist()
-
-    def protection(
-        self, variant: Hidden, strength: float, unknown: int = 0, k: int = 0, only: str | None = None
-    ) -> str:
-        stages, run_strength = self.variants[variant].served.stages, self.options.run.debias_strength
-        chain = {name: stage for name, stage in stages.items() if only in (None, stage.acts_on)}
-        return describe_protection(variant, chain, strength * run_strength, unknown, k)
+    def protection(self, variant: Hidden, strength: float, target: Target | None = None) -> str:
+        """What a user of the fit gets or, if the chain does nothing for those, most users."""
+        strengths = torch.full((self.source.n_users,), float(strength))
+        counts = self.outcomes(variant, self.source.users, strengths, target=target).counts()
+        fitted = [outcome for outcome in counts if outcome.treatment is Treatment.FITTED]
+        return (fitted[0] if fitted else counts.most_common(1)[0][0]).sentence
 
     def recommend(self, query: Query, choices: Choices) -> pd.DataFrame:
-        users = torch.arange(len(self.corpus.user_ids)) if query.users is None else self.indices("user", query.users)
+        users = self.source.users if query.users is None else self.indices("user", query.users)
         k = min(query.k, len(self.corpus.item_ids))
-        items, scores = torch.empty(len(users), k, dtype=torch.long), torch.empty(len(users), k)
-        chosen, seen = choices.variants[users.numpy()], self.ever_seen if query.exclude_test else self.corpus.seen
-        for name in set(chosen):
-            rows, recommender = torch.from_numpy(chosen == name), self.variants[name].served
-            items[rows], scores[rows] = self.lists(recommender, users[rows], choices.strengths, k, seen)
+        recommenders = self._live if query.exclude_test else self.recommenders
+        items = torch.empty(len(users), k, dtype=torch.long)
+        scores = torch.empty(len(users), k)
+        chosen = choices.variants[users.numpy()]
+        for variant in set(chosen):
+            rows = torch.from_numpy(chosen == variant)
+            items[rows], scores[rows] = recommenders[variant].lists(users[rows], k, choices.strengths)
         return self.described(users, items, scores, choices)
 
     def described(self, users: Tensor, items: Tensor, scores: Tensor, choices: Choices) -> pd.DataFrame:
         """The lists of these users, with the protection that each got."""
-        protection, chosen = np.empty(len(users), dtype=object), choices.variants[users.numpy()]
-        for name in set(chosen):
-            own = users[chosen == name]
-            cases = list(zip(choices.strengths[own].tolist(), self.unknown_labels(name, own), strict=True))
-            texts = {case: self.protection(name, *case, items.shape[1]) for case in set(cases)}
-            protection[chosen == name] = [texts[case] for case in cases]
+        protection = np.empty(len(users), dtype=object)
+        chosen = choices.variants[users.numpy()]
+        for variant in set(chosen):
+            own = users[chosen == variant]
+            protection[chosen == variant] = self.outcomes(variant, own, choices.strengths, k=items.shape[1]).sentences()
             if choices.strengths[own].any():
-                self.warn_of_rises(name)
+                self.warn_of_rises(variant)
         return self.table(self.ids["user"].to_numpy()[users.numpy()], items, scores, protection)
 
     def keep_lists(self, folder: RunFolder, items: Tensor, scores: Tensor) -> None:

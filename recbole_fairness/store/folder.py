@@ -21,11 +21,6 @@ class RunFolder(RunFiles):
     def results(self) -> Results:
         return Results.model_validate(self.json(RESULTS))
 
-    def debiaser_file(self, variant: int, stage: int, half: int | None) -> Path:
-        """Numbered, since an attribute's name may not be a valid file name. `half` is the one held out."""
-        ending = "" if half is None else f"-half{half}"
-        return self.path / "debiasers" / f"variant{variant}-stage{stage}{ending}.safetensors"
-
     def state_file(self, of: Path) -> Path:
         """Where the trainer that will write the file `of` keeps its last epoch."""
         return self.path / "unfinished" / of.name

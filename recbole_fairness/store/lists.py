@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from recbole_fairness.store.manifest import LISTS, MANIFEST, RunFiles
+from recbole_fairness.store.manifest import LISTS, RunFiles
+from recbole_fairness.support.manifests import MANIFEST
 
 KEPT_LENGTH = 10
 

@@ -1,21 +1,21 @@
 """The files of a run folder, and whether they are whole. This needs no library that is slow to import."""
 
-import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from recbole_fairness import __version__
 from recbole_fairness.support.errors import UserError
-from recbole_fairness.support.files import file_hash, write_json
+from recbole_fairness.support.manifests import MANIFEST, FolderKind
 
 FORMAT = 1
 
 CONFIG, RESULTS, REPORT = "config.yaml", "results.json", "report.html"
-LOG, MANIFEST = "run.log", "manifest.json"
+LOG = "run.log"
 MODEL, MEASURES, PER_USER = "model.safetensors", "measures.json", "per_user.csv"
 DATA_FACTS, DATA, LISTS = "data.json", "data.safetensors", "lists.parquet"
+
+_RUN = FolderKind(noun="run", format=FORMAT, needed=(CONFIG, RESULTS, MODEL, DATA, DATA_FACTS))
 
 
 @dataclass(frozen=True)
@@ -31,27 +31,15 @@ class RunFiles:
             raise UserError(
                 f"The run {path} is unfinished, or its {MANIFEST} is gone. Try: recbole-fair --resume {path}"
             )
-        files = folder.json(MANIFEST).get("sha256")
-        if not isinstance(files, dict) or not {CONFIG, RESULTS, MODEL, DATA, DATA_FACTS} <= files.keys():
-            raise UserError(f"The run {path} is damaged: its {MANIFEST} does not list its files.")
-        for name, expected in files.items():
-            if not (path / name).is_file() or file_hash(path / name) != expected:
-                raise UserError(f"The run {path} is damaged: {name} is missing or has changed since the run.")
+        _RUN.check(path)
         return folder
 
     def check_is_run(self) -> None:
         if not any(self.has(name) for name in (CONFIG, MANIFEST)):
-            raise UserError(
-                f"{self.path} is not a run folder: "
-                + ("it has no config.yaml." if self.path.exists() else "it does not exist.")
-            )
+            reason = f"it has no {CONFIG}" if self.path.exists() else "it does not exist"
+            raise UserError(f"{self.path} is not a run folder: {reason}.")
         for name in filter(self.has, (MANIFEST, RESULTS, DATA_FACTS)):
-            found = self.json(name).get("format")
-            if isinstance(found, int) and found > FORMAT:
-                raise UserError(
-                    f"The run {self.path} has format {found}, which is newer than this release reads ({FORMAT}). "
-                    "Upgrade recbole-fairness."
-                )
+            _RUN.check_format(self.path, name)
 
     @property
     def is_finished(self) -> bool:
@@ -61,19 +49,13 @@ class RunFiles:
         return (self.path / name).is_file()
 
     def json(self, name: str) -> dict[str, Any]:
-        try:
-            return dict(json.loads((self.path / name).read_bytes()))
-        except (OSError, ValueError, TypeError) as error:
-            raise UserError(f"The run {self.path} is damaged: {name} cannot be read ({error}).") from error
+        return _RUN.read_json(self.path, name)
 
     def finish(self) -> None:
-        """The manifest comes last, so a run that has one is whole."""
+        """Clear away what only an unfinished run needs, and seal the rest."""
         shutil.rmtree(self.path / "unfinished", ignore_errors=True)
         for leftover in self.path.rglob(".partial-*"):
             leftover.unlink()
-        needed = [
-            self.path / name for name in (CONFIG, RESULTS, DATA_FACTS, PER_USER, MEASURES, LISTS) if self.has(name)
-        ]
-        needed += sorted(self.path.rglob("*.safetensors"))
-        hashes = {path.relative_to(self.path).as_posix(): file_hash(path) for path in needed}
-        write_json(self.path / MANIFEST, {"format": FORMAT, "version": __version__, "sha256": hashes})
+        read_later = filter(self.has, (CONFIG, RESULTS, DATA_FACTS, PER_USER, MEASURES, LISTS))
+        tensor_files = sorted(self.path.rglob("*.safetensors"))
+        _RUN.seal(self.path, [*(self.path / name for name in read_later), *tensor_files])

@@ -5,9 +5,10 @@ from datetime import datetime
 from pathlib import Path
 
 from recbole_fairness.store.folder import RunFolder
-from recbole_fairness.store.manifest import CONFIG, LOG, MANIFEST
+from recbole_fairness.store.manifest import CONFIG, LOG
 from recbole_fairness.support.errors import UserError, caution
 from recbole_fairness.support.files import LOCK, file_hash, replace_folder, write_json
+from recbole_fairness.support.manifests import MANIFEST
 
 _REPLACES = "replaces.json"
 

@@ -11,9 +11,9 @@ import yaml
 from helpers import QUICK, flags
 
 import recbole_fairness
-from recbole_fairness.arrays.options import FileOptions
 from recbole_fairness.cli import parsing
 from recbole_fairness.debias.registry import OTHER_NAMES
+from recbole_fairness.fixes.options import FileOptions
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SURFACES = {release: json.loads((FIXTURES / f"surface_{release}.json").read_text()) for release in ("0.1", "0.2")}

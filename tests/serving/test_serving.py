@@ -186,7 +186,7 @@ def test_an_explanation_adds_up(cli, debiased, corpus, debias):
     assert sum(part["debiased"] for part in item["parts"]) == pytest.approx(run.recommend("u050")["score"][0], abs=1e-4)
     assert sum(part["base"] for part in item["parts"]) == pytest.approx(item["base_score"], abs=1e-4)
     if debias == "adv":
-        weights = run._served.variants["gender+age"].served.stages["adv"].weights[corpus.user_ids.index("u050")]
+        weights = run._served.recommenders["gender+age"].chain.stages["adv"].weights[corpus.user_ids.index("u050")]
         assert all(
             p["weight"] == pytest.approx(float(weights[p["prototype"] - 1]), abs=1e-5) for p in found["prototypes"]
         )

@@ -1,6 +1,6 @@
 """The `decoy_lists` debiaser: each group's real top-k lists get the statistics of a random set of users of its size."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from recbole_fairness.core.groups import UNKNOWN
+from recbole_fairness.core.item_groups import ItemGroups
 from recbole_fairness.core.linear_algebra import covariance, main_factors
 from recbole_fairness.core.scoring import NO_ITEM, top_k
 from recbole_fairness.debias.base import Audience, Debiaser, Task
@@ -17,6 +18,7 @@ from recbole_fairness.debias.decoys import (
     DecoyGroupSettings,
     deal,
     group_weights,
+    is_in,
     numbering,
     place_in,
     roll_of,
@@ -28,11 +30,11 @@ from recbole_fairness.debias.scores.list_balance import (
     Candidates,
     Lists,
     Statistics,
+    Subjects,
     fit_bonuses,
     fit_smooth_bonuses,
 )
 from recbole_fairness.support.errors import UserError
-from recbole_fairness.support.settings import Settings
 
 _LEVELS = 2
 _LAST_DIGITS = 4 * torch.finfo(torch.float32).eps
@@ -48,7 +50,7 @@ class DecoyListSettings(DecoyGroupSettings):
     """Rounds of adjusting the groups' bonuses."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DecoyLists(Debiaser):
     acts_on: ClassVar[Literal["vectors", "scores"]] = "scores"
     without_label: ClassVar[str] = "group guessed"
@@ -73,40 +75,60 @@ class DecoyLists(Debiaser):
     roll: Tensor
 
     @classmethod
+    def candidates_wanted(cls, settings: DecoyListSettings) -> int:
+        return settings.decoy_candidates
+
+    @classmethod
+    def check_place(cls, settings: DecoyListSettings, *, later: Sequence[str], list_length: int) -> None:
+        if later:
+            raise UserError("decoy_lists must come last in a chain, since a later stage would change the lists again.")
+        if settings.decoy_candidates < 2 * list_length:
+            raise UserError(
+                f"Lists of {list_length} need --decoy_candidates of at least {2 * list_length} to choose from."
+            )
+
+    @classmethod
     def fit(cls, task: Task, settings: DecoyListSettings) -> Self:
         users = shuffled_users(task, task.users, settings.decoy_fit_users)
         group_of = numbering(whole_segments(task.segments, users))
         items, scores = task.best(users, settings.decoy_candidates)
         _refuse_equal_scores(items, scores, task.seen.n_items)
-        candidates, k = Candidates.of(items, scores), min(task.list_length, items.shape[1])
-        incoming, labels = candidates.lists(k), group_of[task.segments.members[users]]
+        candidates = Candidates.of(items, scores)
+        k = min(task.list_length, items.shape[1])
+
+        incoming = candidates.lists(k)
         patterns = _main_patterns(incoming, task.seen.n_items, settings.decoy_patterns)
         factors = incoming.factors(patterns)
-        taste = factors - factors.mean(dim=0)
+        centre = factors.mean(dim=0)
+        taste = factors - centre
+
+        labels = group_of[task.segments.members[users]]
         guesser, sure, bins = _fit_guesser(taste, labels)
         groups = labels.where(labels != UNKNOWN, _binned(taste, guesser, sure, bins))
-
         sizes = groups.bincount()
-        weights = group_weights(
-            sizes * (torch.arange(len(sizes), device=sizes.device) < len(sure)), settings.decoy_balance
-        )
-        none = patterns.new_zeros(len(sizes), len(patterns))
-        bonuses = Bonuses(none, none, patterns.new_zeros(len(sizes), *2 * patterns.shape[1:]))
-        subject = candidates, groups, patterns, taste, k
-        # The decoys are drawn from a pool in which all groups have met, at a place that `decoy_balance` chooses.
-        meeting = Statistics.of(incoming, groups, patterns).blend(sizes, weights)
-        if task.item_groups is not None:
-            meeting = meeting.with_shares_of(Statistics.of(incoming, groups, patterns), task.item_groups)
-        bonuses, pool = fit_bonuses(bonuses, meeting, *subject, settings.decoy_list_rounds // 2)
-        goal = Statistics.of(pool, deal(groups), patterns)
-        bonuses, _ = fit_bonuses(bonuses, goal, *subject, settings.decoy_list_rounds)
-        smooth = fit_smooth_bonuses(candidates, groups, weights, len(patterns), k)
-        new = smooth, none, torch.zeros_like(bonuses.coupling)
-        both = [torch.cat(pair) for pair in zip(vars(bonuses).values(), new, strict=True)]
+        is_true_group = torch.arange(len(sizes), device=sizes.device) < len(sure)
+        weights = group_weights(sizes * is_true_group, settings.decoy_balance)
+
+        subjects = Subjects(candidates=candidates, groups=groups, patterns=patterns, taste=taste, k=k)
+        bonuses = _toward_decoys(subjects, weights, task.item_groups, settings.decoy_list_rounds)
+        for_new_users = fit_smooth_bonuses(candidates, groups, weights, len(patterns), k)
         task.facts.update(users=len(users), candidates=items.shape[1])
-        lengths = users.new_tensor([k, items.shape[1]])
-        fields = lengths, group_of, patterns, factors.mean(dim=0), guesser, sure, bins, *both, roll_of(task, users)
-        return cls(*fields)
+        return cls(
+            lengths=users.new_tensor([k, items.shape[1]]),
+            group_of=group_of,
+            patterns=patterns,
+            centre=centre,
+            guesser=guesser,
+            sure=sure,
+            bins=bins,
+            entry=torch.cat([bonuses.entry, for_new_users]),
+            rank=torch.cat([bonuses.rank, torch.zeros_like(bonuses.rank)]),
+            coupling=torch.cat([bonuses.coupling, torch.zeros_like(bonuses.coupling)]),
+            roll=roll_of(task, users),
+        )
+
+    def was_fitted_on(self, users: Tensor) -> Tensor:
+        return is_in(self.roll, users)
 
     def caveat(self, k: int) -> str:
         fitted, candidates = self.lengths.tolist()
@@ -117,11 +139,15 @@ class DecoyLists(Debiaser):
     def rescore(self, items: Tensor, scores: Tensor, audience: Audience, n_items: int) -> Tensor:
         """The candidates swap scores, so they stay above all other items, and no score shows a bonus."""
         k, count = self.lengths.clamp(max=items.shape[1]).tolist()
-        candidates, best = Candidates.of(items[:, :count], scores[:, :count]), scores[:, :count]
-        taste, labels = candidates.lists(k).factors(self.patterns) - self.centre, self.group_of[audience.segments]
+        best = scores[:, :count]
+        candidates = Candidates.of(items[:, :count], best)
+        taste = candidates.lists(k).factors(self.patterns) - self.centre
+        labels = self.group_of[audience.segments]
         groups = labels.where(labels != UNKNOWN, _binned(taste, self.guesser, self.sure, self.bins))
-        groups = groups + (place_in(self.roll, audience) == UNKNOWN) * (len(self.entry) // 2)
-        order = Bonuses(self.entry, self.rank, self.coupling).order(candidates, groups, self.patterns, taste, k, count)
+        is_new = place_in(self.roll, audience) == UNKNOWN
+        bonus_rows = groups + is_new * (len(self.entry) // 2)
+        subjects = Subjects(candidates=candidates, groups=bonus_rows, patterns=self.patterns, taste=taste, k=k)
+        order = Bonuses(self.entry, self.rank, self.coupling).order(subjects, count)
         # A ramp in the last digits parts equal scores, whose order would otherwise be that of the items.
         digit = _LAST_DIGITS * best.nan_to_num(neginf=0).abs().amax(dim=1, keepdim=True).clamp(min=1e-20)
         return scores.scatter(1, order, best + digit * torch.arange(count, 0, -1, device=items.device))
@@ -131,6 +157,23 @@ class DecoyLists(Debiaser):
         items, scores = top_k(unseen, int(self.lengths[1]))
         scores, (rows, places) = self.rescore(items, scores, audience, values.shape[1]), (items != NO_ITEM).nonzero().T
         return values.index_put((rows, items[rows, places]), scores[rows, places])
+
+
+def _toward_decoys(subjects: Subjects, weights: Tensor, item_groups: ItemGroups | None, rounds: int) -> Bonuses:
+    """The decoys are drawn from a pool in which all groups have met, at a place that `weights` chooses."""
+    groups, patterns = subjects.groups, subjects.patterns
+    sizes = groups.bincount()
+    incoming = Statistics.of(subjects.candidates.lists(subjects.k), groups, patterns)
+    meeting = incoming.blend(sizes, weights)
+    if item_groups is not None:
+        meeting = meeting.with_shares_of(incoming, item_groups)
+
+    n_items, n_patterns = patterns.shape
+    no_bonus = patterns.new_zeros(len(sizes), n_items)
+    start = Bonuses(no_bonus, no_bonus, patterns.new_zeros(len(sizes), n_patterns, n_patterns))
+    met, pool = fit_bonuses(start, meeting, subjects, rounds // 2)
+    of_decoys = Statistics.of(pool, deal(groups), patterns)
+    return fit_bonuses(met, of_decoys, subjects, rounds)[0]
 
 
 def _refuse_equal_scores(items: Tensor, scores: Tensor, n_items: int) -> None:
@@ -170,13 +213,3 @@ def _fit_guesser(taste: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]
 def _binned(taste: Tensor, guesser: Tensor, sure: Tensor, bins: Tensor) -> Tensor:
     chance, guess = torch.addmm(guesser[-1], taste, guesser[:-1]).softmax(dim=1).max(dim=1)
     return bins[guess, (chance > sure[guess]).long()]
-
-
-def check_decoy_chain(chain: Mapping[str, Settings], list_length: int) -> None:
-    settings = chain.get("decoy_lists")
-    if not isinstance(settings, DecoyListSettings):
-        return
-    if list(chain)[-1] != "decoy_lists":
-        raise UserError("decoy_lists must come last in a chain, since a later stage would change the lists again.")
-    if settings.decoy_candidates < 2 * list_length:
-        raise UserError(f"Lists of {list_length} need --decoy_candidates of at least {2 * list_length} to choose from.")

@@ -87,6 +87,19 @@ class Statistics:
         return type(self)(scaled[0], scaled[1], self.pairs)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Subjects:
+    """The users whose lists of `k` items are reordered."""
+
+    candidates: Candidates
+    groups: Tensor
+    patterns: Tensor
+    """Items x patterns."""
+    taste: Tensor
+    """Users x patterns: the incoming lists' centred factors."""
+    k: int
+
+
 @dataclass(frozen=True)
 class Bonuses:
     """One row for each group, in standard deviations of a user's candidates' scores."""
@@ -98,15 +111,14 @@ class Bonuses:
     coupling: Tensor
     """Patterns x patterns: from the factors of a user's incoming list to a bonus for the items of each pattern."""
 
-    def order(
-        self, candidates: Candidates, groups: Tensor, patterns: Tensor, taste: Tensor, k: int, depth: int
-    ) -> Tensor:
-        """The places of each user's `depth` best candidates. `taste` holds the incoming lists' centred factors."""
+    def order(self, subjects: Subjects, depth: int) -> Tensor:
+        """The places of each user's `depth` best candidates."""
+        candidates, groups, patterns, k = subjects.candidates, subjects.groups, subjects.patterns, subjects.k
         places = groups[:, None] * len(patterns) + candidates.items
         merit = candidates.merit + self.entry.take(places)
         if patterns.shape[1]:
             for rows in torch.arange(len(merit), device=merit.device).split(_USERS_AT_ONCE):
-                pull = (self.coupling[groups[rows]] * taste[rows, None]).sum(dim=2)
+                pull = (self.coupling[groups[rows]] * subjects.taste[rows, None]).sum(dim=2)
                 merit[rows] += (pull[:, None] @ functional.embedding(candidates.items[rows], patterns).mT)[:, 0]
         merit, order = merit.topk(depth)
         inside = (merit[:, :k] + self.rank.take(places.gather(1, order[:, :k]))).argsort(
@@ -116,23 +128,16 @@ class Bonuses:
         return order
 
 
-def fit_bonuses(
-    bonuses: Bonuses,
-    goal: Statistics,
-    candidates: Candidates,
-    groups: Tensor,
-    patterns: Tensor,
-    taste: Tensor,
-    k: int,
-    rounds: int,
-) -> tuple[Bonuses, Lists]:
+def fit_bonuses(bonuses: Bonuses, goal: Statistics, subjects: Subjects, rounds: int) -> tuple[Bonuses, Lists]:
     """Go on from `bonuses`, raising what a group gets too seldom and lowering what it gets too often."""
+    candidates = subjects.candidates
     for done in range(rounds + 1):
-        order = bonuses.order(candidates, groups, patterns, taste, k, k)
+        order = bonuses.order(subjects, subjects.k)
         lists = Lists(candidates.items.gather(1, order), candidates.merit.gather(1, order).isfinite().float())
         if done == rounds:
             break
-        found, pace = Statistics.of(lists, groups, patterns), 1 / (1 + done / _SLOWING)
+        found = Statistics.of(lists, subjects.groups, subjects.patterns)
+        pace = 1 / (1 + done / _SLOWING)
         lack = ((goal.counts + 1) / (found.counts + 1)).log()
         too_low = ((goal.weighted + 1) / (found.weighted + 1)).log() - lack
         bonuses = Bonuses(

@@ -15,6 +15,7 @@ from recbole_fairness.debias.decoys import (
     DecoyGroupSettings,
     deal,
     group_weights,
+    is_in,
     numbering,
     place_in,
     roll_of,
@@ -40,7 +41,7 @@ class DecoySettings(DecoyGroupSettings):
     """Rounds that match more than the means and covariances. More of them help wide vectors, and take longer."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Decoy(Debiaser):
     """Held in double precision, so that a user's vector does not depend on who is served with them."""
 
@@ -72,37 +73,59 @@ class Decoy(Debiaser):
 
     @classmethod
     def fit(cls, task: Task, settings: DecoySettings) -> Self:
-        everyone = shuffled_users(task, task.segments.labelled(task.users), None)
-        group_of = numbering(whole_segments(task.segments, everyone[: settings.decoy_fit_users]))
-        everyone = everyone[group_of[task.segments.members[everyone]] != UNKNOWN]
+        shuffled = shuffled_users(task, task.segments.labelled(task.users), None)
+        group_of = numbering(whole_segments(task.segments, shuffled[: settings.decoy_fit_users]))
+        everyone = shuffled[group_of[task.segments.members[shuffled]] != UNKNOWN]
         users = everyone[: settings.decoy_fit_users]
-        vectors, groups = task.vectors[users].double(), group_of[task.segments.members[users]]
+        vectors = task.vectors[users].double()
+        groups = group_of[task.segments.members[users]]
+        decoys = deal(groups)
+
+        centre = vectors.mean(dim=0)
         encoder, decoder = main_coordinates(vectors, metric_for(task).double(), settings.decoy_keep)
         if not len(decoder):
             raise UserError("All users have the same vector, as far as the scores go, so there is nothing to hide.")
-        points, decoys = (vectors - vectors.mean(dim=0)) @ encoder, deal(groups)
+        points = (vectors - centre) @ encoder
 
         # The decoys are drawn from a pool in which all groups have met, at a place that `decoy_balance` chooses.
         weights = group_weights(groups.bincount(), 0 if settings.decoy_exact else settings.decoy_balance)
         means, covariances = _moments(points, groups)
-        meeting = maps_to_barycentre(covariances, weights, covariance(points))
-        pool = _affine(points - means[groups], groups, meeting) + weights @ means
+        meeting_maps = maps_to_barycentre(covariances, weights, covariance(points))
+        meeting_place = weights @ means
+        pool = _affine(points - means[groups], groups, meeting_maps) + meeting_place
+
         maps, shifts = _onto(points, groups, pool, decoys)
+        moved = _affine(points, groups, maps) + shifts[groups]
         # Unscaled, what is moved along the wide directions would spill into the faint ones.
         lens = 1 / points.std(dim=0)
-        moved = _affine(points, groups, maps) + shifts[groups]
-        moved, slices = fit_slices(moved * lens, groups, pool * lens, decoys, settings.decoy_rounds)
+        slid, (axes, spreads, tables) = fit_slices(moved * lens, groups, pool * lens, decoys, settings.decoy_rounds)
         # The rounds blur a small group more than a large one, so the moments are matched once more.
-        last = _onto(moved / lens, groups, pool, decoys)
+        last_maps, last_shifts = _onto(slid / lens, groups, pool, decoys)
 
         _, reader, writer = fit_eraser(points, [codes[users] for codes in task.segments.codes()])
         eraser = torch.eye(len(decoder), device=points.device) - reader @ writer
-        affine = torch.cat([maps, eraser[None]]), torch.cat([shifts, (weights @ means)[None]])
         task.facts.update(dimensions=len(decoder), users=len(users))
-        coordinates, known = (vectors.mean(dim=0), encoder, decoder), (roll_of(task, users), task.vectors[:0])
-        new = _for_new_users(points, groups, weights, lens, settings.decoy_rounds)
-        fitted = cls(group_of, *coordinates, *affine, lens, *slices, *last, *new, *known)
+        fitted = cls(
+            group_of=group_of,
+            centre=centre,
+            encoder=encoder,
+            decoder=decoder,
+            maps=torch.cat([maps, eraser[None]]),
+            shifts=torch.cat([shifts, meeting_place[None]]),
+            lens=lens,
+            axes=axes,
+            spreads=spreads,
+            tables=tables,
+            last_maps=last_maps,
+            last_shifts=last_shifts,
+            roll=roll_of(task, users),
+            exact_vectors=task.vectors[:0],
+            **_for_new_users(points, groups, weights, lens, settings.decoy_rounds),
+        )
         return fitted._with_assignment(task, everyone) if settings.decoy_exact else fitted
+
+    def was_fitted_on(self, users: Tensor) -> Tensor:
+        return is_in(self.roll, users)
 
     def _with_assignment(self, task: Task, users: Tensor) -> Self:
         """Any one-to-one pairing of a group with its decoys has the guarantee, so large groups pair in blocks."""
@@ -119,44 +142,59 @@ class Decoy(Debiaser):
         return replace(self, roll=roll_of(task, users), exact_vectors=task.vectors[donors[users.argsort()]])
 
     def __call__(self, values: Tensor, audience: Audience) -> Tensor:
-        groups, places = self.group_of[audience.segments], place_in(self.roll, audience)
+        groups = self.group_of[audience.segments]
+        places = place_in(self.roll, audience)
+        is_fitted = (groups != UNKNOWN) & (places != UNKNOWN)
+        is_new = (groups != UNKNOWN) & (places == UNKNOWN)
+
         start = (values.double() - self.centre) @ self.encoder
-        points = start @ self.maps[-1] + self.shifts[-1]
-
-        rows = (groups != UNKNOWN) & (places != UNKNOWN)
-        own = groups[rows]
-        moved = _affine(start[rows], own, self.maps) + self.shifts[own]
-        moved = slide(moved * self.lens, own, self.axes, self.spreads, self.tables) / self.lens
-        points[rows] = _affine(moved, own, self.last_maps) + self.last_shifts[own]
-
-        rows, width = (groups != UNKNOWN) & (places == UNKNOWN), self.new_shifts.shape[1]
-        own, lens = groups[rows], self.lens[:width]
-        moved = _affine(start[rows, :width], own, self.new_maps) + self.new_shifts[own]
-        moved = slide(moved * lens, own, self.new_axes, self.new_spreads, self.new_tables) / lens
-        points[rows] = torch.cat([moved, self.shifts[-1, width:].expand(len(moved), -1)], dim=1)
+        points = start @ self.maps[-1] + self.shifts[-1]  # what users without a label keep
+        points[is_fitted] = self._move_fitted(start[is_fitted], groups[is_fitted])
+        points[is_new] = self._move_new(start[is_new], groups[is_new])
 
         result = (points @ self.decoder + self.centre).to(values.dtype)
         if len(self.exact_vectors):
-            result[places != UNKNOWN] = self.exact_vectors[places[places != UNKNOWN]].to(values.dtype)
+            in_roll = places != UNKNOWN
+            result[in_roll] = self.exact_vectors[places[in_roll]].to(values.dtype)
         return result
 
+    def _move_fitted(self, points: Tensor, groups: Tensor) -> Tensor:
+        moved = _affine(points, groups, self.maps) + self.shifts[groups]
+        slid = slide(moved * self.lens, groups, self.axes, self.spreads, self.tables) / self.lens
+        return _affine(slid, groups, self.last_maps) + self.last_shifts[groups]
 
-def _for_new_users(
-    points: Tensor, groups: Tensor, weights: Tensor, lens: Tensor, rounds: int
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Every group goes to the groups' meeting place, the less boldly the fewer users it was fitted on."""
-    variances, sizes = points.var(dim=0), groups.bincount()
+    def _move_new(self, points: Tensor, groups: Tensor) -> Tensor:
+        width = self.new_shifts.shape[1]
+        lens = self.lens[:width]
+        moved = _affine(points[:, :width], groups, self.new_maps) + self.new_shifts[groups]
+        slid = slide(moved * lens, groups, self.new_axes, self.new_spreads, self.new_tables) / lens
+        dropped = self.shifts[-1, width:].expand(len(slid), -1)
+        return torch.cat([slid, dropped], dim=1)
+
+
+def _for_new_users(points: Tensor, groups: Tensor, weights: Tensor, lens: Tensor, rounds: int) -> dict[str, Tensor]:
+    """The `new_` fields. Every group goes to the meeting place, the less boldly the fewer users it was fitted on."""
+    variances = points.var(dim=0)
     width = int((variances.cumsum(0) - variances < _NEW_KEEP * variances.sum()).sum())
-    points, lens, trust = points[:, :width], lens[:width], sizes.double() / (sizes + _NEW_PRIOR_USERS)
+    points = points[:, :width]
+    sizes = groups.bincount()
+    trust = sizes.double() / (sizes + _NEW_PRIOR_USERS)
+
     means, covariances = _moments(points, groups)
     pooled = covariance(points - means[groups])
     maps = maps_to_barycentre(torch.lerp(pooled, covariances, trust[:, None, None]), weights, pooled)
     shifts = weights @ means - torch.einsum("gi,gij->gj", means, maps)
-    met = (_affine(points, groups, maps) + shifts[groups]) * lens
-    _, (axes, spreads, tables) = fit_slices(
-        met, groups, met, None, min(rounds, _MOST_NEW_ROUNDS, len(points) // len(sizes) // _USERS_A_ROUND)
-    )
-    return maps, shifts, axes, spreads, tables * trust.float()[:, None, None]
+
+    met = (_affine(points, groups, maps) + shifts[groups]) * lens[:width]
+    affordable_rounds = len(points) // len(sizes) // _USERS_A_ROUND
+    _, (axes, spreads, tables) = fit_slices(met, groups, met, None, min(rounds, _MOST_NEW_ROUNDS, affordable_rounds))
+    return {
+        "new_maps": maps,
+        "new_shifts": shifts,
+        "new_axes": axes,
+        "new_spreads": spreads,
+        "new_tables": tables * trust.float()[:, None, None],
+    }
 
 
 def _moments(points: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:

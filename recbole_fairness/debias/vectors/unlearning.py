@@ -27,6 +27,10 @@ class Moves(Debiaser):
     def needs_label(self) -> bool:
         return True
 
+    def was_fitted_on(self, users: Tensor) -> Tensor:
+        """Whoever had no label in the fit was given no move."""
+        return self.moves[users].any(dim=1)
+
     @classmethod
     def descending(cls, task: Task, loss: Callable[[Tensor], Tensor], steps: int, rate: float) -> Self:
         """Full-batch Adam. `loss` takes the standardised vectors after their moves."""

@@ -1,0 +1,94 @@
+"""A source behind a chain: the vectors, scores and lists that its users are served."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recbole_fairness.core.groups import UNKNOWN
+from recbole_fairness.core.scoring import ScoreStream, best_first
+from recbole_fairness.core.source import Origin, Source
+from recbole_fairness.debias.base import Target
+from recbole_fairness.debias.chain import Chain
+from recbole_fairness.debias.rows import NEW_USER, Rows
+
+
+@dataclass(frozen=True)
+class Recommender:
+    """Its methods take the source's users. `strengths` has an entry for every one of those, or is None for all 1."""
+
+    source: Source
+    chain: Chain = field(default_factory=Chain)
+    knows_users: bool = True
+    """False serves everyone as someone who was not in the fit."""
+
+    def on(self, source: Source) -> Self:
+        return replace(self, source=source)
+
+    @cached_property
+    def segments(self) -> Tensor:
+        """Every user's, by the labels that the debiasers are given."""
+        codes = [self.source.given_attributes[name].codes for name in self.chain.hidden.attributes]
+        if not codes:
+            return torch.full_like(self.source.users, UNKNOWN)
+        return self.chain.segments_of(torch.stack(codes, dim=1))
+
+    def rows(self, users: Tensor, strengths: Tensor | None = None) -> Rows:
+        numbers = users if self.source.numbers is None else self.source.numbers[users]
+        return Rows(
+            segments=self.segments[users],
+            users=numbers if self.knows_users else torch.full_like(users, NEW_USER),
+            strengths=None if strengths is None else strengths[users],
+            seen=self.source.seen,
+            seen_rows=users,
+        )
+
+    def vectors(self, users: Tensor, strengths: Tensor | None = None) -> Tensor:
+        assert self.source.backbone.vectors is not None
+        return self.chain.move(self.source.backbone.vectors[users], self.rows(users, strengths))
+
+    @cached_property
+    def all_vectors(self) -> Tensor | None:
+        base_vectors = self.source.backbone.vectors
+        return None if base_vectors is None else self.chain.move(base_vectors, self.rows(self.source.users))
+
+    def scores(self, users: Tensor, strengths: Tensor | None = None) -> Tensor:
+        """Users x items."""
+        return self.chain.adjust(self._incoming_scores(users, strengths), self.rows(users, strengths))
+
+    def _incoming_scores(self, users: Tensor, strengths: Tensor | None = None) -> Tensor:
+        """The scores before any stage on scores."""
+        backbone = self.source.backbone
+        if backbone.head is None:
+            return backbone.scores(users)
+        return backbone.head.scores(self.vectors(users, strengths).float())
+
+    def stream(self, strengths: Tensor | None = None) -> ScoreStream:
+        return ScoreStream(partial(self.scores, strengths=strengths), self.source.seen, self.source.chunk_cells)
+
+    def lists(self, users: Tensor, k: int, strengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Each user's `k` best unseen items, best first, and their scores. Candidates may be fewer."""
+        if self.source.origin is Origin.RUN:
+            return self.stream(strengths).top_k(users, k)
+        items, scores = self.candidates(users, strengths)
+        return items[:, :k], scores[:, :k]
+
+    def candidates(self, users: Tensor, strengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """For files: all of each user's candidates in their served order, and their scores."""
+        source = self.source
+        if source.backbone.candidates is None:
+            stream = ScoreStream(partial(self._incoming_scores, strengths=strengths), source.seen, source.chunk_cells)
+            items, scores = stream.top_k(users, source.candidate_count)
+        else:
+            items, scores = (part[users] for part in source.backbone.candidates)
+        if not self.chain.acting_on(Target.SCORES):
+            return items, scores
+        n_items = item_columns(source.origin, len(source.item_ids))
+        return best_first(items, self.chain.rescore(items, scores, self.rows(users, strengths), n_items))
+
+
+def item_columns(origin: Origin, n_items: int) -> int:
+    """How many items the stages on scores are fitted for. On files, one more stands for all that come later."""
+    return n_items + 1 if origin is Origin.FILES else n_items

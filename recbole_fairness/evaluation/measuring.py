@@ -1,0 +1,172 @@
+"""Every measure of every variant. A measure is left out where the source lacks what it needs."""
+
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from recbole_fairness.audit.auditor import Auditor, Observations, Pending, Shown
+from recbole_fairness.audit.exposure_gaps import gaps_within_halves
+from recbole_fairness.audit.item_shares import item_figures
+from recbole_fairness.audit.pool import attack_pool
+from recbole_fairness.audit.ranking import CUTOFF, attribute_figures, means_of, paired_cost, per_user_quality
+from recbole_fairness.audit.results import AttributeFigures, Probe, References, VariantFigures
+from recbole_fairness.audit.settings import AttackSettings, ProbeSettings
+from recbole_fairness.audit.unfairness import unfairness
+from recbole_fairness.core.groups import users_of
+from recbole_fairness.core.hidden import BASE, Hidden
+from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.core.source import Origin, Source
+from recbole_fairness.debias.recipe import Recipe
+from recbole_fairness.debias.recommender import Recommender
+from recbole_fairness.debias.variants import Variant
+from recbole_fairness.evaluation.outputs import Output, by_popularity, output_of
+from recbole_fairness.support.progress import Progress
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostMetrics:
+    """Ranking metrics besides NDCG@10 and recall@10."""
+
+    measure: Callable[[Tensor, Interactions, Interactions], dict[str, float]]
+    """From lists, the test items and the training items."""
+    depth: int
+    """How long a list they need."""
+
+
+@dataclass(kw_only=True)
+class Evaluation:
+    """Attacks are ordered first and collected later, so that a pool works on them while the caller fits."""
+
+    source: Source
+    auditor: Auditor
+    list_length: int
+    probe: ProbeSettings | None = None
+    host_metrics: HostMetrics | None = None
+    outputs: dict[Hidden, Output] = field(default_factory=dict)
+    _figures: dict[Hidden, Pending[VariantFigures]] = field(default_factory=dict)
+    _references: Pending[dict[str, References]] = dict
+
+    def order_base(self, recipe: Recipe) -> None:
+        """All that needs no debiaser."""
+        self.order({BASE: Variant(served=Recommender(self.source))})
+        if self.source.origin is Origin.RUN:
+            self._references = self._order_references()
+        if recipe.stages and recipe.serves_new_users:  # the attacks that `new_users` will be compared with
+            self.auditor.audit(Observations(self.shown(BASE), held_out=self.shown(BASE)))
+
+    def order(self, variants: Mapping[Hidden, Variant]) -> None:
+        halves = users_of(self.auditor.halves.to(self.source.device))
+        depth = max(CUTOFF, self.list_length, self.host_metrics.depth if self.host_metrics else 0)
+        for hidden, variant in variants.items():
+            self.outputs[hidden] = output_of(variant, halves, depth)
+            self._figures[hidden] = self._order_figures(hidden)
+
+    def measure(self, progress: Progress) -> tuple[dict[Hidden, VariantFigures], dict[str, References]]:
+        """Wait for the variants' figures and the reference points."""
+        with progress.task("Auditing") as advance:
+            variants: dict[Hidden, VariantFigures] = {}
+            for hidden, pending in self._figures.items():
+                advance(len(variants), len(self._figures) + 1)
+                variants[hidden] = pending()
+            return variants, self._references()
+
+    def shown(self, hidden: Hidden) -> Shown:
+        return self.outputs[hidden].served.cut(self.list_length)
+
+    def _order_references(self) -> Pending[dict[str, References]]:
+        """What the raw history reveals, and what lists do that differ only by leaving out seen items."""
+        lists, _ = by_popularity(self.source).lists(self.source.users, self.list_length)
+        history = {name: self.auditor.attack_history(name, self.source.train) for name in self.source.attributes}
+        popular = {name: self.auditor.attack(name, "lists", lists) for name in history}
+        return lambda: {name: References(history=history[name](), popularity_lists=popular[name]()) for name in history}
+
+    def _order_figures(self, hidden: Hidden) -> Pending[VariantFigures]:
+        output = self.outputs[hidden]
+        observations = Observations(
+            served=self.shown(hidden),
+            base=self.shown(BASE),
+            held_out=output.new_users.cut(self.list_length),
+            given=self.source.given,
+            next_item=output.next_item.cut(self.list_length),
+        )
+        leaks = self.auditor.audit(observations)
+        probes = self._order_probes(output)
+        of_exposure = self._exposure_figures(output)
+        base_ndcg = None if hidden == BASE else self.outputs[BASE].ndcg
+        figures = self._ranking_figures(hidden)
+
+        def figures_of(name: str) -> AttributeFigures:
+            found = attribute_figures(leaks[name](), self.source.attributes[name], output.ndcg, base_ndcg)
+            found.paper_probe = probes[name]() if probes else None
+            return found.model_copy(update=of_exposure.get(name))
+
+        return lambda: figures.model_copy(update={"attributes": {name: figures_of(name) for name in leaks}})
+
+    def _order_probes(self, output: Output) -> dict[str, Pending[Probe]]:
+        vectors = output.served.vectors
+        if vectors is None or not (self.probe and self.probe.probe_epochs):
+            return {}
+        probed = vectors[:, : self.source.backbone.paper_width]
+        counts = self.source.train.counts
+        return {name: self.auditor.probe(name, probed, counts, self.probe) for name in self.source.attributes}
+
+    def _exposure_figures(self, output: Output) -> dict[str, dict[str, Any]]:
+        """For each attribute, the measures that need a score for every item."""
+        source, labels = self.source, self.auditor.labels
+        if source.origin is not Origin.RUN:
+            return {}
+        assert output.served.lists is not None and output.judged_lists is not None and source.test is not None
+        streams = [recommender.stream() for recommender in output.variant.judged]
+        judged_lists = output.judged_lists[:, : self.list_length]
+        gaps = gaps_within_halves(streams, judged_lists, labels, self.auditor.halves, source.temperature)
+        lists = output.served.lists[:, : self.list_length]
+        return {
+            name: {"exposure": gaps[name], "unfairness": unfairness(lists, source.test, codes.to(source.device))}
+            for name, codes in labels.items()
+        }
+
+    def _ranking_figures(self, hidden: Hidden) -> VariantFigures:
+        """All but the attributes' figures."""
+        source, output = self.source, self.outputs[hidden]
+        figures = VariantFigures(
+            ranking=means_of(output.quality),
+            validation=means_of(output.validation) or None,
+            cost=None,
+            attributes={},
+            fits=list(output.variant.fits),
+            item_groups=item_figures(source.item_groups, self.shown(hidden).lists, source.attributes),
+        )
+        if source.test is None or output.served.lists is None:
+            return figures
+        if self.host_metrics:
+            figures.ranking = (
+                self.host_metrics.measure(output.served.lists, source.test, source.train) | figures.ranking
+            )
+        if hidden != BASE:
+            figures.cost = paired_cost(self.outputs[BASE].quality["ndcg@10"], output.quality["ndcg@10"])
+        if output.new_users.lists is not None:
+            figures.held_out = {"ndcg@10": means_of(per_user_quality(output.new_users.lists, source.test))["ndcg@10"]}
+        return figures
+
+
+@contextmanager
+def evaluating(
+    source: Source,
+    recipe: Recipe,
+    settings: AttackSettings,
+    *,
+    host_metrics: HostMetrics | None = None,
+    store: MutableMapping[str, Any] | None = None,
+) -> Iterator[Evaluation]:
+    """An evaluation whose pool lives as long as the block. `store` keeps finished attacks."""
+    with attack_pool(source.n_users) as pool:
+        yield Evaluation(
+            source=source,
+            auditor=Auditor.of(source.attributes, settings, recipe.seed, store=store, pool=pool),
+            list_length=recipe.list_length,
+            probe=settings if isinstance(settings, ProbeSettings) else None,
+            host_metrics=host_metrics,
+        )

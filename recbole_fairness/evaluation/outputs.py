@@ -1,0 +1,98 @@
+"""What a variant serves, and what its further fits would: the vectors and lists that are then measured."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_fairness.audit.auditor import Shown
+from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
+from recbole_fairness.core.backbone import Backbone
+from recbole_fairness.core.source import Source
+from recbole_fairness.debias.base import Target
+from recbole_fairness.debias.recommender import Recommender
+from recbole_fairness.debias.variants import Variant
+
+Quality = dict[str, np.ndarray]
+"""Each user's NDCG@10 and recall@10. Empty, if there are no lists or no items to find."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    variant: Variant
+    served: Shown
+    scores: Tensor | None
+    """Of the served lists."""
+    judged_lists: Tensor | None
+    """Each half of the users under the fit on the other half, or the served lists where there are no such fits."""
+    new_users: Shown
+    """The same with the vectors, where those fits stand for users who arrive later."""
+    next_item: Shown
+    quality: Quality
+    validation: Quality
+
+    @property
+    def ndcg(self) -> np.ndarray | None:
+        return self.quality.get("ndcg@10")
+
+
+def output_of(variant: Variant, halves: Sequence[Tensor], depth: int) -> Output:
+    """`halves` has the users of each half. Lists are `depth` items long."""
+    source = variant.served.source
+    lists, scores = variant.served.lists(source.users, depth) if source.has_lists else (None, None)
+    judged_lists = lists
+    if variant.held_out and source.has_lists:
+        judged_lists = _by_half(variant, halves, lambda fit, users: fit.lists(users, depth)[0])
+
+    new_users = Shown()
+    if variant.has_new_users:
+        moves_vectors = variant.served.chain.acting_on(Target.VECTORS)
+        new_users = Shown(_by_half(variant, halves, Recommender.vectors) if moves_vectors else None, judged_lists)
+
+    next_item = Shown()
+    if variant.earlier:
+        next_item = Shown(variant.earlier.all_vectors, variant.earlier.lists(source.users, depth)[0])
+
+    return Output(
+        variant=variant,
+        served=Shown(variant.served.all_vectors, lists),
+        scores=scores,
+        judged_lists=judged_lists,
+        new_users=new_users,
+        next_item=next_item,
+        quality={} if lists is None or source.test is None else per_user_quality(lists, source.test),
+        validation=_validation_quality(variant, halves),
+    )
+
+
+def _by_half(variant: Variant, halves: Sequence[Tensor], rows_of: Callable[[Recommender, Tensor], Tensor]) -> Tensor:
+    """A row for each user, from the recommender that is judged on their half."""
+    parts = [rows_of(recommender, users) for recommender, users in zip(variant.judged, halves, strict=True)]
+    return torch.cat(parts)[torch.cat(list(halves)).argsort()]
+
+
+def _validation_quality(variant: Variant, halves: Sequence[Tensor]) -> Quality:
+    """Under the half fits, since the served one was fitted with these users' validation items masked."""
+    source = variant.served.source
+    if source.valid is None or not len(source.valid):
+        return {}
+    earlier = source.at_validation()
+    lists = _by_half(variant, halves, lambda fit, users: fit.on(earlier).lists(users, CUTOFF)[0])
+    return per_user_quality(lists, source.valid)
+
+
+def by_popularity(source: Source) -> Recommender:
+    """The same users, all served the most popular items that they have not seen."""
+    # Breaking the many ties here spares a full sort of every row.
+    ranks = source.train.popularity.argsort(descending=True, stable=True).argsort()
+    scores = -ranks.float()
+    return Recommender(replace(source, backbone=Backbone(lambda users: scores.repeat(len(users), 1))))
+
+
+def popularity_on_validation(source: Source) -> np.ndarray:
+    """Each user's validation NDCG@10 under plain popularity."""
+    assert source.valid is not None
+    lists, _ = by_popularity(source.at_validation()).lists(source.users, CUTOFF)
+    return per_user_quality(lists, source.valid)["ndcg@10"]

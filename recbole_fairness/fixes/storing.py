@@ -1,0 +1,118 @@
+"""The folder of a fix, and that of an audit. docs/files.md describes the format."""
+
+from pathlib import Path
+from typing import Any
+
+from recbole_fairness.audit.results import Results
+from recbole_fairness.core.hidden import Hidden
+from recbole_fairness.debias.chain import Chain
+from recbole_fairness.debias.decoy_key import KEY, key_in, write_key
+from recbole_fairness.debias.registry import restore_stage
+from recbole_fairness.fixes.fitted import Findings, FittedFix, FixFacts
+from recbole_fairness.fixes.known_users import KnownUsers
+from recbole_fairness.fixes.options import FileOptions
+from recbole_fairness.support.errors import UserError
+from recbole_fairness.support.files import locked, whole_folder, write_json, write_text
+from recbole_fairness.support.manifests import MANIFEST, FolderKind
+from recbole_fairness.support.tensor_files import prefixed, read_tensors, under, write_tensors
+
+FIX_FORMAT = 2
+"""What format 1 lacks has a default in `FixFacts` and `_StoredFacts`."""
+
+FACTS, _TENSORS = "fix.json", "fix.safetensors"
+_RESULTS, _REPORT = "results.json", "report.html"
+_FIX = FolderKind(noun="fix", format=FIX_FORMAT, needed=(FACTS, _TENSORS))
+_AUDIT_FILES = {_RESULTS, _REPORT}
+_FIX_FILES = _AUDIT_FILES | {FACTS, _TENSORS, MANIFEST, KEY}
+
+
+class _StoredFacts(FixFacts):
+    settings: dict[str, Any]
+    signature_depth: int = 0
+
+
+def check_audit_folder(path: Path, overwrite: bool) -> None:
+    _check_folder(path, overwrite, _AUDIT_FILES)
+
+
+def check_fix_folder(path: Path, overwrite: bool) -> None:
+    _check_folder(path, overwrite, _FIX_FILES)
+
+
+def _check_folder(path: Path, overwrite: bool, own_files: set[str]) -> None:
+    """Only an earlier folder of the same kind is ever replaced, and only on request."""
+    names = {entry.name for entry in path.iterdir()} if path.exists() else set()
+    if names - own_files:
+        raise UserError(f"{path} holds other files, so it will not be replaced. Choose another folder.")
+    if names and not overwrite:
+        raise UserError(f"{path} exists. Choose another folder, or add --overwrite to replace it.")
+    if Path.cwd() == path.resolve():
+        raise UserError(f"{path} is the working directory. Choose a folder inside it.")
+
+
+def write_audit(path: Path, findings: Findings, overwrite: bool) -> None:
+    with locked(path.resolve().parent, wait=-1), whole_folder(path) as scratch:
+        check_audit_folder(path, overwrite)
+        _write_findings(scratch, findings)
+
+
+def write_fix(path: Path, fix: FittedFix, overwrite: bool) -> None:
+    known = fix.known_users
+    tensors = {"table": fix.chain.table, "hashes": known.hashes, "signatures": known.signatures}
+    for name, stage in fix.chain.stages.items():
+        tensors |= prefixed(name, stage.tensors())
+    facts = _StoredFacts(**dict(fix.facts), settings=fix.options.values(), signature_depth=known.depth)
+    with locked(path.resolve().parent, wait=-1), whole_folder(path) as scratch:
+        check_fix_folder(path, overwrite)
+        write_tensors(scratch / _TENSORS, tensors)
+        write_json(scratch / FACTS, facts.as_json())
+        if fix.key:
+            write_key(scratch, fix.key)
+        if fix.findings:
+            _write_findings(scratch, fix.findings)
+        _FIX.seal(scratch, [scratch / FACTS, scratch / _TENSORS])
+
+
+def _write_findings(folder: Path, findings: Findings) -> None:
+    write_json(folder / _RESULTS, findings.results.as_json())
+    if findings.page is not None:
+        write_text(folder / _REPORT, findings.page)
+
+
+def read_fix(folder: Path) -> FittedFix:
+    """Without its findings, which applying it does not need."""
+    if not (folder / FACTS).is_file():
+        raise UserError(f"{folder} is not a fix: it has no {FACTS}. Make one with 'recbole-fair fit'.")
+    _FIX.check(folder)
+    try:
+        stored = _StoredFacts.model_validate(_FIX.read_json(folder, FACTS))
+    except ValueError as error:
+        raise _FIX.damaged(folder, f"{FACTS} cannot be read") from error
+    options = FileOptions.of(stored.settings)
+    tensors, _ = read_tensors(folder / _TENSORS)
+    chain = Chain(
+        hidden=Hidden.of(stored.labellings),
+        table=tensors["table"],
+        stages={name: restore_stage(name, under(name, tensors)) for name in options.chain},
+        strength=options.shared.debias_strength,
+    )
+    return FittedFix(
+        options=options,
+        chain=chain,
+        facts=FixFacts(**{name: getattr(stored, name) for name in FixFacts.model_fields}),
+        known_users=KnownUsers(
+            hashes=tensors["hashes"], signatures=tensors["signatures"], depth=stored.signature_depth
+        ),
+        key=key_in(folder),
+    )
+
+
+def read_findings(folder: Path) -> Findings | None:
+    if not (folder / _RESULTS).is_file():
+        return None
+    try:
+        results = Results.model_validate_json((folder / _RESULTS).read_bytes())
+        page = (folder / _REPORT).read_text("utf-8") if (folder / _REPORT).is_file() else None
+    except ValueError as error:
+        raise _FIX.damaged(folder, f"{_RESULTS} or {_REPORT} cannot be read") from error
+    return Findings(results=results, page=page)
