@@ -13,6 +13,7 @@ from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.core.scoring import ScoreStream
 from recbole_fairness.core.supervision import Supervision
 from recbole_fairness.debias.base import Task
+from recbole_fairness.debias.registry import DEBIASERS
 from recbole_fairness.serving.run import load_run
 from recbole_fairness.store.folder import RunFolder
 
@@ -32,6 +33,7 @@ QUICK = {
     "use_gpu": False,
     "show_progress": False,
 }
+BRIEF = {"audit_attribute": [], "probe_epochs": 0}
 TITLES = ["<script>alert(1)</script>", "=1+1", "[bold]loud[/bold]", '"Quoted" title, with comma', "</title>\x1b[31m"]
 
 
@@ -82,6 +84,10 @@ def figures(run):
     return {key: value for key, value in run.results.items() if not key.endswith("seconds")}
 
 
+def warned(run, phrase):
+    return any(phrase in warning for warning in run.results["warnings"])
+
+
 def pairs(corpus, part):
     rows = corpus.rows[part]
     return {(corpus.user_ids[u], corpus.item_ids[i]) for u, i in zip(rows["user"], rows["item"], strict=True)}
@@ -130,3 +136,30 @@ def dot_teams(item_vectors):
         return vectors.unflatten(0, (len(items), -1)) @ own.mT, (vectors[choosers] * own).sum(dim=2)
 
     return scorer
+
+
+def assert_fix_serves_as_its_run(cli, run, hide):
+    """Export a variant as a fix, and apply it to the base's vectors and to every item's score, as a service would."""
+    cli("export", run.path, f"--hide={hide}", "--fix=fix")
+    run.export("base", hide="none")
+    run.export("served", hide=hide)
+    toy_tables()[1].to_csv("users.csv", index=False)
+    stages = [DEBIASERS[name].debiaser.acts_on for name in run.results["protocol"]["debias"]]
+    served, items = np.load("served/user_vectors.npz"), np.load("base/item_vectors.npz")
+    if "vectors" in stages:
+        cli("apply", "fix", "--users=users.csv", "--vectors=base/user_vectors.npz", "--output=applied.npz")
+        assert np.array_equal(np.load("applied.npz")["vectors"], served["vectors"])
+    if "scores" in stages:
+        scores = (torch.tensor(served["vectors"]) @ torch.tensor(items["vectors"]).T).numpy()
+        table = pd.DataFrame(scores, served["user_id"], items["item_id"]).stack()
+        table.rename_axis(["user_id", "item_id"]).reset_index(name="score").to_parquet("candidates.parquet")
+        corpus = RunFolder(run.path).corpus()
+        seen = sorted(pairs(corpus, "train") | pairs(corpus, "valid"))
+        pd.DataFrame(seen, columns=["user_id", "item_id"]).to_csv("seen.csv", index=False)
+        files = "--users=users.csv", "--candidates=candidates.parquet", "--seen=seen.csv"
+        printed = cli("apply", "fix", *files, "--output=applied.parquet")
+        assert "other input" not in printed.err
+        applied, expected = pd.read_parquet("applied.parquet"), run.recommend(hide=hide)
+        assert applied["item_id"].tolist() == expected["item_id"].tolist()
+        assert np.allclose(applied["score"], expected["score"], atol=1e-4)
+        assert "vectors" in stages or applied["protection"].tolist() == expected["protection"].tolist()

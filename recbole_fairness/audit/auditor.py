@@ -87,6 +87,7 @@ class Auditor:
         halves: Tensor,
         settings: AttackSettings,
         seed: int,
+        *,
         store: MutableMapping[str, Any] | None = None,
         pool: AttackPool | None = None,
         numbers: Mapping[str, Tensor] | None = None,

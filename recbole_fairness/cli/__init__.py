@@ -33,16 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         The exit status: 0, 2 for a mistake in the input, 3 for a leak past `audit`'s gate, 1 for a fault of the
         machine, 130 for Ctrl-C. An error in the program itself is raised.
     """
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        module = "run"
-        if arguments and not arguments[0].startswith("-"):
-            if arguments[0] not in _COMMANDS:
-                raise unknown_name("command", arguments[0], _COMMANDS)
-            module = _COMMANDS[arguments.pop(0)]
-        with warnings.catch_warnings(action="always", category=Caution):
-            warnings.showwarning = partial(_show, warnings.showwarning)
-            return importlib.import_module(f"{__name__}.{module}").main(arguments) or 0
+        return _run(list(sys.argv[1:] if arguments is None else arguments))
     except UserError as error:
         return _fail(f"Error: {error}", 2)
     except SystemExit as stop:
@@ -62,6 +54,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"Error: {error}", 2)
     except (OSError, MemoryError) as error:
         return _fail(f"Error: {error!r}. Finished files are whole, and an unfinished run can be resumed.", 1)
+
+
+def _run(arguments: list[str]) -> int:
+    module = "run"
+    if arguments and not arguments[0].startswith("-"):
+        command = arguments.pop(0)
+        if command not in _COMMANDS:
+            raise unknown_name("command", command, _COMMANDS)
+        module = _COMMANDS[command]
+    with warnings.catch_warnings(action="always", category=Caution):
+        warnings.showwarning = partial(_show, warnings.showwarning)
+        return importlib.import_module(f"{__name__}.{module}").main(arguments) or 0
 
 
 def program() -> int:

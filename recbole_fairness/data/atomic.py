@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,13 +26,14 @@ def read_header(path: Path, separator: str, encoding: str | None) -> tuple[dict[
         raise UserError(f"The file {path} does not exist.")
     check_limit("bytes", path.stat().st_size, path)
     with path.open(encoding=encoding or "utf-8-sig", errors="replace") as file:
-        for number, line in zip(range(_HEADER_WITHIN), file, strict=False):
-            fields = [field.strip().rpartition(":") for field in line.rstrip().split(separator)]
-            if all(name and ":" not in name and kind.lower() in FIELD_TYPES for name, _, kind in fields):
-                types = {name: kind.lower() for name, _, kind in fields}
-                if len(types) < len(fields):
-                    raise UserError(f"{path} has two columns of the same name.")
-                return types, number
+        first_lines = list(itertools.islice(file, _HEADER_WITHIN))
+    for number, line in enumerate(first_lines):
+        fields = [field.strip().rpartition(":") for field in line.rstrip().split(separator)]
+        if all(name and ":" not in name and kind.lower() in FIELD_TYPES for name, _, kind in fields):
+            types = {name: kind.lower() for name, _, kind in fields}
+            if len(types) < len(fields):
+                raise UserError(f"{path} has two columns of the same name.")
+            return types, number
     raise UserError(
         f"{path} has no header such as 'user_id:token{separator}item_id:token', with fields parted by "
         f"{separator!r}. Set --field_separator or --encoding, or use 'recbole-fair import table'."
@@ -43,7 +45,7 @@ def check_atomic_size(path: Path, separator: str, encoding: str | None, counted:
     if path.stat().st_size > 2 * min(LIMITS["users"], LIMITS["items"], LIMITS["rows"]):
         names, wanted = list(types), {name.casefold(): limit for name, limit in counted.items()}
         own = {name: wanted[name.casefold()] for name in names if name.casefold() in wanted}
-        check_text(str(path), names, above + 1, separator, encoding or "utf-8", own, path)
+        check_text(str(path), names, above + 1, separator, encoding or "utf-8", counted=own, where=path)
 
 
 def read_atomic(

@@ -41,7 +41,7 @@ def check_batches(batches: Iterable[pa.RecordBatch], counted: Counted, where: ob
 
 
 def check_text(
-    file: Any, names: list[str], above: int, separator: str, encoding: str, counted: Counted, where: object
+    file: Any, names: list[str], above: int, separator: str, encoding: str, *, counted: Counted, where: object
 ) -> None:
     """`above` counts the lines before the first row. What cannot be parsed is left to the real reader to explain."""
     columns = [*counted] or names[:1]

@@ -119,30 +119,39 @@ def _read_interactions(path: Path, options: TableOptions, imported: Imported) ->
     if rows.empty:
         raise UserError(f"{path} has no row with both a user and an item.")
 
+    if options.time_format and "timestamp" not in rows:
+        raise UserError(f"--time_format needs a time column, but {path} has: {list_names(names)}.")
+    if options.min_rating is not None and "rating" not in rows:
+        raise UserError(f"--min_rating needs a rating column, but {path} has: {list_names(names)}.")
+    rows = _with_times(rows, f"Column '{sources.get('timestamp')}' of {path}", options.time_format, imported)
+    if "rating" in rows:
+        rows = _with_ratings(rows, f"Column '{sources['rating']}' of {path}", options.min_rating, imported)
+    return rows, table.drop(columns=list(sources.values())).loc[rows.index]
+
+
+def _with_times(rows: pd.DataFrame, where: str, time_format: str | None, imported: Imported) -> pd.DataFrame:
     if "timestamp" in rows:
-        where = f"Column '{sources['timestamp']}' of {path}"
-        rows = rows.assign(timestamp=time_texts(rows["timestamp"], where, options.time_format))
-        if (missing := int((rows["timestamp"] == "").sum())) == len(rows):
+        rows = rows.assign(timestamp=time_texts(rows["timestamp"], where, time_format))
+        missing = int((rows["timestamp"] == "").sum())
+        if missing == len(rows):
             rows = rows.drop(columns="timestamp")
         elif missing:
-            notes.append(f"  {missing:,} rows have no time; they count as their user's earliest.")
-    elif options.time_format:
-        raise UserError(f"--time_format needs a time column, but {path} has: {list_names(names)}.")
+            imported.notes.append(f"  {missing:,} rows have no time; they count as their user's earliest.")
     if "timestamp" not in rows:
         imported.settings["eval_args"] = {"order": "RO"}
-        notes.append("  No times (see --time_column), so each user's split will be random, by --seed.")
+        imported.notes.append("  No times (see --time_column), so each user's split will be random, by --seed.")
+    return rows
 
-    if "rating" in rows:
-        rows = rows.assign(rating=number_texts(rows["rating"], f"Column '{sources['rating']}' of {path}"))
-        if options.min_rating is None:
-            notes.append("  Every rating counts as a liking. To keep only high ones, use --min_rating.")
-        else:
-            imported.settings["val_interval"] = {"rating": f"[{options.min_rating},inf)"}
-            kept = int((to_numbers(rows["rating"], "rating") >= options.min_rating).sum())
-            notes.append(f"  Runs will keep the {kept:,} ratings of at least {options.min_rating:g}.")
-    elif options.min_rating is not None:
-        raise UserError(f"--min_rating needs a rating column, but {path} has: {list_names(names)}.")
-    return rows, table.drop(columns=list(sources.values())).loc[rows.index]
+
+def _with_ratings(rows: pd.DataFrame, where: str, least: float | None, imported: Imported) -> pd.DataFrame:
+    rows = rows.assign(rating=number_texts(rows["rating"], where))
+    if least is None:
+        imported.notes.append("  Every rating counts as a liking. To keep only high ones, use --min_rating.")
+    else:
+        imported.settings["val_interval"] = {"rating": f"[{least},inf)"}
+        kept = int((to_numbers(rows["rating"], "rating") >= least).sum())
+        imported.notes.append(f"  Runs will keep the {kept:,} ratings of at least {least:g}.")
+    return rows
 
 
 def _read_entities(path: Path, role: str, options: TableOptions, notes: list[str]) -> pd.DataFrame:

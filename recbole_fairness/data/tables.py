@@ -10,6 +10,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -181,7 +182,7 @@ def _layout(path: Path, is_header: HeaderTest, encoding: str, limit_of: LimitOf)
     layout = _Layout(path, encoding, separator, above, readings[separator][above])
     counted = {str(position): (kind, 0) for position, name in enumerate(layout.names) if (kind := limit_of(name))}
     with _open(path) as file:
-        check_text(file, layout.positions, above + 1, separator, encoding, counted, path)
+        check_text(file, layout.positions, above + 1, separator, encoding, counted=counted, where=path)
     return layout
 
 
@@ -208,22 +209,28 @@ def _text_chunks(layout: _Layout) -> Iterator[pd.DataFrame]:
         for _ in range(layout.above + 1):
             text.readline()
         size = _CELLS_AT_ONCE // len(layout.names) + 1
-        reader = None
+        with _explaining_rows(layout):
+            reader = pd.read_csv(text, sep=layout.separator, dtype=TEXT, chunksize=size, **options)
         while True:
-            try:
-                with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-                    reader = reader or pd.read_csv(text, sep=layout.separator, dtype=TEXT, chunksize=size, **options)
-                    table = next(reader, None)
-            except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-                raise UserError(
-                    f"{layout.path}: a row has more cells than the header ({names}) or a quote is never "
-                    f"closed. Counting from below the header: {str(error).strip()}"
-                ) from error
+            with _explaining_rows(layout):
+                table = next(reader, None)
             if table is None:
                 return
             if len(overfull := table.index[table.pop("spare").fillna("").str.strip() != ""]):
                 raise UserError(f"{layout.path}: row {overfull[0] + 1} has more cells than the header ({names}).")
             yield table
+
+
+@contextmanager
+def _explaining_rows(layout: _Layout) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            yield
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        raise UserError(
+            f"{layout.path}: a row has more cells than the header ({list_names(layout.names)}) or a quote is never "
+            f"closed. Counting from below the header: {str(error).strip()}"
+        ) from error
 
 
 def as_text(column: pd.Series) -> pd.Series:

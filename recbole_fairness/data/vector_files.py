@@ -89,31 +89,33 @@ def _npz_chunks(path: Path, role: str) -> Iterator[VectorChunk]:
     check_file(path)
     try:
         with zipfile.ZipFile(path) as archive:
-            names = [name.removesuffix(".npy") for name in archive.namelist()]
-            found = matching(names, role, None) or matching(names, role, "ids") or matching(names, role, f"{role}ids")
-            if len(found) != 1 or "vectors" not in names:
-                raise UserError(f"{path} must hold the arrays {role}_id and vectors, but has: {list_names(names)}.")
-            with archive.open("vectors.npy") as file:
-                shape, by_column, kind = _npy_header(file)
-                check_limit(f"{role}s", shape[0] if shape else 0, path)
-                own = np.lib.format.read_array(archive.open(f"{found[0]}.npy"), allow_pickle=False)
-                if len(shape) != 2 or own.shape != shape[:1] or kind.hasobject or 0 in shape:
-                    raise UserError(
-                        f"{path} has {own.shape} ids and {shape} vectors; each id needs one row of numbers."
-                    )
-                step = shape[0] if by_column else _NUMBERS_AT_ONCE // shape[1] + 1
-                for start in range(0, shape[0], step):
-                    part = own[start : start + step]
-                    values = np.frombuffer(file.read(len(part) * shape[1] * kind.itemsize), kind)
-                    ids = id_index(np.char.decode(part) if part.dtype.kind == "S" else part)
-                    values = values.reshape(len(part), shape[1], order="F" if by_column else "C")
-                    rows = checked_vectors(ids, values, range(start, shape[0]), path)
-                    yield VectorChunk(ids, rows, found[0], part, shape[0])
+            yield from _chunks_in(archive, path, role)
     except UserError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         hint = " Save the ids as text or numbers, as with ids.astype(str)." * ("pickle" in str(error))
         raise UserError(f"{path} cannot be read as an .npz file: {error}.{hint}") from error
+
+
+def _chunks_in(archive: zipfile.ZipFile, path: Path, role: str) -> Iterator[VectorChunk]:
+    names = [name.removesuffix(".npy") for name in archive.namelist()]
+    id_names = matching(names, role, None) or matching(names, role, "ids") or matching(names, role, f"{role}ids")
+    if len(id_names) != 1 or "vectors" not in names:
+        raise UserError(f"{path} must hold the arrays {role}_id and vectors, but has: {list_names(names)}.")
+    with archive.open("vectors.npy") as file:
+        shape, by_column, dtype = _npy_header(file)
+        check_limit(f"{role}s", shape[0] if shape else 0, path)
+        all_ids = np.lib.format.read_array(archive.open(f"{id_names[0]}.npy"), allow_pickle=False)
+        if len(shape) != 2 or all_ids.shape != shape[:1] or dtype.hasobject or 0 in shape:
+            raise UserError(f"{path} has {all_ids.shape} ids and {shape} vectors; each id needs one row of numbers.")
+        count, width = shape
+        step = count if by_column else _NUMBERS_AT_ONCE // width + 1
+        for start in range(0, count, step):
+            own_ids = all_ids[start : start + step]
+            ids = id_index(np.char.decode(own_ids) if own_ids.dtype.kind == "S" else own_ids)
+            flat = np.frombuffer(file.read(len(own_ids) * width * dtype.itemsize), dtype)
+            values = flat.reshape(len(own_ids), width, order="F" if by_column else "C")
+            yield VectorChunk(ids, checked_vectors(ids, values, range(start, count), path), id_names[0], own_ids, count)
 
 
 def _npy_header(file: Any) -> Any:
@@ -155,12 +157,16 @@ def write_vectors(path: Path, source: Path, chunks: Iterator[VectorChunk]) -> No
     with whole_file(path) as scratch:
         if is_npz(source):
             _write_npz(scratch, first, chunks)
-            return
-        with pa.output_stream(str(scratch), compression="detect") as file:
-            schema = _as_table(first).schema
-            with (parquet.ParquetWriter if is_parquet(source) else arrow_csv.CSVWriter)(file, schema) as writer:
-                for chunk in chunks:
-                    writer.write_table(_as_table(chunk).cast(schema))
+        else:
+            _write_table(scratch, first, chunks, as_parquet=is_parquet(source))
+
+
+def _write_table(path: Path, first: VectorChunk, chunks: Iterator[VectorChunk], as_parquet: bool) -> None:
+    schema = _as_table(first).schema
+    writer_class = parquet.ParquetWriter if as_parquet else arrow_csv.CSVWriter
+    with pa.output_stream(str(path), compression="detect") as file, writer_class(file, schema) as writer:
+        for chunk in chunks:
+            writer.write_table(_as_table(chunk).cast(schema))
 
 
 def _write_npz(path: Path, first: VectorChunk, chunks: Iterator[VectorChunk]) -> None:

@@ -40,8 +40,7 @@ def run_job(job: Job, base_error: str | None = None) -> str | None:
             if job.is_done:
                 return None
             if RunFolder(path).is_finished:  # and damaged, so none of it can be trusted
-                for entry in (entry for entry in path.iterdir() if entry.name != LOCK):
-                    shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                _empty(path)
             plan = make_plan(job.settings)
             if job.base is not None:
                 plan = replace(plan, base_run=RunFolder.finished(Path(job.base.path)))
@@ -49,6 +48,14 @@ def run_job(job: Job, base_error: str | None = None) -> str | None:
     except Exception as error:  # one cell's fault must not stop the others
         return str(error) if isinstance(error, UserError) else repr(error)
     return None
+
+
+def _empty(folder: Path) -> None:
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            shutil.rmtree(entry)
+        elif entry.name != LOCK:
+            entry.unlink()
 
 
 def run_jobs(jobs: Sequence[Job], workers: int | None, scheduler: str | None, report: Report) -> None:

@@ -61,21 +61,28 @@ class _Search:
         return min(self.tried, key=lambda own: (self._excess(own[0], tuning), own[1]))[2] if self.tried else {}
 
 
-def tuned_cells(maker: CellMaker, tuning: Tuning, run: RunCells) -> list[Cell]:
-    """The grid's cells with the settings that won on their first seed. The first trial is of the grid's own."""
-    import optuna  # slow to import
+def _method(swept: dict[str, Any]) -> str:
+    """Cells that differ only in their seed share a search."""
+    return repr([value for key, value in swept.items() if key not in SEEDS])
 
-    def method(swept: dict[str, Any]) -> str:
-        return repr([value for key, value in swept.items() if key not in SEEDS])
+
+def _searches(maker: CellMaker, tuning: Tuning) -> dict[str, _Search]:
+    import optuna  # slow to import
 
     searches: dict[str, _Search] = {}
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     for swept in maker.file.combinations():
-        if method(swept) not in searches and maker.cell(swept).job:
+        if _method(swept) not in searches and maker.cell(swept).job:
             sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=max(2, tuning.trials // 3))
-            searches[method(swept)] = _Search(swept, tuning.space_of(swept), optuna.create_study(sampler=sampler))
+            searches[_method(swept)] = _Search(swept, tuning.space_of(swept), optuna.create_study(sampler=sampler))
     optuna.logging.set_verbosity(verbosity)
+    return searches
+
+
+def tuned_cells(maker: CellMaker, tuning: Tuning, run: RunCells) -> list[Cell]:
+    """The grid's cells with the settings that won on their first seed. The first trial is of the grid's own."""
+    searches = _searches(maker, tuning)
     active = [search for search in searches.values() if search.space]
     for search in active:  # a mistake in a space must show before any training
         for key, own in search.space.items():
@@ -88,4 +95,4 @@ def tuned_cells(maker: CellMaker, tuning: Tuning, run: RunCells) -> list[Cell]:
         for search, trial, cell in zip(active, trials, cells, strict=True):
             search.study.tell(trial, search.record(cell, tuning) if cell in finished else float("inf"))
     winners = {name: search.winner(tuning) for name, search in searches.items()}
-    return [maker.cell(swept, winners.get(method(swept))) for swept in maker.file.combinations()]
+    return [maker.cell(swept, winners.get(_method(swept))) for swept in maker.file.combinations()]

@@ -132,26 +132,32 @@ def _comes_from_recbole(error: Exception, model: type) -> bool:
 @contextmanager
 def explaining_refusals(config: Any) -> Iterator[None]:
     """RecBole's models check their settings and import their extras only as they go."""
-    name = config["model"]
     try:
         yield
     except UserError:
         raise
-    except ImportError as error:
-        raise UserError(f"{name} needs a package that is not installed: {error}") from error
-    except (ValueError, AssertionError, NotImplementedError, FileNotFoundError) as error:
-        if not _comes_from_recbole(error, config.model_class):
+    except Exception as error:
+        explanation = _explanation_of(error, config)
+        if explanation is None:
             raise
-        raise UserError(f"{name} cannot run with these settings on this data: {error!r}") from error
-    except RuntimeError as error:
-        if "does not support dense gradients" not in str(error) and "does not support sparse" not in str(error):
-            raise
-        raise UserError(f"--learner={config['learner']} cannot train {name}: {error}. Use --learner=adam.") from error
-    except TypeError as error:
+        raise UserError(explanation) from error
+
+
+def _explanation_of(error: Exception, config: Any) -> str | None:
+    """None for an error that is not the user's."""
+    name, message = config["model"], str(error)
+    if isinstance(error, ImportError):
+        return f"{name} needs a package that is not installed: {error}"
+    if isinstance(error, ValueError | AssertionError | NotImplementedError | FileNotFoundError):
+        is_refusal = _comes_from_recbole(error, config.model_class)
+        return f"{name} cannot run with these settings on this data: {error!r}" if is_refusal else None
+    is_about_gradients = "does not support dense gradients" in message or "does not support sparse" in message
+    if isinstance(error, RuntimeError) and is_about_gradients:
+        return f"--learner={config['learner']} cannot train {name}: {error}. Use --learner=adam."
+    if isinstance(error, TypeError) and "NoneType" in message:
         unset = sorted({key for key in settings_read_by(name) if config[key] is None})
-        if not unset or "NoneType" not in str(error):
-            raise
-        raise UserError(f"{name} reads settings that have no value: {', '.join(unset)}. It raised {error!r}") from error
+        return f"{name} reads settings that have no value: {', '.join(unset)}. It raised {error!r}" if unset else None
+    return None
 
 
 def make_model(config: Any, train: Any, seed: int) -> Any:

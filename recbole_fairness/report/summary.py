@@ -6,9 +6,11 @@ from recbole_fairness.audit.results import (
     AUDIT_VERSION,
     KINDS,
     OUTSIDE,
+    AttributeFigures,
     Cost,
     GroupCost,
     Guesses,
+    ItemFigures,
     Leak,
     Leaks,
     OptIn,
@@ -74,48 +76,50 @@ def change_text(cost: Cost | None) -> str:
 
 def overview(results: Results) -> Table:
     """One row for each measure, with a column for each variant."""
-    variants, protocol = list(results.variants.values()), results.protocol
-    rows = [
-        [key.replace("ndcg", "NDCG"), *(figure(v.ranking[key], 4) for v in variants)] for key in variants[0].ranking
-    ]
+    variants = list(results.variants.values())
+    rows = []
+    for key in variants[0].ranking:
+        rows.append([key.replace("ndcg", "NDCG"), *(figure(variant.ranking[key], 4) for variant in variants)])
     if any(variant.cost for variant in variants):
-        rows.append(["NDCG@10 change", *(change_text(v.cost) for v in variants)])
+        rows.append(["NDCG@10 change", *(change_text(variant.cost) for variant in variants)])
     for name, attribute in results.attributes.items():
-        measures = [variant.attributes[name] for variant in variants]
         rows.append([f"{name} (chance {attribute.chance:.3f})"])
-        rows += leak_rows(measures)
-        if any(m.paper_probe for m in measures):
-            rows.append(
-                ["  published probe", *(figure(m.paper_probe.bacc if m.paper_probe else None) for m in measures)]
-            )
-        if gaps := [figure(m.exposure.mgd) for m in measures if m.exposure]:
-            rows.append(["  exposure gap (MGD)", *gaps])
-        if variants[0].ranking:
-            rows.append(["  NDCG gap of groups", *(figure(m.ndcg_gap, 4) for m in measures)])
-        for group in attribute.groups if any(m.cost_by_group for m in measures) else ():
-            costs = (group_cost_text(m.cost_by_group[group]) if m.cost_by_group else "" for m in measures)
-            rows.append([f"  NDCG@10 change for {group}", *costs])
-    for name, first in variants[0].item_groups.items():
-        items = [variant.item_groups[name] for variant in variants]
+        rows += _attribute_rows([variant.attributes[name] for variant in variants])
+    for name in variants[0].item_groups:
         rows.append([f"items by {name}"])
-        for group in sorted(first.shares, key=lambda group: first.shares[group] - first.targets[group])[
-            :_ITEM_GROUPS_SHOWN
-        ]:
-            rows.append(
-                [
-                    f"  share of {group} (target {first.targets[group]:.3f})",
-                    *(figure(own.shares[group]) for own in items),
-                ]
-            )
-        if (more := len(first.shares) - _ITEM_GROUPS_SHOWN) > 0:
-            rows.append([f"  ({more} more groups are in results.json)", *[""] * len(items)])
-        rows += [
-            [f"  {title}", *(figure(getattr(own, title.lower())) for own in items)]
-            for title in ("MMF", "Gini", "coverage")
-        ]
+        rows += _item_rows([variant.item_groups[name] for variant in variants])
+    protocol = results.protocol
     subject = results.dataset.name if protocol.model == OUTSIDE else f"{protocol.model} on {results.dataset.name}"
     title = f"{subject}, debias {','.join(protocol.debias)}"
     return Table(title, ["", *(variant_label(name, results) for name in results.variants)], rows)
+
+
+def _attribute_rows(by_variant: list[AttributeFigures]) -> list[list[str]]:
+    rows = leak_rows(by_variant)
+    if probes := [figure(own.paper_probe.bacc) for own in by_variant if own.paper_probe]:
+        rows.append(["  published probe", *probes])
+    if gaps := [figure(own.exposure.mgd) for own in by_variant if own.exposure]:
+        rows.append(["  exposure gap (MGD)", *gaps])
+    if by_variant[0].ndcg_by_group:
+        rows.append(["  NDCG gap of groups", *(figure(own.ndcg_gap, 4) for own in by_variant)])
+    for group in by_variant[-1].cost_by_group or ():
+        costs = [group_cost_text(own.cost_by_group[group]) if own.cost_by_group else "" for own in by_variant]
+        rows.append([f"  NDCG@10 change for {group}", *costs])
+    return rows
+
+
+def _item_rows(by_variant: list[ItemFigures]) -> list[list[str]]:
+    base = by_variant[0]
+    shortest_first = sorted(base.shares, key=lambda group: base.shares[group] - base.targets[group])
+    rows = []
+    for group in shortest_first[:_ITEM_GROUPS_SHOWN]:
+        shares = [figure(own.shares[group]) for own in by_variant]
+        rows.append([f"  share of {group} (target {base.targets[group]:.3f})", *shares])
+    if left_out := shortest_first[_ITEM_GROUPS_SHOWN:]:
+        rows.append([f"  ({len(left_out)} more groups are in results.json)", *[""] * len(by_variant)])
+    for title in ("MMF", "Gini", "coverage"):
+        rows.append([f"  {title}", *(figure(getattr(own, title.lower())) for own in by_variant)])
+    return rows
 
 
 LEAKAGE_MEANS = (

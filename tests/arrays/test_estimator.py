@@ -1,12 +1,15 @@
 """A fix from Python."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from helpers import BRIEF, QUICK, toy_tables
 from scipy import sparse
 
-from recbole_fairness import Fix, UserError
+from recbole_fairness import Fix, UserError, run_experiment
 from recbole_fairness.debias.registry import DEBIASERS
 
 RNG = np.random.default_rng(0)
@@ -94,3 +97,40 @@ def test_known_users_whose_input_has_changed_draw_a_warning(debias, rows, recwar
     tomorrow.iloc[0, -1] += 5
     with pytest.warns(UserWarning, match="^1 known users have other"):
         fix.transform(tomorrow, labels)
+
+
+def test_the_strength_blends_a_chain_that_was_fitted_at_full_strength():
+    def fitted(strength):
+        fix = Fix("transport,exposure", debias_strength=strength).fit(VECTORS, LABELS, item_vectors=ITEMS, audit=False)
+        return fix.transform(VECTORS, LABELS), fix.transform(VECTORS @ ITEMS.T, LABELS)
+
+    for half, full, base in zip(fitted(0.5), fitted(1), (VECTORS, VECTORS @ ITEMS.T), strict=True):
+        assert np.allclose(half, (full + base) / 2, atol=1e-5)
+
+
+def test_a_share_of_the_labels_is_that_of_the_same_users_as_in_a_run(base):
+    run = run_experiment(base=base.path, debias="transport", label_share=0.5, **QUICK | BRIEF)
+    base.export("base")
+    stored, users = np.load("base/user_vectors.npz"), toy_tables()[1]
+    fix = Fix("transport", "gender", label_share=0.5, attackers=["lda"], attack_folds=2)
+    fix.fit(pd.DataFrame(stored["vectors"], stored["user_id"]), users)
+    on_files, in_run = (own["variants"]["gender"]["attributes"]["gender"] for own in (fix.results_, run.results))
+    assert on_files["vector_leakage"]["unlabelled"] == in_run["vector_leakage"]["unlabelled"]
+
+
+def test_an_attribute_whose_name_starts_with_none_is_protected_without_a_warning():
+    with warnings.catch_warnings(action="error"):
+        Fix("leace", attribute="nonexempt").fit_transform(VECTORS, LABELS, audit=False)
+
+
+def test_users_whose_label_came_after_a_fit_for_each_user_count_as_unprotected():
+    fix = Fix("u2u", u2u_steps=2).fit(VECTORS, [*LABELS[:100], *[None] * 200], audit=False)
+    with pytest.warns(UserWarning, match="^200 users got no protection"):
+        assert np.array_equal(fix.transform(VECTORS, LABELS)[100:], VECTORS[100:])
+
+
+@pytest.mark.parametrize("change", [np.fliplr, lambda rows: rows @ np.linalg.qr(ITEMS[:4])[0]])
+def test_vectors_that_changed_and_kept_their_length_draw_the_warning(change):
+    fix = Fix("transport").fit(pd.DataFrame(VECTORS), LABELS, audit=False)
+    with pytest.warns(UserWarning, match="^300 known users have other"):
+        fix.transform(pd.DataFrame(change(VECTORS)), LABELS)

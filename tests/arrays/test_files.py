@@ -163,5 +163,8 @@ def test_a_failed_apply_writes_nothing_and_a_damaged_fix_is_refused(cli, fix):
     assert "damaged" in cli("apply", fix, LABELS[0], "--vectors=other.csv", "--output=safe.csv", status=2).err
 
 
-def test_a_sampled_audit_says_so(cli):
-    assert "a sample of 500 of" in cli("audit", *LABELS, *FAST, "--vectors=user_vectors.npz", "--audit_users=500").out
+def test_a_sampled_audit_attacks_that_many_users_and_says_so(cli):
+    printed = cli("audit", *LABELS, *FAST, "--vectors=user_vectors.npz", "--audit_users=500", "--output_dir=out")
+    assert "a sample of 500 of the 2,500 users" in printed.out
+    results = json.loads(Path("out/results.json").read_text())
+    assert 496 <= results["variants"]["base"]["attributes"]["gender"]["vector_leakage"]["users"] <= 500

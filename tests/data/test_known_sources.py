@@ -4,8 +4,10 @@ import http.server
 import shutil
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import requests
 from helpers import QUICK, flags, pairs, toy_tables
 
 from recbole_fairness.config.plan import make_plan
@@ -83,3 +85,11 @@ def test_lfm2b_db(cli, with_counts):
     assert corpus.attributes["age"].sizes == {"<=18": 4, "19-32": 8, "33-39": 8, ">=40": 4}
     assert pairs(corpus, "test") == {(str(u), str((u - 9 + with_counts) % 32)) for u in range(32)}
     assert corpus.item_attributes["title"][1] == '"Band - Song 1'
+
+
+def test_a_download_is_tried_again_after_a_pause(cli, monkeypatch):
+    downloader, pause = mock.Mock(side_effect=requests.ConnectionError), mock.Mock()
+    monkeypatch.setattr("pooch.HTTPDownloader", lambda **_: downloader)
+    monkeypatch.setattr("time.sleep", pause)
+    cli("--dataset=ml-1m", status=2)
+    assert (downloader.call_count, pause.call_count) == (3, 2)

@@ -82,7 +82,7 @@ def test_fits_with_one_key_cannot_be_averaged_into_a_leak_but_fits_with_many_can
         return audit_arrays(labels, vectors=mean, attackers=["lda", "qda"])["vector_leakage"]
 
     assert leak(["one key"] * 6)["at_chance"]
-    assert leak("abcdef")["bacc"] > leak(["one key"] * 6)["bacc"]
+    assert not leak("abcdef")["at_chance"]
 
 
 def test_a_users_place_depends_on_the_key_and_their_id_alone():

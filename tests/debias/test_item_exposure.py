@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import task_of, toy_tables, write_atomic_files
+from helpers import BRIEF, task_of, toy_tables, write_atomic_files
 from recbole.quick_start import run_recbole
 
 from recbole_fairness import Audience, UserError, run_experiment
@@ -15,8 +15,6 @@ from recbole_fairness.audit.item_shares import item_figures
 from recbole_fairness.data.item_groups import ItemSettings, item_groups
 from recbole_fairness.debias.scores.item_exposure import ItemExposure, ItemExposureSettings
 from recbole_fairness.debias.scores.item_program import best_mean_score
-
-BRIEF = {"audit_attribute": [], "probe_epochs": 0}
 
 
 def groups_of(column, target=None):

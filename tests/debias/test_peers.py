@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import task_of, toy_tables
+from helpers import BRIEF, task_of, toy_tables
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 
@@ -17,7 +17,6 @@ from recbole_fairness.debias.vectors.u2u import distance_between_groups
 from recbole_fairness.plugin.models.nfcf import differential_fairness
 from recbole_fairness.store.folder import RunFolder
 
-BRIEF = {"audit_attribute": [], "probe_epochs": 0}
 LABELS = (torch.arange(400) % 4 == 0).long()
 GENERATOR = torch.Generator().manual_seed(0)
 VECTORS, ITEMS = torch.randn(400, 5, generator=GENERATOR) + LABELS[:, None], torch.randn(80, 5, generator=GENERATOR)

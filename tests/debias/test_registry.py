@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from helpers import QUICK, flags, toy_tables
+from helpers import QUICK, flags, toy_tables, warned
 
-from recbole_fairness import Debiaser, Settings, UserError, load_run, register_debiaser, run_experiment
+from recbole_fairness import Debiaser, Fix, Settings, UserError, load_run, register_debiaser, run_experiment
 from recbole_fairness.debias.registry import DEBIASERS
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_debiaser.py"
@@ -45,6 +45,35 @@ def test_the_example_goes_through_a_grid_which_notices_a_change_of_its_code(cli,
     assert "2 finished" in cli("compare", "grid.yaml", "--output_dir=out").err
     Path("mine.py").write_text(EXAMPLE.read_text() + "# changed\n")
     assert "0 finished" in cli("compare", "grid.yaml", "--output_dir=out").err
+
+
+def test_the_example_is_fitted_on_files_as_in_a_run(cli, base):
+    runpy.run_path(str(EXAMPLE))
+    toy_tables()[1].to_csv("users.csv", index=False)
+    base.export("base")
+    files, own = ("--users=users.csv", "--vectors=base/user_vectors.npz"), {"debias": "centre", "centre_share": 0.75}
+    cli("fit", *files, "--attribute=gender", "--attackers=lda", "--output=fix", *flags(**own))
+    cli("apply", "fix", *files, "--output=served.npz")
+    run_experiment(base=base.path, **own, **QUICK).export("run")
+    assert np.allclose(np.load("served.npz")["vectors"], np.load("run/user_vectors.npz")["vectors"], atol=1e-5)
+
+
+@dataclass(frozen=True)
+class Stuck(Debiaser):
+    @classmethod
+    def fit(cls, task, settings):
+        task.facts["converged"] = False
+        return cls()
+
+    def __call__(self, values, audience):
+        return values
+
+
+def test_a_debiaser_that_did_not_converge_is_named(base):
+    register_debiaser("stuck", Stuck)
+    assert warned(run_experiment(base=base.path, debias="stuck", **QUICK), "the fit of stuck did not converge")
+    with pytest.warns(UserWarning, match="the fit of stuck did not converge"):
+        Fix("stuck").fit(np.eye(8), np.arange(8) % 2, audit=False)
 
 
 def test_a_run_that_does_not_use_it_does_not_need_it(base):

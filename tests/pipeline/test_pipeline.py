@@ -7,9 +7,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import QUICK, figures, pairs, softmax_gap, toy_tables, write_atomic_files
+from helpers import (
+    BRIEF,
+    QUICK,
+    assert_fix_serves_as_its_run,
+    figures,
+    pairs,
+    softmax_gap,
+    toy_tables,
+    write_atomic_files,
+)
 
-from recbole_fairness import UserError, register_debiaser, run_experiment
+from recbole_fairness import Fix, UserError, register_debiaser, run_experiment
 from recbole_fairness.audit.results import Results
 from recbole_fairness.config.plan import make_plan
 from recbole_fairness.debias.base import Debiaser
@@ -51,8 +60,23 @@ def test_every_debiaser_keeps_the_contract(debiased, base, debias):
         assert (gender["cost_by_group"] is None) == (name == "base")
         for key in ("vector_leakage", "list_leakage", "joint_leakage"):
             assert gender[key]["base_bacc"] == results["variants"]["base"]["attributes"]["gender"][key]["bacc"]
-            assert gender[key]["at_chance"] == (gender[key]["bacc"] <= gender[key]["floor"])
+            # Two-sided attackers on 236 users read about .6 on shuffled labels, and the toy's genders lie far apart.
+            assert 0.55 < gender[key]["floor"] < 0.66
+            assert name != "base" or not gender[key]["at_chance"]
     assert not run.recommend().equals(run.recommend(hide="none").assign(protection=run.recommend()["protection"]))
+
+
+@pytest.mark.parametrize("debias", DEBIASERS)
+@pytest.mark.parametrize("hide", ["gender", "gender,age"])
+def test_every_debiasers_exported_fix_serves_what_its_run_serves(cli, debiased, debias, hide):
+    assert_fix_serves_as_its_run(cli, debiased(debias), hide)
+
+
+@pytest.mark.parametrize("debias", ["mmd,leace,pco,decoy_lists", "decoy,exposure"])
+def test_so_does_that_of_a_chain_at_part_of_its_strength(cli, base, debias):
+    run = run_experiment(base=base.path, debias=debias, debias_strength=0.7, **QUICK | BRIEF)
+    assert_fix_serves_as_its_run(cli, run, "gender")
+    assert Fix.load("fix").results_["variants"]["gender"] == run.results["variants"]["gender"]
 
 
 @pytest.mark.parametrize("eraser", ["leace", "transport"])

@@ -6,25 +6,31 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import QUICK, served_recall, toy_tables, write_atomic_files
+from helpers import BRIEF, QUICK, served_recall, toy_tables, write_atomic_files
 from recbole.quick_start import run_recbole
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import scale
 
-from recbole_fairness import Audience, UserError, load_run, run_experiment
+from recbole_fairness import Audience, UserError, audit_arrays, load_run, run_experiment
 from recbole_fairness.audit.results import Results
+from recbole_fairness.debias.fitting import Purpose, Slot
 from recbole_fairness.report.cautions import warnings_about
+from recbole_fairness.store.folder import RunFolder
 
 SMALL = {"MAX_ITEM_LIST_LENGTH": 5, "hidden_size": 16, "epochs": 2, "learning_rate": 0.01}
-BRIEF = {"audit_attribute": [], "probe_epochs": 0}
 
 
 def test_the_next_item_is_audited_as_history_serves_it(toy):
     run = run_experiment(**toy | SMALL | BRIEF | {"model": "GRU4Rec", "debias": "decoy"})
-    earlier, users = run._served.variants["gender"].earlier, torch.arange(4, 240)
-    as_new = Audience(earlier.segments.members[users])
-    assert earlier.vectors(users).equal(earlier.stages["decoy"](earlier.backbone.vectors[users], as_new))
+    served = run._served
+    files, users = served.options.stage_files(RunFolder(run.path), "cpu"), torch.arange(240)
+    earlier, _ = files.read(Slot(hidden="gender", name="decoy", purpose=Purpose.BEFORE_LAST_ITEM))
+    as_new = earlier(served.source.backbone.vectors, Audience(served.recommenders["gender"].segments[users]))
+    labels = toy_tables()[1]["gender"]
+    expected = audit_arrays(labels, vectors=as_new, seed=2020, attackers=["lda"], attack_folds=2)["vector_leakage"]
+    found = run.results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]["next_item"]
+    assert found["bacc"] == expected["bacc"]
     results = Results.model_validate(run.results)
     later = results.variants["gender"].attributes["gender"].vector_leakage.next_item
     for later.bacc, later.at_chance in ((0.51, False), (0.99, False)):

@@ -49,14 +49,13 @@ def kernel_distances(points: Tensor, contrasts: Tensor, bandwidths: Sequence[flo
         value, pulls = points.new_zeros(()), torch.zeros_like(right[:, :-1])
         size = _BLOCK_ON_A_GPU if points.is_cuda else _BLOCK
         blocks = [slice(start, start + size) for start in range(0, len(points), size)]
-        for number, rows in enumerate(blocks):
-            for columns in blocks[number:]:  # the kernel is symmetric
-                kernel, slope = _kernels(left[rows] @ right[columns].T, widths)
-                signs = contrasts[rows] @ contrasts[columns].T
-                value += (1 + (rows != columns)) * torch.dot(kernel.flatten(), signs.flatten())
-                pulls[rows].addmm_(slope.mul_(signs), right[columns, :-1])
-                if rows != columns:
-                    pulls[columns].addmm_(slope.T, right[rows, :-1])
+        for rows, columns in itertools.combinations_with_replacement(blocks, 2):  # the kernel is symmetric
+            kernel, slope = _kernels(left[rows] @ right[columns].T, widths)
+            signs = contrasts[rows] @ contrasts[columns].T
+            value += (1 + (rows != columns)) * torch.dot(kernel.flatten(), signs.flatten())
+            pulls[rows].addmm_(slope.mul_(signs), right[columns, :-1])
+            if rows != columns:
+                pulls[columns].addmm_(slope.T, right[rows, :-1])
     return with_gradients(value, [points], [4 * (pulls[:, :-1] - pulls[:, -1:] * centred)])
 
 

@@ -7,9 +7,8 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import softmax
 
-from recbole_fairness import UserError, constrain_scores, run_experiment
+from recbole_fairness import UserError, run_experiment
 from recbole_fairness.support.errors import Caution
 
 PROTECTED = "gender+age by leace"
@@ -41,18 +40,6 @@ def test_only_the_word_none_opts_out(debiased, text):
     except UserError:
         return
     assert (protection == "none") == (text.strip(" ,+;").lower() == "none")
-
-
-@pytest.mark.parametrize("mask", [-1e9, np.finfo("float32").min, np.finfo("float64").min])
-def test_a_stand_in_for_minus_infinity_masks_as_it_does(mask):
-    rng, labels = np.random.default_rng(0), np.arange(100) % 2
-    scores, seen = rng.normal(size=(100, 30)) + (labels[:, None] == np.arange(30) % 2), rng.random((100, 30)) < 0.1
-
-    def chances(value):
-        masked = np.where(seen, value, scores)
-        return softmax(np.where(seen, -np.inf, constrain_scores(masked, labels)(masked, labels)), axis=1)
-
-    assert np.allclose(chances(mask), chances(-np.inf), atol=1e-6)
 
 
 def test_a_debiaser_that_raised_the_leak_says_so_at_every_use(toy, cli):

@@ -1,22 +1,23 @@
-"""Runs are never damaged or mixed, and always serve what was audited."""
+"""Runs are never damaged or mixed, and users' files keep their kind."""
 
 import json
+import os
 import shutil
+import stat
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from unittest import mock
 
 import pytest
-from helpers import QUICK, brief_training, flags, served_recall, toy_tables, write_atomic_files
+from helpers import BRIEF, flags
 
 from recbole_fairness import UserError, load_run, run_experiment
-from recbole_fairness.plugin.catalogue import general_models
 from recbole_fairness.store.folder import RunFolder
 from recbole_fairness.support.files import locked
 from recbole_fairness.support.tensor_files import read_tensors
 
-BRIEF = {"audit_attribute": [], "probe_epochs": 0}
 TOGETHER = """
 import json, os, sys
 from recbole_fairness import run_experiment
@@ -64,40 +65,22 @@ def test_a_resumed_replacement_takes_the_old_runs_place(toy, base, monkeypatch):
     assert not Path("run.new").exists()
 
 
-def assert_repeats(settings):
-    """Through training, saving, loading, a derived run and serving."""
-    run = run_experiment(**settings)
-    lists = run.recommend(k=40)
-    derived = run_experiment(base=run.path, **QUICK | BRIEF | {"seed": 1})
-    for again in (load_run(run.path), derived):
-        assert again.recommend(k=40).equals(lists)
-    assert (
-        load_run(run.path).recommend("u050")["item_id"].tolist()
-        == lists.query("user_id == 'u050'")["item_id"][:10].tolist()
-    )
-    assert derived.results["variants"]["base"]["ranking"] == run.results["variants"]["base"]["ranking"]
-    assert served_recall(run) == pytest.approx(run.results["variants"]["base"]["ranking"]["recall@10"])
+def test_output_goes_into_a_pipe_and_through_a_link_and_keeps_its_mode(cli, base):
+    def write(name):
+        cli("recommend", base.path, "--user=u050", f"--output={name}")
 
+    Path("private.csv").touch(0o600)
+    Path("link.csv").symlink_to("private.csv")
+    write("link.csv")
+    assert Path("link.csv").is_symlink()
+    assert stat.S_IMODE(Path("private.csv").stat().st_mode) == 0o600
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"model": "NCEPLRec", "rank": 20},
-        {"model": "ADMMSLIM"},
-        pytest.param({"model": "DiffRec", "sampling_steps": 2, "dims_dnn": [8]}, marks=pytest.mark.slow),
-        {"model": "DiffRec", "sampling_noise": True, "dims_dnn": [8], "steps": 3},
-    ],
-    ids=str,
-)
-def test_a_model_that_draws_random_numbers_serves_the_audited_lists_every_time(toy, tmp_path, settings):
-    few = write_atomic_files(tmp_path, "few", *toy_tables(n_users=52, n_items=70))  # each user is scored alone
-    assert_repeats(toy | BRIEF | few | {"epochs": 1} | settings)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("model", sorted(general_models()))
-def test_every_general_recommender_repeats_or_is_refused_with_the_reason(toy, model):
-    try:
-        assert_repeats(toy | BRIEF | brief_training(model))
-    except UserError as error:
-        assert "needs a package" in str(error)
+    os.mkfifo("pipe.csv")
+    received = []
+    reader = threading.Thread(target=lambda: received.append(Path("pipe.csv").read_text()), daemon=True)
+    reader.start()
+    write("pipe.csv")
+    reader.join(10)
+    assert Path("pipe.csv").is_fifo()
+    assert received == [Path("private.csv").read_text()]
+    assert len(received[0].splitlines()) == 11

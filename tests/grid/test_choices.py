@@ -1,0 +1,32 @@
+"""What a grid chooses, and the warnings that it carries."""
+
+import json
+from pathlib import Path
+
+import yaml
+from helpers import BRIEF
+
+
+def compare(cli, settings, grid, *flags):
+    Path("grid.yaml").write_text(yaml.safe_dump({"settings": settings | BRIEF, "grid": grid}))
+    return cli("compare", "grid.yaml", "--output_dir=out", *flags), json.loads(Path("out/grid.json").read_text())
+
+
+def test_a_grid_names_the_base_and_carries_its_cells_warnings_into_every_output(cli, toy, open_page):
+    settings, grid = toy | {"model": "Random", "debias": "exposure"}, {"debias_strength": [0.0, 1.0]}
+    printed, status = compare(cli, settings, grid, "--max_loss=0.9")
+    assert status["choices"][0]["variant"] == "base"
+    outputs = [Path("out", name).read_text() for name in ("results.csv", "table.md", "report.html", "grid.json")]
+    assert all("leakage rose" in text for text in (printed.out, *outputs))
+    assert {"0.0", "1.0"} <= set(open_page(Path("out/report.html")).locator(".chart text").all_text_contents())
+
+    per_user = Path("out", status["cells"][1]["run"], "per_user.csv")
+    per_user.write_text(per_user.read_text().replace(",0.0,", ",0.5,"))
+    assert "1 finished, 1 to run" in compare(cli, settings, grid)[0].err
+
+
+def test_groups_that_are_too_alike_cannot_win_a_grid(cli, toy):
+    grid = {"debias": ["leace", "decoy"]}
+    _, status = compare(cli, toy | {"model": "BPR", "learning_rate": 0.02}, grid, "--max_loss=0.9", "--leakage=vectors")
+    assert any("too alike" in warning for warning in status["cells"][0]["warnings"])
+    assert status["choices"][0]["cell"] == {"debias": "decoy"}

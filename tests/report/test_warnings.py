@@ -1,0 +1,64 @@
+"""No wrong figure, and no wrong choice, without a word."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from helpers import BRIEF, QUICK, flags, toy_tables, warned, write_atomic_files
+
+from recbole_fairness import audit_arrays, run_experiment
+from recbole_fairness.config.plan import make_plan
+from recbole_fairness.pipeline.loading import read_corpus
+from recbole_fairness.serving.run import load_run
+
+
+def test_a_chain_with_weights_for_each_user_claims_no_new_users(base):
+    run = run_experiment(base=base.path, debias="mmd,leace", **QUICK | BRIEF)
+    leak = run.results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]
+    run.export("out")
+    served, labels = np.load("out/user_vectors.npz")["vectors"], toy_tables()[1]["gender"]
+    of_served = audit_arrays(labels, vectors=served, seed=2020, attackers=["lda"], attack_folds=2)["vector_leakage"]
+    assert (leak["new_users"], leak["bacc"]) == (None, of_served["bacc"])
+
+
+def test_a_group_without_test_items_has_no_figure(toy, tmp_path):
+    rows, users, _ = toy_tables()
+    place, men = rows.groupby("user_id").cumcount(), rows.user_id.isin(users.user_id[users.gender == "M"])
+    for part, own in {"train": place > 1, "valid": place == 1, "test": (place == 0) & men}.items():
+        data = write_atomic_files(tmp_path, "toy", rows[own], users)
+        (tmp_path / "toy/toy.inter").rename(tmp_path / f"toy/toy.{part}.inter")
+    run = run_experiment(**toy | data | BRIEF | {"model": "MostPop", "benchmark_filename": "train,valid,test"})
+    assert run.results["variants"]["base"]["attributes"]["gender"]["ndcg_gap"] is None
+    assert warned(run, "no user of F has a test item")
+
+
+def test_a_base_that_has_learnt_nothing_is_pointed_out(toy, base):
+    assert warned(
+        run_experiment(**toy | BRIEF | {"model": "BPR", "epochs": 1}), "does not clearly beat plain popularity"
+    )
+    assert not warned(base, "popularity")
+
+
+def test_a_user_who_has_seen_everything_is_named(cli, toy, tmp_path):
+    rows, users, items = toy_tables()
+    rows = pd.concat([rows, items[["item_id"]].assign(user_id="u050", timestamp=1)])
+    run = run_experiment(**toy | write_atomic_files(tmp_path, "toy", rows, users) | {"model": "MostPop"})
+    assert "seen every item: u050" in cli("recommend", run.path, "--user", "u050", "u051", "--exclude_test").err
+
+
+def test_a_report_has_one_base_figure_and_no_word_of_a_probe_that_was_not_run(cli, base):
+    printed = cli(*flags(base=base.path, debias="transport", output_dir="run", **QUICK | {"probe_epochs": 0}))
+    page = Path("run/report.html").read_text().partition("<details><summary>All settings")[0]
+    assert "probe" not in page + printed.out
+    variants = load_run("run").results["variants"]
+    before, after = (variants[name]["attributes"]["gender"]["vector_leakage"] for name in ("base", "gender"))
+    assert after["base_bacc"] == before["bacc"]
+    assert f"{before['bacc']:.1%} from the vectors" in page
+
+
+def test_data_without_times_says_how_to_add_them(tmp_path):
+    rows, users, _ = toy_tables()
+    (warning,) = read_corpus(
+        make_plan(write_atomic_files(tmp_path, "toy", rows.drop(columns="timestamp"), users))
+    ).warnings
+    assert "--time_column" in warning
