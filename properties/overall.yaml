@@ -37,6 +37,8 @@ chunk_cells: 4000000
 attackers: [linear, lda, qda, mlp, whitened_mlp, trees]
 attack_folds: 5
 floor_refits: 0
+in_use: true
+in_use_attackers: ~
 
 # The published probe.
 probe_epochs: 25

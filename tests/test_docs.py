@@ -52,7 +52,7 @@ def test_the_guide_to_own_data_runs_as_written(cli):
     block = re.search(r"```sh\n(.*?)```", (ROOT / "docs/data.md").read_text(), re.DOTALL)[1]
     for command in re.findall(r"^recbole-fair (.*)", block, re.MULTILINE):
         cli(*shlex.split(command), *(flags(**QUICK) if command.startswith("--") else []))
-    assert "What leaks now" in Path("runs/shop/report.html").read_text()
+    assert "Who can learn it" in Path("runs/shop/report.html").read_text()
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("properties/paper/*.yaml")), ids=lambda path: path.name)

@@ -1,6 +1,9 @@
 """From another system's joined files to a fix, or to an audit. The fit and the evaluation are those of a run."""
 
+import pandas as pd
+
 from recbole_fairness import __version__
+from recbole_fairness.arrays.context import OtherFiles
 from recbole_fairness.arrays.system import System
 from recbole_fairness.audit.results import AUDIT_VERSION, OUTSIDE, RESULTS_FORMAT, GroupSizes, Protocol, Results
 from recbole_fairness.core.hidden import BASE, Hidden
@@ -12,11 +15,12 @@ from recbole_fairness.debias.chain import Chain
 from recbole_fairness.debias.fitting import Fitter
 from recbole_fairness.debias.recommender import Recommender
 from recbole_fairness.debias.variants import Variant, fit_variant
-from recbole_fairness.evaluation.measuring import evaluating
+from recbole_fairness.evaluation.measuring import Context, evaluating
 from recbole_fairness.fixes.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fixes.known_users import KnownUsers
 from recbole_fairness.fixes.options import FileOptions
-from recbole_fairness.report.cautions import about_fits, repeated_warnings, warnings_about
+from recbole_fairness.report.advice import not_tested
+from recbole_fairness.report.cautions import about_fits, repeated_warnings, warnings_about, was_tried_with_known_items
 from recbole_fairness.report.details import Details
 from recbole_fairness.report.run_page import run_page
 from recbole_fairness.support.digest import digest
@@ -63,6 +67,7 @@ def fit_system(options: FileOptions, system: System, progress: Progress, *, audi
         candidates=_usual_candidate_count(source, chain),
         used_seen=system.seen is not None,
         rises=repeated_warnings(findings.results, hidden) if findings else {},
+        tried_with_known_items=findings is not None and was_tried_with_known_items(findings.results, hidden),
     )
     known_users = KnownUsers.of(system.input)
     return FittedFix(
@@ -70,8 +75,10 @@ def fit_system(options: FileOptions, system: System, progress: Progress, *, audi
     )
 
 
-def audit_system(options: FileOptions, system: System, progress: Progress) -> Findings:
-    return _findings(options, system, _audited(options, system.as_source(options)), {}, progress)
+def audit_system(options: FileOptions, system: System, others: OtherFiles, progress: Progress) -> Findings:
+    audited = _audited(options, system.as_source(options))
+    context = others.context(pd.Index(audited.user_ids), system.name, options.shared.list_length, system.notes)
+    return _findings(options, system, audited, {}, progress, context)
 
 
 def _key(options: FileOptions, system: System) -> str | None:
@@ -95,10 +102,15 @@ def _audited(options: FileOptions, source: Source) -> Source:
 
 
 def _findings(
-    options: FileOptions, system: System, audited: Source, variants: dict[Hidden, Variant], progress: Progress
+    options: FileOptions,
+    system: System,
+    audited: Source,
+    variants: dict[Hidden, Variant],
+    progress: Progress,
+    context: Context | None = None,
 ) -> Findings:
-    with evaluating(audited, options.recipe, options.shared) as evaluation:
-        evaluation.order_base(options.recipe)
+    with evaluating(audited, options.recipe, options.shared, context=context) as evaluation:
+        evaluation.order_base(options.recipe, audited.attributes)
         evaluation.order(variants)
         figures, references = evaluation.measure(progress)
     base_lists = evaluation.shown(BASE).lists
@@ -115,6 +127,7 @@ def _findings(
         versions={"recbole-fairness": __version__},
         audit_version=AUDIT_VERSION,
         hides=options.recipe.hides,
+        moves_by_label=evaluation.moving_by_label,
     )
     results = Results(
         format=RESULTS_FORMAT,
@@ -130,7 +143,8 @@ def _findings(
             f"The audit is of a sample of {audited.n_users:,} of the {len(system.ids):,} users. An attacker with more "
             "labels may learn more; see --audit_users."
         )
-    results.warnings += warnings_about(results, any(own.served.chain.needs_label for own in variants.values()))
+    results.warnings += warnings_about(results, evaluation.needs_label)
+    results.not_tested = not_tested(results, options.shared.in_use)
     corpus = Corpus(system.name, list(audited.user_ids), list(audited.item_ids), {}, "", dict(audited.attributes))
     details = Details(corpus, {hidden: evaluation.shown(hidden) for hidden in figures})
     return Findings(results=results, page=run_page(results, details, options.values()))

@@ -7,15 +7,23 @@ from typing import Any, Self
 
 import pandas as pd
 
+from recbole_fairness.arrays.context import OtherFiles
 from recbole_fairness.arrays.fitting import audit_system, check_inputs, fit_system
 from recbole_fairness.arrays.system import System
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.by_id import Pairs, Ranked, Vectors
 from recbole_fairness.data.columns import matching
 from recbole_fairness.data.pair_files import read_lists, read_pairs
-from recbole_fairness.data.tables import check_file, read_table
+from recbole_fairness.data.tables import check_file, read_chunks, read_table
 from recbole_fairness.data.user_labels import UserTable
-from recbole_fairness.data.vector_files import VectorChunk, check_same_form, read_vectors, vector_chunks, write_vectors
+from recbole_fairness.data.vector_files import (
+    VectorChunk,
+    check_same_form,
+    is_npz,
+    read_vectors,
+    vector_chunks,
+    write_vectors,
+)
 from recbole_fairness.debias.base import Target
 from recbole_fairness.fixes.applying import Application
 from recbole_fairness.fixes.options import FileOptions
@@ -37,6 +45,9 @@ class Files:
     seen: Path | None = None
     test: Path | None = None
     items: Path | None = None
+    base_vectors: Path | None = None
+    base_lists: Path | None = None
+    earlier: Sequence[Path] = ()
     encoding: str | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -50,7 +61,7 @@ class Files:
 
     @property
     def paths(self) -> list[Path]:
-        return [value for value in vars(self).values() if isinstance(value, Path)]
+        return [*(value for value in vars(self).values() if isinstance(value, Path)), *self.earlier]
 
     def check_output(self, output: Path) -> None:
         if output.exists() and any(path.exists() and path.samefile(output) for path in self.paths):
@@ -79,19 +90,43 @@ class Files:
 
         return read_table(self.items, is_header, self.encoding)[0] if self.items else None
 
-    def read_system(self, options: FileOptions, attribute: str) -> System:
+    def read_system(self, options: FileOptions, attribute: str, *, is_audit: bool = False) -> System:
         for path in self.paths:
             check_file(path)
         users = self.read_users(options.columns(split_commas(attribute)))
         vectors = self.read_vectors(self.vectors)
         ranked = self.read_lists(self.lists) or self.read_candidates()
         system = System.join(self.name, users, options, vectors=vectors, ranked=ranked, notes=self.notes)
-        system = system.with_items(
-            items=self.read_vectors(self.item_vectors, "item"),
-            seen=self.read_pairs(self.seen),
-            test=self.read_pairs(self.test),
-        )
+        if is_audit:
+            system = system.with_history(self.read_pairs(self.seen))
+        else:
+            items = self.read_vectors(self.item_vectors, "item")
+            system = system.with_items(items=items, seen=self.read_pairs(self.seen), test=self.read_pairs(self.test))
         return system.with_item_groups(options.shared, self.read_items(), str(self.items))
+
+    def read_others(self) -> OtherFiles:
+        base = {
+            f"the base {self.base_vectors}": self.read_vectors(self.base_vectors),
+            f"the base's lists {self.base_lists}": self.read_lists(self.base_lists),
+        }
+        earlier = {str(path): self._read_release(path) for path in self.earlier}
+        return OtherFiles(base={name: rows for name, rows in base.items() if rows}, earlier=earlier)
+
+    def _read_release(self, path: Path) -> Vectors | Ranked:
+        holds_lists = self.vectors is None or (self.lists is not None and self._has_item_column(path))
+        if holds_lists:
+            return read_lists(path, self.encoding, self.notes)
+        return read_vectors(path, "user", self.encoding, self.notes)
+
+    def _has_item_column(self, path: Path) -> bool:
+        if is_npz(path):
+            return False
+
+        def is_header(cells: Sequence[str]) -> bool:
+            return bool(matching(cells, "user", None) or matching(cells, "user", "id"))
+
+        first = next(read_chunks(path, is_header, self.encoding, lambda _: None))
+        return bool(matching([str(name) for name in first.columns], "item", None))
 
 
 def audit_files(
@@ -104,10 +139,10 @@ def audit_files(
         raise UserError("--label_share is the share of the labels that a debiaser gets, so it goes with fit.")
     if output:
         check_audit_folder(output, overwrite)
-    system = files.read_system(options, attribute)
+    system = files.read_system(options, attribute, is_audit=True)
     if system.ranked and "list_length" not in settings:
         options = FileOptions.of({**settings, "list_length": system.ranked.items.shape[1]})
-    findings = audit_system(options, system, Progress(True))
+    findings = audit_system(options, system, files.read_others(), Progress(True))
     if output:
         write_audit(output, findings, overwrite)
     return findings.results

@@ -16,7 +16,9 @@ from torch import Tensor
 from recbole_fairness.arrays.fitting import fit_system
 from recbole_fairness.arrays.inputs import is_mask, plain_array, positions
 from recbole_fairness.arrays.system import System
-from recbole_fairness.audit.auditor import Auditor, Observations, Shown
+from recbole_fairness.audit.auditor import Auditor
+from recbole_fairness.audit.leaks import order_leaks
+from recbole_fairness.audit.observations import Observations, Shown
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.core.backbone import Backbone
 from recbole_fairness.core.groups import UNKNOWN, Attribute
@@ -74,7 +76,7 @@ def audit_arrays(
         rows = lists.tolist() if isinstance(lists, Tensor) else np.asarray(lists, dtype=object)
         ids = pd.DataFrame(list(rows)).to_numpy()
         shown = replace(shown, lists=_rows(pd.factorize(ids.ravel())[0].reshape(ids.shape), "lists", count).long())
-    leaks = auditor.audit(Observations(shown))["label"]()
+    leaks = order_leaks(auditor, Observations(served=shown))["label"]()
     return {"groups": attribute.sizes, "unknown": attribute.unknown, **leaks.as_json()}
 
 

@@ -102,17 +102,32 @@ class System:
         if items and self.vectors:
             self.vectors.check_columns(items.columns, "the items'")
         system = replace(self, items=items, seen=seen, test=test)
+        if test and not len(system.item_ids):
+            raise UserError(f"{test.where} can only be used with item vectors or candidates, since it takes lists.")
         for pairs in filter(None, (seen, test)):
-            system._check_join_of(pairs)
+            system._check_users_of(pairs)
+            system._check_items_of(pairs)
         if seen and self.ranked:
             system = replace(system, ranked=self.ranked.without(seen))
         return system
 
-    def _check_join_of(self, pairs: Pairs) -> None:
-        if not len(self.item_ids):
-            raise UserError(f"{pairs.where} can only be used with item vectors or candidates, since it takes lists.")
+    def with_history(self, seen: Pairs | None) -> Self:
+        """For an audit, whose lists stay as they were served."""
+        system = replace(self, seen=seen)
+        if seen:
+            system._check_users_of(seen)
+        return system
+
+    def _check_users_of(self, pairs: Pairs) -> None:
         users = Gap.of(pairs.ids, self.ids, "users", pairs.where, self.name)
         self.notes.extend(users.checked("Their rows are not used."))
+        if pairs is self.seen:
+            without = Gap.of(self.ids, pairs.ids, "users", self.name, pairs.where)
+            self.notes.extend(without.notes("No attacker knows any of their items."))
+
+    def _check_items_of(self, pairs: Pairs) -> None:
+        if not len(self.item_ids):
+            return
         catalogue = "the item vectors" if self.items else self.name
         items = Gap.of(pairs.item_ids, self.item_ids, "items", pairs.where, catalogue)
         # Candidates cover only part of a catalogue, so there it is the spelling that shows a failed join.
@@ -166,6 +181,7 @@ class System:
             given=options.shared.given(self.ids, options.own.seed),
             train=seen,
             seen=seen,
+            history=self.seen.among(self.ids, self.seen.item_ids) if self.seen else None,
             test=self.test.among(self.ids, self.item_ids, keep_strangers=True) if self.test else None,
             item_groups=self.item_groups,
             temperature=options.own.temperature or self._temperature(backbone),

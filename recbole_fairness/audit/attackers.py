@@ -5,6 +5,7 @@ and a seed. It returns folds x users x groups probabilities, of which only those
 """
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -162,7 +163,10 @@ def kernel(features: Features, train: np.ndarray, labels: np.ndarray, test: np.n
     """A Gaussian-kernel SVM. No default was tuned against it, so it can confirm them. It is slow past 20,000 users."""
     from sklearn.svm import SVC
 
-    model = SVC(C=0.5, break_ties=True, random_state=seed).fit(features.dense[train], labels, _weights(labels))
+    model = SVC(C=0.5, break_ties=True, random_state=seed)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")  # the audit warns of small groups itself
+        model.fit(features.dense[train], labels, _weights(labels))
     margins = model.decision_function(features.dense[test])
     return softmax(margins if margins.ndim == 2 else np.stack([-margins, margins], axis=1), axis=1)
 

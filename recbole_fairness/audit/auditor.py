@@ -1,21 +1,23 @@
 """The attacks on one set of users, with one split into halves and one store of finished results."""
 
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from recbole_fairness.audit.continuous import explained_variance
 from recbole_fairness.audit.features import Features
+from recbole_fairness.audit.in_use import known_items
 from recbole_fairness.audit.leakage import Attack, Sample, measure_leakage, strongest_of
+from recbole_fairness.audit.observations import View
 from recbole_fairness.audit.pool import AttackPool
 from recbole_fairness.audit.probe import paper_probe
-from recbole_fairness.audit.results import AUDIT_VERSION, KINDS, Explained, Leak, Leaks, Probe, Reading
-from recbole_fairness.audit.settings import AttackSettings, ProbeSettings
-from recbole_fairness.core.groups import UNKNOWN, Attribute, halves_of, judged, users_of
+from recbole_fairness.audit.results import AUDIT_VERSION, Explained, Leak, Probe
+from recbole_fairness.audit.settings import AttackSettings, InUseSettings, ProbeSettings
+from recbole_fairness.core.groups import Attribute, halves_of, judged, users_of
 from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.support.digest import digest
 from recbole_fairness.support.records import Record
@@ -26,60 +28,30 @@ Pending = Callable[[], Result]
 
 _Measure = TypeVar("_Measure", bound=Record)
 
-
-@dataclass(frozen=True)
-class Shown:
-    """A row for each user, of each thing that an attacker may see."""
-
-    vectors: Tensor | None = None
-    lists: Tensor | None = None
-
-    def cut(self, k: int) -> Self:
-        return type(self)(self.vectors, None if self.lists is None else self.lists[:, :k])
-
-    def rows(self, kind: str) -> list[Tensor]:
-        """What an attacker of this kind sees; nothing, if a part of it is missing."""
-        parts = [self.vectors, self.lists] if kind == "both" else [getattr(self, kind)]
-        return [part.cpu() for part in parts if part is not None] * all(part is not None for part in parts)
-
-
-@dataclass(frozen=True)
-class Observations:
-    served: Shown
-    base: Shown | None = None
-    held_out: Shown = Shown()
-    """Where a debiaser shares parameters: each half of the users under a fit on the other half."""
-    given: Tensor | None = None
-    """Whose labels the debiaser was given, where that is not everyone's."""
-    next_item: Shown = Shown()
-    """For a sequential model: the same users, under a fit from before their last item."""
-
-
 _FEATURES: dict[str, Callable[..., Features]] = {
     "vectors": Features.of_vectors,
     "lists": Features.of_lists,
     "both": Features.of_both,
     "history": Features.of_histories,
 }
+_Part = tuple[np.ndarray, list[Any]]
+"""Users who are attacked together, and what the attacker sees of them."""
 
 
-def _attack(kind: str, parts: list[Any], *arguments: Any) -> Attack:
-    return measure_leakage([Sample(users, _FEATURES[kind](*values)) for users, *values in parts], *arguments)
+def _attack(kind: str, parts: list[_Part], *arguments: Any, with_few_labels: bool) -> Attack:
+    samples = [Sample(users, _FEATURES[kind](*seen)) for users, seen in parts]
+    return measure_leakage(samples, *arguments, with_few_labels=with_few_labels)
 
 
-def _regress(kind: str, rows: list[Any], *arguments: Any) -> Explained:
-    return explained_variance(_FEATURES[kind](*rows), *arguments)
-
-
-def _beside(after: Leak | None, before: Leak | None) -> Reading | None:
-    if after is None:
-        return None
-    base = before.bacc if before else None
-    return Reading(bacc=after.bacc, base_bacc=base, floor=after.floor, at_chance=after.at_chance)
+def _regress(kind: str, seen: list[Any], *arguments: Any) -> Explained:
+    return explained_variance(_FEATURES[kind](*seen), *arguments)
 
 
 class Auditor:
-    """Attackers and probes run on one CPU thread each, so with a `pool` of processes several run at once."""
+    """Attackers and probes run on one CPU thread each, so with a `pool` of processes several run at once.
+
+    The same attack is run only once, however often it is ordered.
+    """
 
     def __init__(
         self,
@@ -92,11 +64,16 @@ class Auditor:
         pool: AttackPool | None = None,
         numbers: Mapping[str, Tensor] | None = None,
     ) -> None:
-        self.numbers = numbers or {}
         self.labels = {name: judged(codes.cpu()) for name, codes in labels.items()}
-        self.halves, self.settings, self.seed, self.pool = halves, AttackSettings.pick(dict(settings)), seed, pool
+        self.numbers = numbers or {}
+        self.halves = halves
+        self.seed = seed
+        self.pool = pool
         self.store = {} if store is None else store
+        self.settings = AttackSettings.pick(dict(settings))
+        self._in_use = settings.attacks_in_use() if isinstance(settings, InUseSettings) else self.settings
         self._orders: dict[str, Pending[Record]] = {}
+        self._known_items: dict[int, Tensor] = {}
 
     @classmethod
     def of(cls, attributes: Mapping[str, Attribute], settings: AttackSettings, seed: int, **more: Any) -> Self:
@@ -104,87 +81,50 @@ class Auditor:
         numbers = {name: attribute.values for name, attribute in attributes.items() if attribute.values is not None}
         return cls(labels, halves_of(attributes, seed), settings, seed, numbers=numbers, **more)
 
-    def audit(self, observations: Observations) -> dict[str, Pending[Leaks]]:
-        """For each labelling, what an attacker learns of it from the observations."""
-
-        def order(name: str) -> Pending[Leaks]:
-            pending = {key: self._everywhere(name, kind, observations) for kind, key in KINDS.items()}
-            return lambda: Leaks(**{key: leak() for key, leak in pending.items()})
-
-        return {name: order(name) for name in self.labels}
-
-    def _everywhere(self, name: str, kind: str, observations: Observations) -> Pending[Leak | None]:
-        """An attacker that is kept to some of the users learns less, so the base is always attacked alike."""
-        labels, served, held_out = self.labels[name], observations.served, observations.held_out
-
-        def pair(shown: Shown, own: Tensor, split: bool = False) -> list[Pending[Leak | None]]:
-            return [self._leak(own, kind, seen, split) for seen in (shown, observations.base or Shown())]
-
-        whole, new, unlabelled = pair(served, labels), None, None
-        if held_out.rows("lists" if kind == "both" else kind):
-            vectors = served.vectors if held_out.vectors is None else held_out.vectors
-            new = pair(Shown(vectors, held_out.lists), labels, split=True)
-        if observations.given is not None:
-            unlabelled = pair(served, judged(labels.masked_fill(observations.given.cpu(), UNKNOWN)))
-
-        later = pair(observations.next_item, labels)
-        explained = [self._explained(name, kind, seen) for seen in (served, observations.base or Shown())]
-
-        def result() -> Leak | None:
-            leak, base = whole[0](), whole[1]()
-            if leak is not None:
-                leak.base_bacc = base.bacc if base else None
-                leak.new_users = _beside(new[0](), new[1]()) if new else None
-                leak.unlabelled = _beside(unlabelled[0](), unlabelled[1]()) if unlabelled else None
-                leak.next_item = _beside(later[0](), later[1]())
-                leak.regression, before = (own() for own in explained)
-                if leak.regression and before:
-                    leak.regression.base_r2 = before.r2
-                if leak.few_labels and base and base.few_labels:
-                    leak.few_labels.base_bacc, leak.few_labels.base_auc = base.few_labels.bacc, base.few_labels.auc
-            return leak
-
-        return result
-
-    def _leak(self, labels: Tensor, kind: str, shown: Shown, split: bool) -> Pending[Leak | None]:
-        if not shown.rows(kind) or (labels.unique() != UNKNOWN).sum() < 2:
-            return lambda: None
-        # Whoever sees both may also look at only one.
-        kinds = {"": kind} | ({"vectors: ": "vectors", "lists: ": "lists"} if kind == "both" else {})
-        pending = {key: self._on_rows(labels, own, shown.rows(own), split) for key, own in kinds.items()}
-        return lambda: strongest_of({key: attack() for key, attack in pending.items()})
-
-    def _explained(self, name: str, kind: str, shown: Shown) -> Pending[Explained | None]:
-        values, rows = self.numbers.get(name), shown.rows(kind)
-        if values is None or not rows:
-            return lambda: None
-        work = partial(_regress, kind, [own.numpy() for own in rows], values.numpy(), self.settings.attack_folds)
-        return self._order(Explained, ["regression", kind, values, *rows, self.settings.attack_folds], work)
+    def order(self, labels: Tensor, view: View, *, by_halves: bool = False, in_use: bool = False) -> Pending[Attack]:
+        """`by_halves` keeps each attacker within one half of the users. `in_use` takes the attackers for that."""
+        samples = users_of(self.halves) if by_halves else [torch.arange(len(labels))]
+        parts = [(users.numpy(), [rows[users].numpy() for rows in view.parts]) for users in samples]
+        settings = self._in_use if in_use else self.settings
+        with_few_labels = not (by_halves or in_use)
+        work = partial(
+            _attack, view.kind, parts, labels.numpy(), self.halves.numpy(), settings, with_few_labels=with_few_labels
+        )
+        inputs = [labels, self.halves, settings.model_dump(), view.kind, *view.parts, by_halves, with_few_labels]
+        return self._once(Attack, inputs, work)
 
     def attack(self, name: str, kind: str, rows: Tensor) -> Pending[Leak]:
-        pending = self._on_rows(self.labels[name], kind, [rows.cpu()], False)
+        pending = self.order(self.labels[name], View(kind, (rows.cpu(),)))
         return lambda: strongest_of({"": pending()})
 
     def attack_history(self, name: str, history: Interactions) -> Pending[Leak]:
-        parts = [(torch.arange(history.n_users).numpy(), history.matrix())]
-        pending = self._leakage(self.labels[name], "history", [history.starts, history.items], parts)
+        labels, parts = self.labels[name], [(np.arange(history.n_users), [history.matrix()])]
+        work = partial(
+            _attack, "history", parts, labels.numpy(), self.halves.numpy(), self.settings, with_few_labels=True
+        )
+        inputs = [labels, self.halves, self.settings.model_dump(), "history", history.starts, history.items]
+        pending = self._once(Attack, inputs, work)
         return lambda: strongest_of({"": pending()})
+
+    def regress(self, name: str, view: View | None) -> Pending[Explained | None]:
+        """For a continuous attribute, how much of it the view explains."""
+        values, folds = self.numbers.get(name), self.settings.attack_folds
+        if values is None or view is None:
+            return lambda: None
+        work = partial(_regress, view.kind, [rows.numpy() for rows in view.parts], values.numpy(), folds)
+        return self._once(Explained, ["regression", view.kind, values, *view.parts, folds], work)
 
     def probe(self, name: str, vectors: Tensor, counts: Tensor, settings: ProbeSettings) -> Pending[Probe]:
         settings, labels = ProbeSettings.pick(dict(settings)), self.labels[name]
         inputs = ["probe", labels, vectors, counts, settings.model_dump()]
-        return self._order(Probe, inputs, partial(paper_probe, vectors.cpu().clone(), labels, counts.cpu(), settings))
+        return self._once(Probe, inputs, partial(paper_probe, vectors.cpu().clone(), labels, counts.cpu(), settings))
 
-    def _on_rows(self, labels: Tensor, kind: str, seen: Sequence[Tensor], split: bool) -> Pending[Attack]:
-        samples = users_of(self.halves) if split else [torch.arange(len(labels))]
-        parts = [(users.numpy(), *(rows[users].numpy() for rows in seen)) for users in samples]
-        return self._leakage(labels, kind, [*seen, split], parts)
+    def known_items(self, history: Interactions) -> dict[int, Tensor]:
+        """Drawn once, since an auditor's users have one history."""
+        self._known_items = self._known_items or known_items(history, self.seed)
+        return self._known_items
 
-    def _leakage(self, labels: Tensor, kind: str, inputs: Sequence[object], parts: list[Any]) -> Pending[Attack]:
-        work = partial(_attack, kind, parts, labels.numpy(), self.halves.numpy(), self.settings)
-        return self._order(Attack, [labels, self.halves, self.settings.model_dump(), kind, *inputs], work)
-
-    def _order(
+    def _once(
         self, kind: type[_Measure], inputs: Sequence[object], work: Callable[[int], _Measure]
     ) -> Pending[_Measure]:
         key = digest(AUDIT_VERSION, self.seed, *inputs)

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recbole_fairness.audit.leakage import balanced_accuracy
 from recbole_fairness.audit.results import Probe
+from recbole_fairness.audit.scores import balanced_accuracy
 from recbole_fairness.audit.settings import ProbeSettings
 from recbole_fairness.core.losses import cosine_rates
 from recbole_fairness.support.global_state import one_thread
@@ -100,4 +100,4 @@ def paper_probe(vectors: Tensor, labels: Tensor, counts: Tensor, settings: Probe
             for batch in rows[order].view(-1, size).numpy():
                 network.step(inputs.take(batch, axis=0), targets.take(batch, axis=0).T, weights.take(batch))
     guesses = network.logits(inputs).argmax(axis=1)
-    return Probe(bacc=balanced_accuracy(truth, guesses)[0], acc=float((truth == guesses).mean()))
+    return Probe(bacc=balanced_accuracy(truth, guesses), acc=float((truth == guesses).mean()))

@@ -1,5 +1,6 @@
 """The figures of `results.json`, typed. docs/audit.md says what each means."""
 
+from enum import Enum, StrEnum
 from typing import Self
 
 from pydantic import Field
@@ -8,7 +9,7 @@ from recbole_fairness.core.groups import SMALLEST_GROUP, Attribute
 from recbole_fairness.core.hidden import Hidden
 from recbole_fairness.support.records import Record
 
-AUDIT_VERSION = 2
+AUDIT_VERSION = 3
 """Raise this when a measure changes, so that neither stored attacks nor a grid's finished cells are reused.
 
 Results of an earlier version must still be read, so a field that it lacks needs a default.
@@ -20,6 +21,28 @@ OUTSIDE = "the system"
 
 KINDS = {"vectors": "vector_leakage", "lists": "list_leakage", "both": "joint_leakage"}
 """What an attacker may see, and the key of its figures."""
+
+
+class Verdict(StrEnum):
+    """From the best to the worst."""
+
+    AT_CHANCE = "at_chance"
+    REDUCED = "reduced"
+    UNCHANGED = "unchanged"
+    WORSE = "worse"
+
+
+class Situation(Enum):
+    """Whom an attack is on, or what the attacker has beside the output."""
+
+    PLAIN = "plain"
+    NEW_USERS = "new users"
+    UNLABELLED = "unlabelled"
+    NEXT_ITEM = "next item"
+    FEW_ITEMS = "5"
+    MANY_ITEMS = "20"
+    DEEP_LIST = "deep list"
+    TWO_RELEASES = "two releases"
 
 
 class Guesses(Record):
@@ -35,6 +58,32 @@ class Reading(Record):
     base_bacc: float | None
     floor: float | None
     at_chance: bool | None
+    worse_than_base: bool | None = None
+
+
+class KnownItems(Reading):
+    alone_bacc: float
+
+
+class DeepList(Reading):
+    k: int
+
+
+class InUse(Record):
+    known_items: dict[str, KnownItems] | None
+    deep_list: DeepList | None
+    two_releases: Reading | None
+
+
+class Slice(Record):
+    name: str
+    users: int
+    bacc: float
+    floor: float
+
+    @property
+    def is_exposed(self) -> bool:
+        return self.bacc > self.floor
 
 
 class FewLabels(Record):
@@ -65,8 +114,27 @@ class Leak(Guesses):
     unlabelled: Reading | None = None
     next_item: Reading | None = None
     regression: Explained | None = None
+    worse_than_base: bool | None = None
+    verdict: Verdict | None = None
+    tpr_at_1pct: float | None = None
+    worst_slice: Slice | None = None
+    in_use: InUse | None = None
     hits: str = Field("", exclude=True)
-    """A bit for each attacked user, in hexadecimal: whether the strongest attacker was right."""
+    """For each attacked user, packed: whether the strongest attacker was right."""
+
+    def readings(self) -> dict[Situation, Reading]:
+        """The headline, and every attack beside it that was run."""
+        found: dict[Situation, Reading | None] = {
+            Situation.PLAIN: Reading(**self.model_dump(include=set(Reading.model_fields))),
+            Situation.NEW_USERS: self.new_users,
+            Situation.UNLABELLED: self.unlabelled,
+            Situation.NEXT_ITEM: self.next_item,
+        }
+        if self.in_use:
+            found |= {Situation(count): reading for count, reading in (self.in_use.known_items or {}).items()}
+            found[Situation.DEEP_LIST] = self.in_use.deep_list
+            found[Situation.TWO_RELEASES] = self.in_use.two_releases
+        return {situation: reading for situation, reading in found.items() if reading}
 
 
 class Leaks(Record):
@@ -190,6 +258,8 @@ class Protocol(Record):
     hides: bool = True
     """False for a chain that only moves exposure between items, though its variant has an attribute's name."""
     audit_version: int = 1
+    moves_by_label: list[str] = Field(default_factory=list)
+    """The stages that move each user according to their label."""
 
 
 class Results(Record):
@@ -200,6 +270,8 @@ class Results(Record):
     references: dict[str, References]
     protocol: Protocol
     warnings: list[str] = Field(default_factory=list)
+    not_tested: list[str] = Field(default_factory=list)
+    """The attacks in use that could not be run, and what they need."""
     seconds: dict[str, float] = Field(default_factory=dict)
     processor_seconds: dict[str, float] = Field(default_factory=dict)
     """By variant: to fit what is served or, for the base, to train the model."""

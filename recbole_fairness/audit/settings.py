@@ -6,6 +6,7 @@ from recbole_fairness.support.errors import unknown_name
 from recbole_fairness.support.settings import Names, Settings, Stage
 
 ATTACKER_NAMES = ("linear", "lda", "qda", "mlp", "whitened_mlp", "trees", "kernel")
+_ENOUGH_IN_USE = ("linear", "lda", "mlp")  # `benchmarks/run.py in_use` shows what the others add
 _LEAST_REFITS = 19
 
 
@@ -29,9 +30,30 @@ class AttackSettings(Settings):
     @field_validator("attackers")
     @classmethod
     def _known(cls, names: list[str]) -> list[str]:
-        for name in set(names) - {*ATTACKER_NAMES}:
-            raise unknown_name("attacker", name, ATTACKER_NAMES)
-        return names
+        return _known_attackers(names)
+
+
+class InUseSettings(AttackSettings):
+    in_use: bool
+    """Whether to attack what is hidden as it is used: with known items, a deep list and a second release."""
+    in_use_attackers: Names | None = Field(min_length=1)
+    """The attackers for that. Empty: those of `linear`, `lda` and `mlp` that `attackers` has, or else all it has."""
+
+    @field_validator("in_use_attackers")
+    @classmethod
+    def _known_in_use(cls, names: list[str] | None) -> list[str] | None:
+        return names and _known_attackers(names)
+
+    def attacks_in_use(self) -> AttackSettings:
+        usual = [name for name in self.attackers if name in _ENOUGH_IN_USE]
+        attackers = self.in_use_attackers or usual or self.attackers
+        return AttackSettings.pick(dict(self) | {"attackers": attackers})
+
+
+def _known_attackers(names: list[str]) -> list[str]:
+    for name in set(names) - {*ATTACKER_NAMES}:
+        raise unknown_name("attacker", name, ATTACKER_NAMES)
+    return names
 
 
 class ProbeSettings(Settings):
@@ -49,7 +71,7 @@ class ProbeSettings(Settings):
     """The probe's AdamW weight decay."""
 
 
-class AuditSettings(ProbeSettings, AttackSettings):
+class AuditSettings(ProbeSettings, InUseSettings):
     list_length: int = Field(ge=1, le=1000)
     """The k of the top-k lists that the list attackers see and the top-k gap is taken over."""
     chunk_cells: int = Field(ge=1)

@@ -8,10 +8,11 @@ from recbole_fairness.cli.parsing import Parser, tell
 from recbole_fairness.support.errors import UserError
 
 _LEAK = 3
-_FOR_FILES = ("users", "attribute", "vectors", "lists", "output_dir", "max_above_chance")
+_FOR_FILES = ("users", "attribute", "vectors", "lists", "output_dir", "max_above_chance", "max_above_base")
 _DESCRIPTION = """\
 Audit the vectors or lists of any recommender:
   recbole-fair audit --users FILE --attribute NAME [--vectors FILE] [--lists FILE] [--SETTING=VALUE ...]
+                     [--seen FILE] [--base_vectors FILE] [--base_lists FILE] [--earlier FILE ...]
 or a run in which each user chooses what to hide:
   recbole-fair audit RUN --preferences FILE"""
 
@@ -21,10 +22,17 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_users(with_attribute=True, required=False)
     parser.add_argument("--vectors", type=Path, help="an .npz as export writes it, or a table of user_id and numbers")
     parser.add_argument("--lists", type=Path, help="a table of user_id, rank and item_id")
+    parser.add_argument("--seen", type=Path, help="a table of user_id and item_id, of which an attacker knows a few")
+    parser.add_argument("--base_vectors", type=Path, help="the same users' vectors without protection")
+    parser.add_argument("--base_lists", type=Path, help="the same users' lists without protection")
+    parser.add_argument(
+        "--earlier", type=Path, nargs="+", action="extend", default=[], help="earlier releases of the vectors or lists"
+    )
     parser.add_items()
     parser.add_argument("--output_dir", type=Path, help="for report.html and results.json")
     parser.add_switch("--overwrite", "replace an earlier audit there")
     parser.add_argument("--max_above_chance", type=float, help="exit with 3 if a leak lies further above chance")
+    parser.add_argument("--max_above_base", type=float, help="exit with 3 if an attack reads this much above the base")
     on_files = any(
         argument.partition("=")[0].removeprefix("--") in _FOR_FILES for argument in arguments if argument[:2] == "--"
     )
@@ -57,14 +65,26 @@ def _on_run(parser: Parser, options: argparse.Namespace) -> int:
     return 0
 
 
-def _on_files(parser: Parser, options: argparse.Namespace) -> int:
+def _check_files(parser: Parser, options: argparse.Namespace) -> None:
     if not (options.users and options.attribute and (options.vectors or options.lists)):
         parser.error("give --users, --attribute, and --vectors, --lists or both")
-    if options.max_above_chance is not None and not 0 <= options.max_above_chance < 1:
-        raise UserError("--max_above_chance is a balanced accuracy from 0 to below 1, such as 0.03.")
+    for flag in ("max_above_chance", "max_above_base"):
+        most = getattr(options, flag)
+        if most is not None and not 0 <= most < 1:
+            raise UserError(f"--{flag} is a balanced accuracy from 0 to below 1, such as 0.03.")
+    for kind in ("vectors", "lists"):
+        served, base = getattr(options, kind), getattr(options, f"base_{kind}")
+        if base and not served:
+            parser.error(f"--base_{kind} goes with --{kind}")
+        if served and not base and options.max_above_base is not None:
+            parser.error(f"--max_above_base needs --base_{kind}, to compare --{kind} with")
+
+
+def _on_files(parser: Parser, options: argparse.Namespace) -> int:
+    _check_files(parser, options)
 
     from recbole_fairness.arrays.from_files import Files, audit_files
-    from recbole_fairness.report.gate import past_gate
+    from recbole_fairness.report.gate import above_base, above_chance
     from recbole_fairness.report.terminal import print_results
 
     files = Files.named_in(vars(options))
@@ -72,8 +92,11 @@ def _on_files(parser: Parser, options: argparse.Namespace) -> int:
         files, options.attribute, options.settings, output=options.output_dir, overwrite=options.overwrite
     )
     print_results(results, options.output_dir)
-    if options.max_above_chance is None:
-        return 0
-    failures = past_gate(results, options.max_above_chance)
-    tell(*failures or [f"Passed: no leak lies more than {options.max_above_chance:g} above chance."])
-    return _LEAK if failures else 0
+    status = 0
+    gates = (above_chance, options.max_above_chance, "chance"), (above_base, options.max_above_base, "the base")
+    for gate, most, reference in gates:
+        if most is not None:
+            failures = gate(results, most)
+            tell(*failures or [f"Passed: no leak lies more than {most:g} above {reference}."])
+            status = _LEAK if failures else status
+    return status

@@ -112,6 +112,7 @@ class Options:
             given=self.given(corpus),
             train=corpus.train.to(device),
             seen=corpus.seen.to(device),
+            history=corpus.train,
             seen_at_validation=corpus.seen_at_validation.to(device),
             valid=corpus.valid.to(device),
             test=corpus.test.to(device),

@@ -38,6 +38,8 @@ class Source:
     train: Interactions
     seen: Interactions
     """The items that lists leave out."""
+    history: Interactions | None = None
+    """Each user's items, of which an attacker may know some. Its items may be numbered otherwise."""
     seen_at_validation: Interactions | None = None
     valid: Interactions | None = None
     test: Interactions | None = None
@@ -89,6 +91,7 @@ class Source:
             given=None if self.given is None else self.given[rows],
             train=self.train.of_users(users),
             seen=self.seen.of_users(users),
+            history=None if self.history is None else self.history.of_users(users),
             seen_at_validation=None,
             valid=None,
             test=None if self.test is None else self.test.of_users(users),

@@ -107,6 +107,11 @@ class Debiaser:
         return self.needs_label or bool(self.without_label)
 
     @property
+    def moves_by_label(self) -> bool:
+        """Whether a user's move depends on their label. Whoever can tell where they stood before then reads it."""
+        return self.reads_labels
+
+    @property
     def precision(self) -> torch.dtype | None:
         """The type in which it is given vectors: that of its parameters, or the coarser if they differ."""
         types = {tensor.dtype for tensor in self.tensors().values() if tensor.is_floating_point()}

@@ -47,6 +47,10 @@ class Chain:
         return any(stage.hides for stage in self.stages.values())
 
     @property
+    def moving_by_label(self) -> list[str]:
+        return [name for name, stage in self.stages.items() if stage.moves_by_label]
+
+    @property
     def serves_new_users(self) -> bool:
         return not any(stage.per_user for stage in self.stages.values())
 

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import torch
 from torch import Tensor
@@ -21,7 +21,9 @@ from recbole_fairness.debias.recommender import Recommender
 from recbole_fairness.debias.tasks import task_for
 from recbole_fairness.support.digest import seed_for
 from recbole_fairness.support.global_state import own_randomness
-from recbole_fairness.support.progress import Progress
+
+if TYPE_CHECKING:  # serving reads this module, and importing rich draws from Python's random generator
+    from recbole_fairness.support.progress import Progress
 
 
 class Purpose(Enum):
@@ -68,7 +70,7 @@ class Fitter:
     recipe: Recipe
     key: str | None = None
     """The secret of the stages that need one."""
-    progress: Progress
+    progress: "Progress"
     store: StageStore | None = None
 
     def fit_chain(

@@ -1,19 +1,21 @@
 """Every measure of every variant. A measure is left out where the source lacks what it needs."""
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
-from recbole_fairness.audit.auditor import Auditor, Observations, Pending, Shown
+from recbole_fairness.audit.auditor import Auditor, Pending
 from recbole_fairness.audit.exposure_gaps import gaps_within_halves
 from recbole_fairness.audit.item_shares import item_figures
+from recbole_fairness.audit.leaks import order_leaks
+from recbole_fairness.audit.observations import DEEP_LIST, Observations, Release, Shown
 from recbole_fairness.audit.pool import attack_pool
 from recbole_fairness.audit.ranking import CUTOFF, attribute_figures, means_of, paired_cost, per_user_quality
-from recbole_fairness.audit.results import AttributeFigures, Probe, References, VariantFigures
-from recbole_fairness.audit.settings import AttackSettings, ProbeSettings
+from recbole_fairness.audit.results import AttributeFigures, Leaks, Probe, References, VariantFigures
+from recbole_fairness.audit.settings import InUseSettings, ProbeSettings
 from recbole_fairness.audit.unfairness import unfairness
 from recbole_fairness.core.groups import users_of
 from recbole_fairness.core.hidden import BASE, Hidden
@@ -36,6 +38,14 @@ class HostMetrics:
     """How long a list they need."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """For a source that is itself some protection's output: what else there is of the same users."""
+
+    base: Shown
+    releases: tuple[Release, ...]
+
+
 @dataclass(kw_only=True)
 class Evaluation:
     """Attacks are ordered first and collected later, so that a pool works on them while the caller fits."""
@@ -43,25 +53,36 @@ class Evaluation:
     source: Source
     auditor: Auditor
     list_length: int
+    in_use: bool
     probe: ProbeSettings | None = None
     host_metrics: HostMetrics | None = None
+    context: Context | None = None
     outputs: dict[Hidden, Output] = field(default_factory=dict)
     _figures: dict[Hidden, Pending[VariantFigures]] = field(default_factory=dict)
     _references: Pending[dict[str, References]] = dict
 
-    def order_base(self, recipe: Recipe) -> None:
-        """All that needs no debiaser."""
+    def order_base(self, recipe: Recipe, hidden: Collection[str]) -> None:
+        """All that needs no debiaser, with the attacks that those on the attributes `hidden` will be compared with."""
         self.order({BASE: Variant(served=Recommender(self.source))})
         if self.source.origin is Origin.RUN:
             self._references = self._order_references()
-        if recipe.stages and recipe.serves_new_users:  # the attacks that `new_users` will be compared with
-            self.auditor.audit(Observations(self.shown(BASE), held_out=self.shown(BASE)))
+        if recipe.stages:
+            base = self.shown(BASE)
+            to_compare_with = Observations(
+                served=base,
+                held_out=base if recipe.serves_new_users else Shown(),
+                in_use=hidden if self.in_use and recipe.hides else (),
+                history=self.source.history,
+            )
+            order_leaks(self.auditor, to_compare_with)
 
     def order(self, variants: Mapping[Hidden, Variant]) -> None:
         halves = users_of(self.auditor.halves.to(self.source.device))
         depth = max(CUTOFF, self.list_length, self.host_metrics.depth if self.host_metrics else 0)
         for hidden, variant in variants.items():
-            self.outputs[hidden] = output_of(variant, halves, depth)
+            self.outputs[hidden] = output_of(
+                variant, halves, depth, served_depth=max(depth, DEEP_LIST) if self.in_use else depth
+            )
             self._figures[hidden] = self._order_figures(hidden)
 
     def measure(self, progress: Progress) -> tuple[dict[Hidden, VariantFigures], dict[str, References]]:
@@ -76,6 +97,15 @@ class Evaluation:
     def shown(self, hidden: Hidden) -> Shown:
         return self.outputs[hidden].served.cut(self.list_length)
 
+    @property
+    def needs_label(self) -> bool:
+        return any(output.variant.served.chain.needs_label for output in self.outputs.values())
+
+    @property
+    def moving_by_label(self) -> list[str]:
+        *_, last = self.outputs.values()
+        return last.variant.served.chain.moving_by_label
+
     def _order_references(self) -> Pending[dict[str, References]]:
         """What the raw history reveals, and what lists do that differ only by leaving out seen items."""
         lists, _ = by_popularity(self.source).lists(self.source.users, self.list_length)
@@ -85,14 +115,7 @@ class Evaluation:
 
     def _order_figures(self, hidden: Hidden) -> Pending[VariantFigures]:
         output = self.outputs[hidden]
-        observations = Observations(
-            served=self.shown(hidden),
-            base=self.shown(BASE),
-            held_out=output.new_users.cut(self.list_length),
-            given=self.source.given,
-            next_item=output.next_item.cut(self.list_length),
-        )
-        leaks = self.auditor.audit(observations)
+        leaks = order_leaks(self.auditor, self._observations(hidden))
         probes = self._order_probes(output)
         of_exposure = self._exposure_figures(output)
         base_ndcg = None if hidden == BASE else self.outputs[BASE].ndcg
@@ -101,9 +124,33 @@ class Evaluation:
         def figures_of(name: str) -> AttributeFigures:
             found = attribute_figures(leaks[name](), self.source.attributes[name], output.ndcg, base_ndcg)
             found.paper_probe = probes[name]() if probes else None
+            if hidden == BASE and not self.context:
+                _clear_verdicts(found)
             return found.model_copy(update=of_exposure.get(name))
 
         return lambda: figures.model_copy(update={"attributes": {name: figures_of(name) for name in leaks}})
+
+    def _observations(self, hidden: Hidden) -> Observations:
+        output, served = self.outputs[hidden], self.shown(hidden)
+        if self.context:
+            return Observations(
+                served=served,
+                base=self.context.base.cut(self.list_length),
+                in_use=self.source.attributes if self.in_use else (),
+                history=self.source.history,
+                releases=self.context.releases,
+            )
+        hides = output.variant.served.chain.hides
+        return Observations(
+            served=served,
+            base=self.shown(BASE),
+            held_out=output.new_users.cut(self.list_length),
+            given=self.source.given,
+            next_item=output.next_item.cut(self.list_length),
+            in_use=hidden.attributes if self.in_use and hides else (),
+            history=self.source.history,
+            treated=output.treated,
+        )
 
     def _order_probes(self, output: Output) -> dict[str, Pending[Probe]]:
         vectors = output.served.vectors
@@ -152,14 +199,21 @@ class Evaluation:
         return figures
 
 
+def _clear_verdicts(of_base: Leaks) -> None:
+    """The base is what verdicts are measured against, so it has none."""
+    for leak in of_base.by_kind().values():
+        leak.verdict = leak.worse_than_base = None
+
+
 @contextmanager
 def evaluating(
     source: Source,
     recipe: Recipe,
-    settings: AttackSettings,
+    settings: InUseSettings,
     *,
     host_metrics: HostMetrics | None = None,
     store: MutableMapping[str, Any] | None = None,
+    context: Context | None = None,
 ) -> Iterator[Evaluation]:
     """An evaluation whose pool lives as long as the block. `store` keeps finished attacks."""
     with attack_pool(source.n_users) as pool:
@@ -167,6 +221,8 @@ def evaluating(
             source=source,
             auditor=Auditor.of(source.attributes, settings, recipe.seed, store=store, pool=pool),
             list_length=recipe.list_length,
+            in_use=settings.in_use,
             probe=settings if isinstance(settings, ProbeSettings) else None,
             host_metrics=host_metrics,
+            context=context,
         )

@@ -7,16 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_fairness.audit.auditor import Shown
+from recbole_fairness.audit.observations import Shown
 from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
 from recbole_fairness.core.backbone import Backbone
 from recbole_fairness.core.source import Source
 from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.recommender import Recommender
+from recbole_fairness.debias.treatment import Treatment
 from recbole_fairness.debias.variants import Variant
 
 Quality = dict[str, np.ndarray]
 """Each user's NDCG@10 and recall@10. Empty, if there are no lists or no items to find."""
+
+_SLICE_NAMES = {
+    Treatment.NEW: "the users who were not in the fit",
+    Treatment.UNLABELLED: "the users whose label the fit did not have",
+    Treatment.UNTOUCHED: "the users who got no protection",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,16 +39,18 @@ class Output:
     next_item: Shown
     quality: Quality
     validation: Quality
+    treated: dict[str, np.ndarray]
+    """Masks of the users who did not get the chain as it was fitted, by name."""
 
     @property
     def ndcg(self) -> np.ndarray | None:
         return self.quality.get("ndcg@10")
 
 
-def output_of(variant: Variant, halves: Sequence[Tensor], depth: int) -> Output:
-    """`halves` has the users of each half. Lists are `depth` items long."""
+def output_of(variant: Variant, halves: Sequence[Tensor], depth: int, *, served_depth: int) -> Output:
+    """`halves` has the users of each half. Lists are `depth` items long, and the served ones `served_depth`."""
     source = variant.served.source
-    lists, scores = variant.served.lists(source.users, depth) if source.has_lists else (None, None)
+    lists, scores = variant.served.lists(source.users, served_depth) if source.has_lists else (None, None)
     judged_lists = lists
     if variant.held_out and source.has_lists:
         judged_lists = _by_half(variant, halves, lambda fit, users: fit.lists(users, depth)[0])
@@ -64,7 +73,14 @@ def output_of(variant: Variant, halves: Sequence[Tensor], depth: int) -> Output:
         next_item=next_item,
         quality={} if lists is None or source.test is None else per_user_quality(lists, source.test),
         validation=_validation_quality(variant, halves),
+        treated=_treated_otherwise(variant.served),
     )
+
+
+def _treated_otherwise(served: Recommender) -> dict[str, np.ndarray]:
+    outcomes = served.chain.outcomes(served.rows(served.source.users))
+    masks = {name: outcomes.rows_with(treatment) for treatment, name in _SLICE_NAMES.items()}
+    return {name: mask for name, mask in masks.items() if mask.any() and not mask.all()}
 
 
 def _by_half(variant: Variant, halves: Sequence[Tensor], rows_of: Callable[[Recommender, Tensor], Tensor]) -> Tensor:

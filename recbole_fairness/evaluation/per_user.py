@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from recbole_fairness.audit.packing import unpack
 from recbole_fairness.audit.results import VariantFigures
 from recbole_fairness.core.groups import UNKNOWN
 from recbole_fairness.core.hidden import Hidden
@@ -32,6 +33,5 @@ def _hits(evaluation: Evaluation, figures: VariantFigures) -> dict[str, pd.Serie
     for name, leaks in figures.attributes.items():
         attacked = np.flatnonzero(evaluation.auditor.labels[name] != UNKNOWN)
         for kind, leak in leaks.by_kind().items():
-            bits = np.unpackbits(np.frombuffer(bytes.fromhex(leak.hits), np.uint8), count=len(attacked))
-            columns[f"guessed_{name}_from_{kind}"] = pd.Series(bits, attacked, "Int8").reindex(everyone)
+            columns[f"guessed_{name}_from_{kind}"] = pd.Series(unpack(leak.hits), attacked, "Int8").reindex(everyone)
     return columns

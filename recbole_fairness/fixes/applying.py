@@ -17,6 +17,7 @@ from recbole_fairness.debias.rows import NEW_USER, Rows
 from recbole_fairness.debias.treatment import Outcome, Outcomes
 from recbole_fairness.fixes.fitted import FittedFix
 from recbole_fairness.report.account import account_of, losses_in
+from recbole_fairness.report.cautions import about_moving_by_label
 from recbole_fairness.report.lists import list_table
 from recbole_fairness.support.errors import UserError, caution, list_names
 
@@ -112,6 +113,8 @@ class Application:
         self._check_ids(where)
         if chain.hides:
             self.notes += losses_in(self._tally)
+        if not self.fix.facts.tried_with_known_items:
+            self.notes += about_moving_by_label(chain.moving_by_label)
         later = chain.acting_on(Target.SCORES)
         if target is Target.VECTORS and later:
             self.notes.append(

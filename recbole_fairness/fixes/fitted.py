@@ -51,6 +51,8 @@ class FixFacts(Record):
     """A hash of the input, if that had no ids."""
     rises: dict[str, list[str]] = Field(default_factory=dict)
     """For vectors and for lists, the audit's warnings that are repeated at every use."""
+    tried_with_known_items: bool = False
+    """Whether the audit had an attacker who knows some of each user's items."""
 
 
 @dataclass(frozen=True, kw_only=True)

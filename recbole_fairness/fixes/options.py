@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from recbole_fairness.audit.settings import AttackSettings
+from recbole_fairness.audit.settings import InUseSettings
 from recbole_fairness.data.attributes import AttributeSpec
 from recbole_fairness.data.item_groups import ItemSettings
 from recbole_fairness.debias.recipe import ChainSettings, Recipe
@@ -25,7 +25,7 @@ class FileSettings(Settings):
     """Scores over this are taken as logits. Empty: chosen so that a user's softmax spreads over some hundred items."""
 
 
-class SharedSettings(ChainSettings, AttackSettings, ItemSettings):
+class SharedSettings(ChainSettings, InUseSettings, ItemSettings):
     """Those of a run that also hold here."""
 
     attributes: dict[str, AttributeSpec | None]

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
 from scipy import stats
 
+from recbole_fairness.audit.uncertainty import Difference
 from recbole_fairness.grid.statistics import Row, holm
 
 NDCG = "NDCG@10"
 MEASURES = (NDCG, "vectors", "lists", "both")
-_DRAWS = 2000
 
 
 @dataclass(frozen=True)
@@ -30,19 +28,9 @@ def _paired(first: Row, second: Row, attribute: str, measure: str) -> Contrast |
         return Contrast(float(change.mean()), 1.0) if len(change) else None
     if measure == NDCG:
         return Contrast(float(change.mean()), float(stats.ttest_1samp(change, 0).pvalue))
-    return bootstrap(change, first.per_user[f"group_{attribute}"][change.index])
-
-
-def bootstrap(change: pd.Series, groups: pd.Series) -> Contrast:
-    """The difference in balanced accuracy, with its standard error from drawing each group's users anew."""
-    rng, means, draws = np.random.default_rng(0), [], []
-    for _, own in change.groupby(groups):
-        values, counts = np.unique(own, return_counts=True)
-        means.append(own.mean())
-        draws.append(rng.multinomial(len(own), counts / len(own), _DRAWS) @ values / len(own))
-    difference, error = float(np.mean(means)), float(np.mean(draws, axis=0).std())
-    # From the draws' spread, since their tail cannot resolve the small p that a correction for many tests needs.
-    return Contrast(difference, float(2 * stats.norm.sf(abs(difference) / max(error, 1e-12))))
+    groups = first.per_user[f"group_{attribute}"][change.index]
+    difference = Difference.of(change.to_numpy(float), groups.to_numpy(str))
+    return Contrast(difference.value, difference.p_value)
 
 
 def contrasts(rows: Sequence[Row], references: dict[str, int], attribute: str) -> dict[tuple[int, str], Contrast]:

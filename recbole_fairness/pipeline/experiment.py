@@ -25,6 +25,7 @@ from recbole_fairness.pipeline.loading import read_corpus, uses_stock_split
 from recbole_fairness.pipeline.process import blaming_sizes, logging_to, repeatable_torch
 from recbole_fairness.plugin.config import RECBOLE_VERSION
 from recbole_fairness.plugin.training import recbole_metrics
+from recbole_fairness.report.advice import not_tested
 from recbole_fairness.report.cautions import about_learning, warnings_about
 from recbole_fairness.report.details import Details
 from recbole_fairness.report.run_page import run_page
@@ -153,7 +154,7 @@ def carry_out(
         store = MeasureStore(folder, plan.base_run, shared_measures)
         with evaluating(source, plan.recipe, plan.audit, host_metrics=metrics, store=store) as evaluation:
             with progress.stage("audit"):
-                evaluation.order_base(plan.recipe)
+                evaluation.order_base(plan.recipe, plan.labels.attribute)
             with progress.stage("debias"):  # the pool attacks the base meanwhile
                 variants = fit_variants(plan, folder, source, progress)
             with progress.stage("audit"):
@@ -211,6 +212,7 @@ def _results(options: Plan, corpus: Corpus, base: TrainedModel, evaluation: Eval
             audit_version=AUDIT_VERSION,
             split=options.split,
             hides=options.recipe.hides,
+            moves_by_label=evaluation.moving_by_label,
             list_length=options.audit.list_length,
             vector_size=backbone.width,
             probe_sees=backbone.paper_width,
@@ -228,6 +230,6 @@ def _results(options: Plan, corpus: Corpus, base: TrainedModel, evaluation: Eval
     if len(corpus.valid) and options.run.model not in _NOT_PERSONAL:
         of_model = evaluation.outputs[BASE].validation["ndcg@10"]
         unlearned = about_learning(of_model, popularity_on_validation(evaluation.source))
-    needs_label = any(output.variant.served.chain.needs_label for output in evaluation.outputs.values())
-    results.warnings = [*corpus.warnings, *base.warnings, *unlearned, *warnings_about(results, needs_label)]
+    results.warnings = [*corpus.warnings, *base.warnings, *unlearned, *warnings_about(results, evaluation.needs_label)]
+    results.not_tested = not_tested(results, options.audit.in_use)
     return results

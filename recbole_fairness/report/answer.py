@@ -1,67 +1,184 @@
-"""The answer in plain words: what leaks, whether it is at chance, what it cost and to whom."""
+"""How a report opens: one verdict for each attribute, in words. Who can learn what, at what cost, and what to do."""
 
-from recbole_fairness.audit.results import ItemFigures, Leak, Leaks, Results, VariantFigures
+from dataclasses import dataclass
+
+from recbole_fairness.audit.results import OUTSIDE, ItemFigures, KnownItems, Leak, Reading, Results, Situation, Verdict
 from recbole_fairness.core.hidden import BASE, Hidden
 from recbole_fairness.core.item_groups import NEAR_ENOUGH
-from recbole_fairness.report.summary import change_text, group_cost_text
+from recbole_fairness.report.advice import next_steps
+from recbole_fairness.report.summary import variant_label
+from recbole_fairness.report.wording import METHODS, OUTPUTS, listed
 
-Answer = list[tuple[str, list[str]]]
-"""Headings, each with its sentences."""
-
-_SOURCES = {"vectors": "the vectors", "lists": "the lists", "both": "both together"}
-
-
-def _verdict(leak: Leak) -> str:
-    return "" if leak.at_chance is None else " (at chance)" if leak.at_chance else " (a leak)"
-
-
-def leaks_text(leaks: Leaks) -> str:
-    found = leaks.by_kind().items()
-    return ", ".join(f"{leak.bacc:.1%} from {_SOURCES[kind]}{_verdict(leak)}" for kind, leak in found)
-
-
-def what_leaks(name: str, leaks: Leaks) -> str:
-    chance = next(iter(leaks.by_kind().values())).chance
-    return f"An attacker recovers {name} with a balanced accuracy of {leaks_text(leaks)}. Guessing gives {chance:.1%}."
-
-
-def _cost(hidden: Hidden, base: VariantFigures, variant: VariantFigures, hides: bool) -> str:
-    if not variant.ranking:
-        return "Not measured: that takes test items, and item vectors or candidates."
-    text = (
-        f"{f'Hiding {hidden}' if hides else 'This'} takes NDCG@10 from {base.ranking['ndcg@10']:.4f} to "
-        f"{variant.ranking['ndcg@10']:.4f} ({change_text(variant.cost) or 'from zero'})."
-    )
-    for name in hidden.attributes:
-        costs = [(group, cost) for group, cost in (variant.attributes[name].cost_by_group or {}).items() if cost]
-        if len(costs) > 1:
-            least, *_, most = sorted(costs, key=lambda pair: pair[1].share)
-            ends = (f"{group_cost_text(cost)} for {group}" for group, cost in (most, least))
-            text += f" By {name}, the change {'is' if len(costs) == 2 else 'runs from'} "
-            text += f"{(' and ' if len(costs) == 2 else ' to ').join(ends)}."
-    return text
+_HEADINGS = {
+    Verdict.AT_CHANCE: "hidden from every attacker that was tried",
+    Verdict.REDUCED: "harder to learn, but not hidden",
+    Verdict.UNCHANGED: "about as easy to learn as without protection",
+    Verdict.WORSE: "easier to learn than without protection",
+}
+_WHO = {
+    Situation.NEW_USERS: "For users who arrive after the fit",
+    Situation.UNLABELLED: "For users whose label the fit did not have",
+    Situation.NEXT_ITEM: "Once each user has chosen one more item",
+    Situation.FEW_ITEMS: "For an attacker who also knows 5 of the user's items",
+    Situation.MANY_ITEMS: "For an attacker who also knows 20 of the user's items",
+    Situation.DEEP_LIST: "For an attacker who reads further down the list",
+    Situation.TWO_RELEASES: "For an attacker who also has another release",
+}
+_OF_OTHER_USERS = (Situation.NEW_USERS, Situation.UNLABELLED, Situation.NEXT_ITEM)
 
 
-def _items_text(name: str, figures: ItemFigures) -> str:
-    shortfall, group = figures.worst_shortfall
-    share, target = figures.shares[group], figures.targets[group]
-    if shortfall <= NEAR_ENOUGH:
-        return f"By {name}, every group is within {NEAR_ENOUGH} of its target share of the exposure, or above it."
-    return f"By {name}, {group} is furthest short: {share:.1%} of the exposure, for a target of {target:.1%}."
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    heading: str
+    verdict: Verdict | None = None
+    parts: dict[str, list[str]]
+    """Sentences, under their titles."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    lead: list[str]
+    """What was done, and how to read the figures."""
+    cards: list[Card]
 
 
 def answer(results: Results) -> Answer:
-    base = results.variants[BASE]
-    leaked = [what_leaks(name, own) for name, own in base.attributes.items()]
-    debiased = {name: variant for name, variant in results.variants.items() if name != BASE}
-    hides, last = results.protocol.hides, list(results.variants.values())[-1]
-    items = [("What items get", [_items_text(name, own)]) for name, own in last.item_groups.items()]
-    if not debiased:
-        return [("What leaks", leaked), *items]
-    now = [
-        f"With {hidden if hides else 'nothing'} hidden, {name} is at {leaks_text(variant.attributes[name])}."
-        for hidden, variant in debiased.items()
-        for name in hidden.attributes
+    served = list(results.variants)[-1]
+    figures = results.variants[served]
+    is_hidden = {name: name in served.attributes and results.protocol.hides for name in figures.attributes}
+    hidden_first = sorted(is_hidden, key=lambda name: not is_hidden[name])
+    cards = [_attribute_card(results, served, name, is_hidden[name]) for name in hidden_first]
+    for name, items in figures.item_groups.items():
+        parts = {"What items get": [_items_text(items)]}
+        if served != BASE and not results.protocol.hides:
+            parts["What it cost, and to whom"] = _cost(results, served, served.attributes[0])
+        cards.append(Card(heading=f"Items by {name}", parts=parts))
+    return Answer(lead=_lead(results, served), cards=cards)
+
+
+def _lead(results: Results, served: Hidden) -> list[str]:
+    protocol = results.protocol
+    sentences = [f"The method {name} {METHODS[name]}." for name in protocol.debias if name in METHODS]
+    if len(results.variants) > 2:
+        sentences.append(
+            f"This answer is about the variant '{variant_label(served, results)}', which the run serves unless told "
+            "otherwise. The table has the other variants."
+        )
+    seen = []
+    if protocol.vector_size:
+        seen.append("a user's vector (the numbers that the model has learned about them)")
+    if protocol.list_length:
+        seen.append(f"a user's list (their top {protocol.list_length} items)")
+    return [
+        *sentences,
+        f"An attacker is a program that sees {' or '.join(seen)}, and guesses the user's group. Its score is the share "
+        "of each group that it gets right, averaged over the groups. The floor is the most that luck alone scores, "
+        "19 times in 20. A score up to the floor is at chance, and a score above it is a leak.",
     ]
-    costs = [_cost(hidden, base, variant, hides) for hidden, variant in debiased.items()]
-    return [("What leaked", leaked), ("What leaks now", now), *items, ("What it cost, and to whom", costs)]
+
+
+def _attribute_card(results: Results, served: Hidden, name: str, is_hidden: bool) -> Card:
+    leaks = results.variants[served].attributes[name].by_kind()
+    verdicts = [leak.verdict for leak in leaks.values() if leak.verdict]
+    verdict = max(verdicts, key=list(Verdict).index, default=None)
+    is_judged = verdict is not None and (is_hidden or served == BASE)
+    if verdict and (is_judged or verdict is Verdict.WORSE):
+        heading = _HEADINGS[verdict]
+    else:
+        heading = "no leak was found" if all(_is_safe(leak) for leak in leaks.values()) else "can be learned"
+    if served != BASE and not is_hidden:
+        heading = f"not protected, and {heading}"
+    parts = {"Who can learn it": _who_learns(leaks)}
+    if is_hidden:
+        parts["What it cost, and to whom"] = _cost(results, served, name)
+    parts["What to do next"] = next_steps(results, name, leaks, is_judged=is_judged)
+    return Card(heading=f"{name}: {heading}", verdict=verdict if is_judged else None, parts=parts)
+
+
+def _is_safe(leak: Leak) -> bool:
+    return bool(leak.at_chance) and not (leak.worst_slice and leak.worst_slice.is_exposed)
+
+
+def _who_learns(leaks: dict[str, Leak]) -> list[str]:
+    chance = next(iter(leaks.values())).chance
+    alone = max(leak.bacc for kind, leak in leaks.items() if kind != "both")
+    paragraphs = [f"Guessing at random scores {chance:.1%}."]
+    for kind, leak in leaks.items():
+        adds_nothing = kind == "both" and (leak.bacc <= alone + 0.005 or leak.at_chance)
+        if not adds_nothing:
+            paragraphs.append(" ".join(_about_output(kind, leak)))
+    return paragraphs
+
+
+def _about_output(kind: str, leak: Leak) -> list[str]:
+    readings = leak.readings()
+    sentences = [f"From {OUTPUTS[kind]}, an attacker scores {_score(readings.pop(Situation.PLAIN))}."]
+    if kind == "both":
+        return sentences
+    for situation in _worth_telling(readings):
+        sentences.append(f"{_WHO[situation]}, the score is {_score(readings[situation], situation)}.")
+    few = leak.worst_slice
+    if few and few.is_exposed and leak.at_chance:
+        sentences.append(f"But among {few.name} ({few.users:,} users) it is {few.bacc:.1%}, which is a leak.")
+    return sentences
+
+
+def _worth_telling(readings: dict[Situation, Reading]) -> list[Situation]:
+    """Whatever is worse than the base, the other users who leak, and the attacker who knows most."""
+    told = []
+    for situation, reading in readings.items():
+        leaks_for_others = situation in _OF_OTHER_USERS and not reading.at_chance
+        if reading.worse_than_base or leaks_for_others or situation is Situation.MANY_ITEMS:
+            told.append(situation)
+    return told
+
+
+def _score(reading: Reading, situation: Situation = Situation.PLAIN) -> str:
+    text = f"{reading.bacc:.1%}"
+    if reading.base_bacc is not None and (reading.base_bacc != reading.bacc or situation is not Situation.PLAIN):
+        text += f" ({reading.base_bacc:.1%} without protection)"
+    if reading.worse_than_base:
+        return f"{text}, which is worse than no protection"
+    if isinstance(reading, KnownItems):
+        return f"{text}; those items alone give {reading.alone_bacc:.1%}"
+    if reading.floor is None:
+        return text
+    return f"{text}, which is {'at chance' if reading.at_chance else 'a leak'}: the floor is {reading.floor:.1%}"
+
+
+def _cost(results: Results, served: Hidden, name: str) -> list[str]:
+    base, variant = results.variants[BASE], results.variants[served]
+    if not variant.ranking:
+        needed = "--test, and --item_vectors or --candidates" if results.protocol.model == OUTSIDE else "test items"
+        return [f"The cost was not measured. That takes {needed}."]
+    aims = [f"Hiding {listed(served.attributes)}"] if results.protocol.hides else []
+    if "item_exposure" in results.protocol.debias:
+        aims.append("giving items their shares" if aims else "Giving items their shares")
+    sentences = [
+        "NDCG@10 measures how high the items that users went on to choose stand in their top ten.",
+        f"{listed(aims)} {'together take' if len(aims) > 1 else 'takes'} it from {base.ranking['ndcg@10']:.4f} to "
+        f"{variant.ranking['ndcg@10']:.4f}.",
+    ]
+    if variant.cost and variant.cost.relative is not None and variant.cost.relative_ci:
+        sentences.append(f"That is {_change(variant.cost.relative, variant.cost.relative_ci[1])}.")
+    if len(aims) > 1:
+        sentences.append("To see what hiding alone costs, run it without item_exposure.")
+    costs = [(group, cost) for group, cost in (variant.attributes[name].cost_by_group or {}).items() if cost]
+    if len(costs) < 2:
+        return [" ".join(sentences)]
+    least, *_, most = sorted(costs, key=lambda pair: pair[1].share)
+    ends = [f"{group} has {_change(cost.share, cost.ci[1])}" for group, cost in (most, least)]
+    which = f"By {name}" if len(costs) == 2 else f"Of the groups by {name} that fare worst and best"
+    return [" ".join(sentences), f"{which}, {ends[0]}, and {ends[1]}."]
+
+
+def _change(loss: float, upper_end: float) -> str:
+    return f"a {'loss' if loss >= 0 else 'gain'} of {abs(loss):.1%} (give or take {upper_end - loss:.1%})"
+
+
+def _items_text(figures: ItemFigures) -> str:
+    shortfall, group = figures.worst_shortfall
+    if shortfall <= NEAR_ENOUGH:
+        return f"Every group is within {NEAR_ENOUGH} of its target share of the exposure, or above it."
+    share, target = figures.shares[group], figures.targets[group]
+    return f"{group} is furthest short: {share:.1%} of the exposure, for a target of {target:.1%}."

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -17,16 +16,19 @@ from recbole_fairness.audit.results import (
     Leak,
     Protocol,
     Results,
+    Situation,
+    VariantFigures,
 )
 from recbole_fairness.core.groups import SMALLEST_GROUP
 from recbole_fairness.core.hidden import BASE, Hidden
 from recbole_fairness.core.item_groups import NEAR_ENOUGH
+from recbole_fairness.report.advice import REMEDIES
 from recbole_fairness.report.summary import group_cost_text
+from recbole_fairness.report.wording import listed, situation_text
 from recbole_fairness.support.errors import list_names
 
 _ENOUGH_TO_JUDGE = 50
 _DISAGREEMENT = 0.05
-_REMEDIES = {"vectors": "decoy", "lists": "decoy_lists"}
 _LEAST_COST_ERROR = 1e-3
 
 
@@ -38,19 +40,43 @@ def warnings_about(results: Results, needs_label: bool) -> list[str]:
         by_group = results.variants[BASE].attributes[name].ndcg_by_group
         if untested := [group for group, ndcg in by_group.items() if ndcg is None]:
             found.append(f"{name}: no user of {list_names(untested)} has a test item, so their NDCG is not measured.")
-    for variant, measures in results.variants.items():
-        for name, figures in measures.attributes.items():
-            found += _about_leakage(variant, name, figures, results.protocol) if variant != BASE else ()
-            found += _about_cost(variant, name, figures.cost_by_group or {})
-        found += about_fits(variant, measures.fits)
-        evened = (
-            "item_exposure" in results.protocol.debias and results.protocol.debias_strength == 1 and variant != BASE
-        )
-        for shortfall, group in (own.worst_shortfall for own in measures.item_groups.values() if evened):
-            found += [f"Hiding {variant}: the item group {group} is {shortfall:.3f} below its target."] * (
-                shortfall > NEAR_ENOUGH
-            )
-    return found if results.protocol.hides else [re.sub("^Hiding [^:]*", "With item_exposure", text) for text in found]
+    for variant, figures in results.variants.items():
+        if variant != BASE:
+            subject = f"Hiding {variant}" if results.protocol.hides else f"With {','.join(results.protocol.debias)}"
+            found += [f"{subject}: {text}" for text in _about_variant(variant, figures, results.protocol)]
+            found += about_fits(variant, figures.fits)
+    return found + about_moving_by_label(results.protocol.moves_by_label)
+
+
+def _about_variant(variant: Hidden, figures: VariantFigures, protocol: Protocol) -> Iterator[str]:
+    for name, of_attribute in figures.attributes.items():
+        is_hidden = name in variant.attributes and protocol.hides
+        for kind, leak in of_attribute.by_kind().items():
+            yield from _about_leak(name, kind, leak, is_hidden)
+        if is_hidden:
+            yield from _about_probe(name, of_attribute, protocol)
+        yield from _about_cost(name, of_attribute.cost_by_group or {})
+    if "item_exposure" in protocol.debias and protocol.debias_strength == 1:
+        for shortfall, group in (items.worst_shortfall for items in figures.item_groups.values()):
+            if shortfall > NEAR_ENOUGH:
+                yield f"the item group {group} is {shortfall:.3f} below its target."
+
+
+def about_moving_by_label(stages: Sequence[str]) -> list[str]:
+    if not stages:
+        return []
+    return [
+        f"Under {listed(stages)}, each user's move depends on their label. That suits one release of a table, to "
+        "people who know nothing else about its users. Someone who knows a few of a user's items, or has several "
+        "releases, may learn more than without protection."
+    ]
+
+
+def was_tried_with_known_items(results: Results, variant: Hidden) -> bool:
+    """If so, the audit has measured what `about_moving_by_label` warns of."""
+    figures = results.variants[variant].attributes
+    leaks = [leak for name in variant.attributes for leak in figures[name].by_kind().values()]
+    return any(Situation.MANY_ITEMS in leak.readings() for leak in leaks)
 
 
 def about_learning(model: np.ndarray, popularity: np.ndarray) -> list[str]:
@@ -66,7 +92,7 @@ def about_learning(model: np.ndarray, popularity: np.ndarray) -> list[str]:
 
 def repeated_warnings(results: Results, variant: Hidden) -> dict[str, list[str]]:
     """For vectors and for lists, the warnings that are given again whenever those are served."""
-    return {kind: rises(results, variant, kind) for kind in _REMEDIES}
+    return {kind: rises(results, variant, kind) for kind in REMEDIES}
 
 
 def rises(results: Results, variant: Hidden, kind: str) -> list[str]:
@@ -76,14 +102,31 @@ def rises(results: Results, variant: Hidden, kind: str) -> list[str]:
     warnings = []
     for name in variant.attributes:
         leak = results.variants[variant].attributes[name].by_kind().get(kind)
-        if leak and not leak.at_chance and leak.bacc > (leak.base_bacc or 1):
-            remedy = f"The {kind} are not protected; see --debias={_REMEDIES[kind]}."
-            warnings.append(f"{_rise(variant, name, kind, leak)} {remedy}")
+        texts = _rises(name, kind, leak, is_hidden=True) if leak else []
+        if texts:
+            warnings.append(
+                f"Hiding {variant}: {texts[0]} The {kind} are not protected; see --debias={REMEDIES[kind]}."
+            )
     return warnings
 
 
-def _rise(variant: Hidden, name: str, kind: str, leak: Leak) -> str:
-    return f"Hiding {variant}: {name} leakage rose in the {kind}, from {leak.base_bacc:.3f} to {leak.bacc:.3f}."
+def _rises(name: str, kind: str, leak: Leak, is_hidden: bool) -> list[str]:
+    """For what was to be hidden, any rise of the headline is a failure. All else must stand out from the noise."""
+    output = "vectors and lists together" if kind == "both" else kind
+    readings = leak.readings()
+    del readings[Situation.PLAIN]
+    texts = []
+    is_higher = not leak.at_chance and leak.bacc > (leak.base_bacc or 1)
+    if leak.worse_than_base or (is_higher and is_hidden):
+        texts.append(f"{name} leakage rose in the {output}, from {leak.base_bacc:.3f} to {leak.bacc:.3f}.")
+    worse = [
+        f"{situation_text(situation, leak)} ({reading.bacc:.3f} against {reading.base_bacc:.3f})"
+        for situation, reading in readings.items()
+        if reading.worse_than_base
+    ]
+    if worse and not leak.worse_than_base:
+        texts.append(f"the {output} leak more of {name} than without protection: {listed(worse)}.")
+    return texts
 
 
 def _about_groups(name: str, attribute: GroupSizes, needs_label: bool) -> Iterator[str]:
@@ -101,43 +144,35 @@ def _about_groups(name: str, attribute: GroupSizes, needs_label: bool) -> Iterat
         yield f"{name}: {attribute.unknown:,} users of unknown label are left out of the attack.{unprotected}"
 
 
-def _about_leakage(variant: Hidden, name: str, figures: AttributeFigures, protocol: Protocol) -> Iterator[str]:
-    is_hidden = name in variant.attributes
-    advice = ""
-    if protocol.scales_part_of_vector:
-        advice = (
-            " The published weights change only part of the vector, and the mismatch with the rest gives the "
-            "group away. Use --debias=decoy to protect the vectors."
-        )
-    for kind, leakage in figures.by_kind().items():
-        # For what was to be hidden, any rise is a failure; elsewhere it must stand out from the noise.
-        rose = (leakage.bacc if is_hidden else leakage.ci[0]) > (leakage.base_bacc or 1)
-        later = leakage.next_item
-        if is_hidden and kind != "both" and later and not later.at_chance and later.bacc > (later.base_bacc or 1):
-            yield (
-                f"Hiding {variant}: after one more item, the {kind} leak more of {name} than the base's do "
-                f"({later.bacc:.3f} against {later.base_bacc:.3f}). Fit again whenever the histories change."
-            )
-        if kind == "both" or leakage.at_chance:
-            continue
-        if rose:
-            yield _rise(variant, name, kind, leakage) + (advice if kind == "vectors" else "")
-            advice = ""
-        if leakage.inverted:
-            yield (
-                f"Hiding {variant}: the groups of {name} are too alike in the {kind}. A classifier scores below "
-                f"chance there, so an attacker who bets against it reaches {leakage.bacc:.3f}."
-            )
-    probe, vectors = figures.paper_probe, figures.vector_leakage
-    if is_hidden and probe and vectors and vectors.ci[0] > probe.bacc + _DISAGREEMENT:
+def _about_leak(name: str, kind: str, leak: Leak, is_hidden: bool) -> Iterator[str]:
+    repeats_a_part = kind == "both" and ":" in leak.attacker
+    if repeats_a_part:
+        return
+    yield from _rises(name, kind, leak, is_hidden)
+    if leak.inverted and not leak.at_chance and kind != "both":
         yield (
-            f"Hiding {variant}: the probe and the audit disagree on {name}. The published probe reads "
-            f"{probe.bacc:.3f}, but an attacker with the whole vector reaches {vectors.bacc:.3f}. "
-            f"Trust the audit.{advice}"
+            f"the groups of {name} are too alike in the {kind}. A classifier scores below chance there, so an "
+            f"attacker who bets against it reaches {leak.bacc:.3f}."
         )
 
 
-def _about_cost(variant: Hidden, name: str, costs: Mapping[str, GroupCost | None]) -> Iterator[str]:
+def _about_probe(name: str, figures: AttributeFigures, protocol: Protocol) -> Iterator[str]:
+    probe, vectors = figures.paper_probe, figures.vector_leakage
+    if not (probe and vectors and vectors.ci[0] > probe.bacc + _DISAGREEMENT):
+        return
+    text = (
+        f"the probe and the audit disagree on {name}. The published probe reads {probe.bacc:.3f}, but an attacker "
+        f"with the whole vector reaches {vectors.bacc:.3f}. Trust the audit."
+    )
+    if protocol.scales_part_of_vector:
+        text += (
+            " The published weights change only part of the vector, and the mismatch with the rest gives the "
+            f"group away. Use --debias={REMEDIES['vectors']} to protect the vectors."
+        )
+    yield text
+
+
+def _about_cost(name: str, costs: Mapping[str, GroupCost | None]) -> Iterator[str]:
     """The clearest difference of two groups, if it stands out at the 5% level, corrected for the number of pairs."""
     pairs = list(itertools.permutations([(group, cost) for group, cost in costs.items() if cost], 2))
 
@@ -149,7 +184,7 @@ def _about_cost(variant: Hidden, name: str, costs: Mapping[str, GroupCost | None
         (first, more), (second, less) = max(pairs, key=lambda pair: clarity(pair[0][1], pair[1][1]))
         if clarity(more, less) > scipy.stats.norm.isf(0.05 / len(pairs)):
             yield (
-                f"Hiding {variant}: the groups of {name} pay unequally. NDCG@10 changes by {group_cost_text(more)} "
+                f"the groups of {name} pay unequally. NDCG@10 changes by {group_cost_text(more)} "
                 f"for {first}, and by {group_cost_text(less)} for {second}."
             )
 

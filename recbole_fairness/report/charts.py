@@ -4,7 +4,7 @@ import html
 from collections.abc import Sequence
 from typing import Any
 
-from recbole_fairness.audit.results import Leak, Probe, Results
+from recbole_fairness.audit.results import Results
 from recbole_fairness.core.supervision import Curve
 from recbole_fairness.report.details import UserMap
 from recbole_fairness.report.summary import variant_label
@@ -36,7 +36,7 @@ def figure(traces: list[Figure], height: int, x: Figure, y: Figure, **layout: An
         "height": height,
         "margin": {"l": 10, "r": 14, "t": 28, "b": 10},
         "font": {"family": "system-ui, sans-serif", "size": 13},
-        "legend": {"orientation": "h", "yanchor": "bottom", "y": 1.02, "x": 0},
+        "legend": {"orientation": "h", "yanchor": "top", "y": 1, "yref": "container", "x": 0, "xref": "container"},
         "xaxis": axis(x),
         "yaxis": axis(y),
     }
@@ -66,42 +66,6 @@ def chance_line(chance: float, along: str) -> Figure:
         "shapes": [line | {"line": {"dash": "dash", "width": 1.5, "color": "#444"}}],
         "annotations": [text | {"showarrow": False}],
     }
-
-
-def leakage_chart(results: Results, attribute: str) -> Figure:
-    series: dict[str, dict[str, Leak | Probe | None]] = {}
-    for hidden, variant in results.variants.items():
-        own = variant.attributes[attribute]
-        shown = {"user vectors": own.vector_leakage, "lists": own.list_leakage, "both": own.joint_leakage}
-        series[variant_label(hidden, results)] = {"published probe": own.paper_probe, **shown}
-    if reference := results.references.get(attribute):
-        series["for reference"] = {"raw history": reference.history, "popularity lists": reference.popularity_lists}
-    order = list(dict.fromkeys(row for found in series.values() for row, value in found.items() if value))
-    traces: list[Figure] = []
-    for index, (name, found) in enumerate(series.items()):
-        points = {row: value for row, value in found.items() if value}
-        shift = 0 if name == "for reference" else 0.16 * (index - (len(results.variants) - 1) / 2)
-        traces.append(
-            {
-                "name": label(name),
-                "mode": "markers",
-                "x": [value.bacc for value in points.values()],
-                "y": [order.index(row) + shift for row in points],
-                "error_x": {
-                    "array": [
-                        value.ci[1] - value.bacc if isinstance(value, Leak) else None for value in points.values()
-                    ],
-                    "color": marker(index)["color"],
-                },
-                "marker": marker(index),
-                "hovertemplate": "%{x:.3f}",
-            }
-        )
-    chance = results.attributes[attribute].chance
-    lowest = min(chance, *(x for trace in traces for x in trace["x"]))
-    across = {"title": "balanced accuracy", "range": [lowest - 0.05, 1.02]}
-    down = {"tickvals": list(range(len(order))), "ticktext": order, "range": [len(order) - 0.3, -0.6]}
-    return figure(traces, 90 + 24 * len(series) + 42 * len(order), across, down, **chance_line(chance, "x"))
 
 
 def quality_chart(results: Results, attribute: str) -> Figure:

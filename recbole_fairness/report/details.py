@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_fairness.audit.auditor import Shown
 from recbole_fairness.audit.exposure_gaps import item_gaps, list_exposure
 from recbole_fairness.audit.features import Features
+from recbole_fairness.audit.observations import Shown
 from recbole_fairness.core.groups import UNKNOWN
 from recbole_fairness.core.hidden import BASE, Hidden
 from recbole_fairness.core.supervision import Curve
@@ -46,7 +46,8 @@ class Details:
         return [BASE, *[hidden for hidden in self.shown if name in hidden.attributes][:1]]
 
     def _rows(self, kind: str, name: str) -> list[Tensor]:
-        return [rows for hidden in self._before_and_after(name) for rows in self.shown[hidden].rows(kind)]
+        views = [self.shown[hidden].view(kind) for hidden in self._before_and_after(name)]
+        return [view.parts[0] for view in views if view]
 
     def curves(self, model: str) -> dict[str, Curve]:
         fits = (fit for variant in self.variants.values() for fit in variant.fits if fit.held_out_half is None)

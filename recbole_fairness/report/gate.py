@@ -1,15 +1,53 @@
-"""The gate for a team's CI."""
+"""The gates for a team's CI. Each gives a line for every way in which the audited files fail it."""
 
-from recbole_fairness.audit.results import KINDS, Results
+from collections.abc import Iterator
+
+from recbole_fairness.audit.results import KINDS, Leak, Results, Situation
 from recbole_fairness.core.hidden import BASE
+from recbole_fairness.report.wording import situation_text
+
+_NEAR_CERTAINTY = 0.9
+_FROM_FILES_ALONE = (Situation.PLAIN, Situation.DEEP_LIST, Situation.TWO_RELEASES)
+"""A user's known items tell something by themselves, so those attacks can only be held against the base."""
 
 
-def past_gate(results: Results, most: float) -> list[str]:
-    """A line for each leak that lies more than `most` above chance."""
+def _leaks(results: Results) -> Iterator[tuple[str, str, Leak]]:
+    for name, figures in results.variants[BASE].attributes.items():
+        for kind, leak in figures.by_kind().items():
+            yield name, kind, leak
+
+
+def _failure(name: str, kind: str, situation: Situation, leak: Leak) -> str:
+    text = f"Failed: {name} has a {KINDS[kind].replace('_', ' ')} of {leak.readings()[situation].bacc:.3f}"
+    return text if situation is Situation.PLAIN else f"{text} {situation_text(situation, leak)}"
+
+
+def above_chance(results: Results, most: float) -> list[str]:
+    failures = []
+    for name, kind, leak in _leaks(results):
+        for situation, reading in leak.readings().items():
+            if situation in _FROM_FILES_ALONE and reading.bacc - leak.chance > most:
+                noise = f" With so few users, noise alone reaches {reading.floor:.3f}." if reading.at_chance else ""
+                limit = f"more than {most:g} above chance ({leak.chance:.3f})"
+                failures.append(f"{_failure(name, kind, situation, leak)}, {limit}.{noise}")
+        few = leak.worst_slice
+        if (
+            few
+            and few.is_exposed
+            and few.bacc >= max(_NEAR_CERTAINTY, leak.chance + most)
+            and leak.bacc - leak.chance <= most
+        ):
+            failures.append(
+                f"Failed: in the {kind}, {name} is read with near certainty ({few.bacc:.3f}) among {few.name} "
+                f"({few.users:,} users)."
+            )
+    return failures
+
+
+def above_base(results: Results, most: float) -> list[str]:
     return [
-        f"Failed: {name} has a {KINDS[kind].replace('_', ' ')} of {leak.bacc:.3f}, more than {most:g} above chance "
-        f"({leak.chance:.3f})." + f" With so few users, noise alone reaches {leak.floor:.3f}." * bool(leak.at_chance)
-        for name, figures in results.variants[BASE].attributes.items()
-        for kind, leak in figures.by_kind().items()
-        if leak.bacc - leak.chance > most
+        f"{_failure(name, kind, situation, leak)}, more than {most:g} above the base's {reading.base_bacc:.3f}."
+        for name, kind, leak in _leaks(results)
+        for situation, reading in leak.readings().items()
+        if reading.base_bacc is not None and reading.bacc - reading.base_bacc > most
     ]

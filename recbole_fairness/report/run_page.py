@@ -6,6 +6,7 @@ from recbole_fairness.audit.results import Results
 from recbole_fairness.report import charts, summary
 from recbole_fairness.report.answer import answer
 from recbole_fairness.report.details import Details
+from recbole_fairness.report.leak_chart import leak_chart
 from recbole_fairness.report.pages import render
 from recbole_fairness.support.yaml_files import format_yaml
 
@@ -13,4 +14,4 @@ from recbole_fairness.support.yaml_files import format_yaml
 def run_page(results: Results, details: Details, settings: Mapping[str, object]) -> str:
     texts = {key: format_yaml(value, one_line=True) for key, value in settings.items()}
     content = {"results": results, "answer": answer(results), "details": details, "settings": texts}
-    return render("run.html", summary=summary, charts=charts, **content)
+    return render("run.html", summary=summary, charts=charts, leak_chart=leak_chart, **content)

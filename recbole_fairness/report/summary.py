@@ -1,6 +1,6 @@
 """A run's results in words and as tables, for the terminal and the report alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
 from recbole_fairness.audit.results import (
     AUDIT_VERSION,
@@ -14,18 +14,23 @@ from recbole_fairness.audit.results import (
     Leak,
     Leaks,
     OptIn,
+    Protocol,
     Reading,
     Results,
+    Situation,
 )
 from recbole_fairness.core.hidden import BASE
 from recbole_fairness.report.tables import Table
+from recbole_fairness.report.wording import VERDICTS, situation_text
 
 NOT_MEASURED = "n/a"
 _ITEM_GROUPS_SHOWN = 20
 
 
 def variant_label(name: str, results: Results) -> str:
-    return "base" if name == BASE else f"hide {name}" if results.protocol.hides else "item exposure"
+    if name == BASE:
+        return "audited" if results.protocol.model == OUTSIDE and len(results.variants) == 1 else "base"
+    return f"hide {name}" if results.protocol.hides else "item exposure"
 
 
 def figure(value: float | None, digits: int = 3) -> str:
@@ -46,22 +51,41 @@ def group_cost_text(cost: GroupCost | None) -> str:
 def _reading_text(reading: Reading | None) -> str:
     if reading is None:
         return ""
-    return f"{reading.bacc:.3f}{' at chance' * bool(reading.at_chance)} (base {figure(reading.base_bacc)})"
+    text = f"{reading.bacc:.3f}"
+    if reading.worse_than_base:
+        text += " worse"
+    elif reading.at_chance:
+        text += " at chance"
+    return text if reading.base_bacc is None else f"{text} (base {reading.base_bacc:.3f})"
 
 
-def _leak_rows(kind: str, found: list[Leak | None]) -> list[list[str]]:
-    """The headline, then whichever of its companions were measured."""
-    companions: dict[str, Callable[[Leak], str]] = {
-        "noise floor": lambda leak: f"{leak.floor:.3f}" if leak.floor else "",
-        "knowing 10% of labels": lambda leak: f"{f.bacc:.3f} (AUC {f.auc:.3f})" if (f := leak.few_labels) else "",
-        "new users": lambda leak: _reading_text(leak.new_users),
-        "after one more item": lambda leak: _reading_text(leak.next_item),
-        "R² of the number itself": lambda leak: f"{leak.regression.r2:.3f}" if leak.regression else "",
-        "users without a label": lambda leak: _reading_text(leak.unlabelled),
+def _companions(leak: Leak) -> dict[str, str]:
+    """The rows below a headline, as far as they were measured."""
+    rows = {
+        "floor": f"{leak.floor:.3f}" if leak.floor else "",
+        "verdict": VERDICTS[leak.verdict] if leak.verdict else "",
     }
-    rows = [[f"    {name}", *(text(leak) if leak else "" for leak in found)] for name, text in companions.items()]
-    headline = [f"  {KINDS[kind].replace('_', ' ')}", *map(leakage_text, found)]
-    return [headline, *(row for row in rows if any(row[1:]))] if any(found) else []
+    for situation, reading in leak.readings().items():
+        if situation is not Situation.PLAIN:
+            rows[situation_text(situation, leak)] = _reading_text(reading)
+    if few := leak.few_labels:
+        rows["with 10% of the labels"] = f"{few.bacc:.3f} (AUC {few.auc:.3f})"
+    if leak.tpr_at_1pct is not None:
+        rows["found at 1% false alarms"] = f"{leak.tpr_at_1pct:.1%}"
+    if worst := leak.worst_slice:
+        rows["worst slice"] = f"{worst.bacc:.3f} (floor {worst.floor:.3f})"
+    if leak.regression:
+        rows["R² of the number itself"] = f"{leak.regression.r2:.3f}"
+    return rows
+
+
+def _leak_rows(kind: str, by_variant: list[Leak | None]) -> list[list[str]]:
+    if not any(by_variant):
+        return []
+    companions = [_companions(leak) if leak else {} for leak in by_variant]
+    titles = dict.fromkeys(title for own in reversed(companions) for title, text in own.items() if text)
+    headline = [f"  {KINDS[kind].replace('_', ' ')}", *map(leakage_text, by_variant)]
+    return [headline, *([f"    {title}", *(own.get(title, "") for own in companions)] for title in titles)]
 
 
 def leak_rows(leaks: Sequence[Leaks]) -> list[list[str]]:
@@ -123,15 +147,21 @@ def _item_rows(by_variant: list[ItemFigures]) -> list[list[str]]:
 
 
 LEAKAGE_MEANS = (
-    "Leakage is the balanced accuracy of the strongest attacker, on users that it did not learn from, with a 95% "
-    "interval. It is at chance if it is no more than the noise floor, which shuffled labels pass one time in twenty."
+    "Leakage is the score (balanced accuracy) of the strongest attacker, on users that it did not learn from, with a "
+    "95% interval. Each figure has its own floor, which is higher where there are fewer users or more attackers. The "
+    "base is the model without protection."
+)
+_COMPANIONS_MEAN = (
+    "'Found at 1% false alarms' is the largest share of one group that an attacker picks out while it wrongly picks 1% "
+    "of the others. The worst slice is the most exposed set of users that was tried. AUC is the chance that a member "
+    "of a group is rated above someone else."
 )
 
 
 def legend(results: Results) -> list[str]:
     protocol = results.protocol
     measures = [own for variant in results.variants.values() for own in variant.attributes.values()]
-    lines = [LEAKAGE_MEANS]
+    lines = [LEAKAGE_MEANS, _COMPANIONS_MEAN]
     if protocol.split:
         lines.append(f"The protocol: {protocol.split}.")
     if protocol.list_length:
@@ -142,26 +172,31 @@ def legend(results: Results) -> list[str]:
             "An item group's share is of the lists' rank-weighted exposure. MMF is that of the worse-off half of the "
             "groups, Gini is 0 if all are equal, and coverage is the share of the items that are in any list."
         )
-    if protocol.audit_version < AUDIT_VERSION:
-        lines.append(f"Version {protocol.audit_version} of the audit made these figures. --base RUN measures anew.")
-    if any(own.paper_probe for own in measures):
-        part = f"only the {protocol.probe_sees} prototype similarities of the vector's {protocol.vector_size} numbers"
-        seen = part if protocol.probe_sees < protocol.vector_size else "the user vector"
-        lines.append(f"The published probe sees {seen}, and is scored on the users that it was trained on.")
-    if any(leak.new_users for own in measures for leak in own.by_kind().values()):
-        lines.append(
-            "For new users, each half of the users is served by a fit on the other half. Attackers learn less from "
-            "fewer users, so the base is attacked alike."
-        )
-    if any(leak.next_item for own in measures for leak in own.by_kind().values()):
-        lines.append(
-            "After one more item: the debiaser was fitted before each user's last item, and serves them with it."
-        )
+    lines += _about_measures(protocol, measures)
     return lines + [
         f"For reference, {name} leaks {found.history.bacc:.3f} from the raw history and "
         f"{found.popularity_lists.bacc:.3f} from plain popularity lists."
         for name, found in results.references.items()
     ]
+
+
+def _about_measures(protocol: Protocol, measures: list[AttributeFigures]) -> Iterator[str]:
+    leaks = [leak for own in measures for leak in own.by_kind().values()]
+    if protocol.audit_version < AUDIT_VERSION:
+        yield f"Version {protocol.audit_version} of the audit made these figures. --base RUN measures anew."
+    if any(own.paper_probe for own in measures):
+        part = f"only the {protocol.probe_sees} prototype similarities of the vector's {protocol.vector_size} numbers"
+        seen = part if protocol.probe_sees < protocol.vector_size else "the user vector"
+        yield f"The published probe is a weaker test. It sees {seen}, and is scored on the users it was trained on."
+    if any(own.exposure for own in measures):
+        yield "The exposure gap says how differently the groups are shown the items, from 0 for alike to 2."
+    if any(leak.new_users for leak in leaks):
+        yield (
+            "For new users, and for another release, each half of the users is served by a fit on the other half. "
+            "Attackers learn less from fewer users, so the base is attacked alike."
+        )
+    if any(leak.next_item for leak in leaks):
+        yield "After one more item: the debiaser was fitted before each user's last item, and serves them with it."
 
 
 def attackers(results: Results) -> Table:

@@ -6,6 +6,7 @@ from pathlib import Path
 import rich.table
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.text import Text
 
 from recbole_fairness.audit.results import Results
@@ -41,15 +42,21 @@ def print_lines(lines: Iterable[str], style: str | None = None) -> None:
         _console().print(printable(line), style=style, soft_wrap=True)
 
 
-def print_answer(sections: Answer) -> None:
-    for heading, sentences in sections:
-        print_lines(["", heading], "bold")
-        print_lines(sentences)
+def print_answer(found: Answer) -> None:
+    console = _console()
+    console.print(printable("\n" + " ".join(found.lead)), style="dim")
+    for card in found.cards:
+        console.print(printable(f"\n{card.heading}"), style="bold")
+        for title, paragraphs in card.parts.items():
+            console.print(Padding(title, (0, 0, 0, 2), style="italic", expand=False))
+            for paragraph in paragraphs:
+                console.print(Padding(Text(printable(paragraph)), (0, 0, 0, 4), expand=False))
 
 
 def print_results(results: Results, folder: Path | None) -> None:
     print_answer(answer(results))
     print_table(overview(results))
     print_lines(["", *legend(results)], "dim")
+    print_lines((f"Not tested: {sentence}" for sentence in results.not_tested), "yellow")
     print_lines((f"Warning: {warning}" for warning in results.warnings), "yellow")
     print_lines([f"Report: {folder / 'report.html'}"] if folder else [])

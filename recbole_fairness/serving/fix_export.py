@@ -15,7 +15,7 @@ from recbole_fairness.fixes.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fixes.known_users import KnownUsers
 from recbole_fairness.fixes.options import FileOptions
 from recbole_fairness.fixes.storing import write_fix
-from recbole_fairness.report.cautions import repeated_warnings
+from recbole_fairness.report.cautions import repeated_warnings, was_tried_with_known_items
 from recbole_fairness.serving.query import Query
 from recbole_fairness.serving.served import Served
 from recbole_fairness.store.manifest import REPORT
@@ -43,6 +43,7 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
         candidates=min(options.recipe.candidate_count, len(served.corpus.item_ids) // 2) if on_scores else 0,
         used_seen=not served.corpus.repeatable,
         rises=repeated_warnings(served.results, hidden),
+        tried_with_known_items=was_tried_with_known_items(served.results, hidden),
     )
     fix = FittedFix(
         options=options,

@@ -6,7 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from recbole_fairness.audit.auditor import Auditor, Observations, Shown
+from recbole_fairness.audit.auditor import Auditor
+from recbole_fairness.audit.leaks import order_leaks
+from recbole_fairness.audit.observations import Observations, Shown
 from recbole_fairness.audit.results import Leaks, OptIn
 from recbole_fairness.core.groups import UNKNOWN, halves_of
 from recbole_fairness.core.hidden import BASE, Hidden
@@ -22,11 +24,11 @@ def audit_choices(served: Served, choices: Choices) -> OptIn:
     chosen = [name if on else BASE for name, on in zip(choices.variants, choices.strengths > 0, strict=True)]
     names = sorted(set(chosen))
     which, halves = torch.tensor([names.index(name) for name in chosen]), halves_of(corpus.attributes, seed)
-    observations = Observations(_shown(served, choices))
+    observations = Observations(served=_shown(served, choices))
 
     def attack(labels: Tensor, among: Callable[[Hidden], object] = bool) -> Leaks:
         labels = labels.masked_fill(torch.tensor([not among(name) for name in names])[which], UNKNOWN)
-        return Auditor({"": labels}, halves, served.options.audit, seed).audit(observations)[""]()
+        return order_leaks(Auditor({"": labels}, halves, served.options.audit, seed), observations)[""]()
 
     return OptIn(
         users={"none" if name == BASE else name: chosen.count(name) for name in names},

@@ -20,14 +20,14 @@ from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.recommender import Recommender
 from recbole_fairness.debias.treatment import Outcomes, Treatment
-from recbole_fairness.report.cautions import rises
+from recbole_fairness.report.cautions import about_moving_by_label, rises, was_tried_with_known_items
 from recbole_fairness.report.lists import list_table
 from recbole_fairness.serving.query import Hide, Query
 from recbole_fairness.store.folder import RunFolder
-from recbole_fairness.store.lists import KEPT_LENGTH
+from recbole_fairness.store.lists import KEPT_LENGTH, WARNINGS
 from recbole_fairness.store.manifest import LISTS
 from recbole_fairness.store.model import TrainedModel, read_model
-from recbole_fairness.support.errors import UserError, caution, list_names, unknown_name
+from recbole_fairness.support.errors import Caution, UserError, caution, list_names, unknown_name
 from recbole_fairness.support.settings import split_commas
 from recbole_fairness.support.spreadsheets import write_table
 
@@ -123,7 +123,10 @@ class Served:
         return by_content[wanted]
 
     def rises(self, variant: Hidden, kind: str) -> list[str]:
-        return rises(self.results, variant, kind)
+        """The warnings that go with every use of this kind of output."""
+        stages = self.recommenders[variant].chain.moving_by_label
+        untested = [] if was_tried_with_known_items(self.results, variant) else about_moving_by_label(stages)
+        return rises(self.results, variant, kind) + untested
 
     def warn_of_rises(self, variant: Hidden) -> None:
         for text in self.rises(variant, "lists"):
@@ -182,12 +185,13 @@ class Served:
         return self.table(self.ids["user"].to_numpy()[users.numpy()], items, scores, protection)
 
     def keep_lists(self, folder: RunFolder, items: Tensor, scores: Tensor) -> None:
-        """Everyone's, as served by default. Lists that come with a warning are not kept, so that it is given."""
+        """Everyone's, as served by default, with the warnings that go with them."""
         items, scores = items[:, :KEPT_LENGTH].cpu(), scores[:, :KEPT_LENGTH].float().cpu()
-        with warnings.catch_warnings(record=True, action="always") as cautions:
-            table = self.described(torch.arange(len(items)), items, scores, self.same_for_all(Query()))
-        if not cautions:
-            write_table(folder.path / LISTS, table)
+        choices = self.same_for_all(Query())
+        with warnings.catch_warnings(action="ignore", category=Caution):
+            table = self.described(torch.arange(len(items)), items, scores, choices)
+        table.attrs[WARNINGS] = self.rises(choices.variants[0], "lists")
+        write_table(folder.path / LISTS, table)
 
     def table(self, user_ids: np.ndarray, items: Tensor, scores: Tensor, protection: np.ndarray) -> pd.DataFrame:
         return list_table(user_ids, self.ids["item"].to_numpy(), items, scores, protection, self.titles)

@@ -6,9 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from recbole_fairness.store.manifest import LISTS, RunFiles
+from recbole_fairness.support.errors import caution
 from recbole_fairness.support.manifests import MANIFEST
 
 KEPT_LENGTH = 10
+WARNINGS = "warnings"
+"""Their key among the table's `attrs`, which Parquet keeps."""
 
 
 def kept_lists(path: Path, users: Sequence[str]) -> pd.DataFrame | None:
@@ -20,8 +23,8 @@ def kept_lists(path: Path, users: Sequence[str]) -> pd.DataFrame | None:
     if not all(user.isprintable() for user in asked):  # a shell can pass bytes that Arrow refuses as text
         return None
     table = pd.read_parquet(path / LISTS, filters=[("user_id", "in", asked.tolist())])
-    return (
-        table.set_index("user_id").loc[asked].reset_index(names="user_id")
-        if asked.isin(table["user_id"]).all()
-        else None
-    )
+    if not asked.isin(table["user_id"]).all():
+        return None
+    for warning in table.attrs.pop(WARNINGS, []):
+        caution(warning)
+    return table.set_index("user_id").loc[asked].reset_index(names="user_id")

@@ -102,8 +102,10 @@ def test_known_users_whose_input_has_changed_draw_a_warning(debias, rows, recwar
 def test_the_strength_blends_a_chain_that_was_fitted_at_full_strength():
     def fitted(strength):
         fix = Fix("transport,exposure", debias_strength=strength).fit(VECTORS, LABELS, item_vectors=ITEMS, audit=False)
-        return fix.transform(VECTORS, LABELS), fix.transform(VECTORS @ ITEMS.T, LABELS)
+        lists = fix.transform(candidates, pd.Series(LABELS), k=60).astype({"user_id": int, "item_id": int})
+        return fix.transform(VECTORS, LABELS), lists.pivot(index="user_id", columns="item_id", values="score")
 
+    candidates = pd.DataFrame(VECTORS @ ITEMS.T).stack().rename_axis(["user_id", "item_id"]).reset_index(name="score")
     for half, full, base in zip(fitted(0.5), fitted(1), (VECTORS, VECTORS @ ITEMS.T), strict=True):
         assert np.allclose(half, (full + base) / 2, atol=1e-5)
 

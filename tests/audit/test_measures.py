@@ -9,10 +9,11 @@ from sklearn.metrics import balanced_accuracy_score, ndcg_score
 from recbole_fairness import audit_arrays
 from recbole_fairness.audit.attackers import ATTACKERS
 from recbole_fairness.audit.exposure_gaps import exposure_gaps, list_exposure, mean_exposure
-from recbole_fairness.audit.leakage import balanced_accuracy
 from recbole_fairness.audit.probe import ProbeNetwork, paper_probe
 from recbole_fairness.audit.ranking import paired_cost, per_user_quality
+from recbole_fairness.audit.scores import balanced_accuracy, recalls_of
 from recbole_fairness.audit.settings import ProbeSettings
+from recbole_fairness.audit.uncertainty import WIDENING, interval, standard_error
 from recbole_fairness.core.interactions import Interactions
 
 
@@ -75,7 +76,8 @@ def test_balanced_accuracy_and_the_coverage_of_its_interval(rng):
     labels, covered = np.repeat([0, 1, 2], [40, 200, 500]), 0
     for _ in range(400):
         guesses = np.where(rng.random(740) < 0.6, labels, (labels + 1) % 3)
-        value, (low, high) = balanced_accuracy(labels, guesses)
+        value = balanced_accuracy(labels, guesses)
+        low, high = interval(value, standard_error(*recalls_of(labels, guesses)) / WIDENING)  # these are independent
         covered += low < 0.6 < high
     assert value == pytest.approx(balanced_accuracy_score(labels, guesses))
     assert 0.92 < covered / 400 < 0.98

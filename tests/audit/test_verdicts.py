@@ -11,9 +11,9 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 from recbole_fairness import audit_arrays, erase_vectors, run_experiment
-from recbole_fairness.audit.leakage import _auc
 from recbole_fairness.audit.ranking import cost_by_group
 from recbole_fairness.audit.regression import Regression
+from recbole_fairness.audit.scores import auc
 from recbole_fairness.core.groups import Attribute
 from recbole_fairness.report.cautions import _about_cost
 
@@ -67,7 +67,7 @@ def test_the_auc_equals_scikit_learns_with_ties():
     rng = np.random.default_rng(5)
     truth, beliefs = rng.integers(3, size=200), rng.integers(1, 4, size=(200, 3))
     beliefs = beliefs / beliefs.sum(axis=1, keepdims=True)
-    assert _auc(truth, beliefs) == pytest.approx(roc_auc_score(truth, beliefs, multi_class="ovr"))
+    assert auc(truth, beliefs) == pytest.approx(roc_auc_score(truth, beliefs, multi_class="ovr"))
 
 
 @pytest.mark.parametrize("groups", [2, 4])
@@ -92,7 +92,7 @@ def test_an_unequal_cost_draws_the_warning_and_an_equal_one_does_not(women_lose,
     costs = cost_by_group(before, after, Attribute("gender", ("M", "F"), torch.tensor(women).long()))
     assert costs["F"].share == pytest.approx(1 - after[women].sum() / before[women].sum())
     assert costs["F"].ci[0] < women_lose < costs["F"].ci[1]
-    assert any("pay unequally" in text for text in _about_cost("gender", "gender", costs)) == warned
+    assert any("pay unequally" in text for text in _about_cost("gender", costs)) == warned
 
 
 def test_a_debiaser_with_a_share_of_the_labels_leaves_the_others_exposed_and_says_so(base):

@@ -100,7 +100,7 @@ def test_the_served_lists_hold_the_targets_of_a_file(genres, base, debias, open_
         ({"item_target": {"Drama": 0.7, "Horror": 0.7}}, "71.4% of each"),
         ({"item_target": {"Comedy": 0.45, "Horror": 0.5}}, "The best that was reached: .* of 0"),
         ({"item_target": {"Dramma": 0.1}}, "Did you mean 'Drama'"),
-        ({"item_attribute": None}, "need --item_attribute"),
+        ({"item_attribute": None}, "needs --item_attribute"),
         ({"item_attribute": "genr"}, "Did you mean 'genre'"),
     ],
 )

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from scipy import stats
 
-from recbole_fairness.grid.contrasts import bootstrap
+from recbole_fairness.audit.uncertainty import Difference
 from recbole_fairness.serving.run import load_run
 from recbole_fairness.store.folder import RunFolder
 
@@ -72,10 +72,10 @@ def test_rows_are_tested_against_each_other_and_drawn_for_a_paper(cli, toy):
     )
 
 
-def test_the_bootstrap_agrees_with_the_formula_for_a_stratified_mean():
+def test_a_difference_has_twice_the_variance_of_a_stratified_mean():
     rng = np.random.default_rng(0)
     groups, change = pd.Series(np.arange(900) % 9 == 0), pd.Series(rng.choice([-1, 0, 1], 900, p=[0.2, 0.52, 0.28]))
     parts = change.groupby(groups)
-    found, error = bootstrap(change, groups), np.sqrt((parts.sem() ** 2).sum()) / 2
-    assert found.difference == pytest.approx(parts.mean().mean())
-    assert stats.norm.isf(found.p_value / 2) == pytest.approx(abs(found.difference) / error, rel=0.06)
+    found, error = Difference.of(change.to_numpy(), groups.to_numpy()), np.sqrt(2 * (parts.sem() ** 2).sum()) / 2
+    assert found.value == pytest.approx(parts.mean().mean())
+    assert stats.norm.isf(found.p_value / 2) == pytest.approx(abs(found.value) / error, rel=0.06)

@@ -1,5 +1,5 @@
 import pytest
-from helpers import toy_tables, write_atomic_files
+from helpers import as_printed, assert_nothing_is_cut_off, toy_tables, write_atomic_files
 
 from recbole_fairness import run_experiment
 
@@ -10,9 +10,11 @@ def test_the_report_works_offline_and_shows_the_results(debiased, open_page, wid
     assert (run.path / "report.html").stat().st_size < 6e6
     page = open_page(run.path / "report.html", width)
     text = page.inner_text("body")
-    assert (
-        text.index("What leaked") < text.index("What leaks now") < text.index("What it cost") < text.index("Warnings")
-    )
+    order = "An attacker is a program", "gender: ", "Who can learn it", "What it cost", "What to do next", "Warnings"
+    assert [text.index(phrase) for phrase in order] == sorted(text.index(phrase) for phrase in order)
+    assert "This answer is about the variant 'hide gender+age'" in text
+    assert text.index("NDCG@10") == text.index("NDCG@10 measures")
+    assert text.index("floor") == text.index("floor is the most")
     for variant in run.results["variants"].values():
         assert f"{variant['ranking']['ndcg@10']:.4f}" in text
         for measures in variant["attributes"].values():
@@ -20,10 +22,16 @@ def test_the_report_works_offline_and_shows_the_results(debiased, open_page, wid
                 f"{measures[key]['bacc']:.3f}" in text for key in ("paper_probe", "vector_leakage", "list_leakage")
             )
     assert all(warning in text for warning in run.results["warnings"])
-    plotted = page.evaluate("document.querySelector('.chart').data[1].x")
-    assert plotted[1] == run.results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]["bacc"]
+    floors, bases, served = page.evaluate("document.querySelector('.chart').data.map(trace => trace.x)")
+    leak = run.results["variants"]["gender+age"]["attributes"]["gender"]["vector_leakage"]
+    for place, reading in enumerate([leak, *leak["in_use"]["known_items"].values()]):
+        assert [floors[place], bases[place], served[place]] == [reading[key] for key in ("floor", "base_bacc", "bacc")]
     assert "<script>alert(1)</script>" in page.text_content("body")
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert_nothing_is_cut_off(page)
+
+
+def test_the_report_fits_on_paper(debiased, open_page):
+    assert_nothing_is_cut_off(as_printed(open_page(debiased("adv").path / "report.html")))
 
 
 def test_group_names_stay_text_in_the_charts(toy, tmp_path, open_page):

@@ -1,14 +1,23 @@
 """No wrong figure, and no wrong choice, without a word."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from helpers import BRIEF, QUICK, flags, toy_tables, warned, write_atomic_files
 
-from recbole_fairness import audit_arrays, run_experiment
+from recbole_fairness import Fix, audit_arrays, run_experiment
+from recbole_fairness.audit.auditor import Auditor
+from recbole_fairness.audit.leaks import order_leaks
+from recbole_fairness.audit.observations import Observations, Shown
+from recbole_fairness.audit.results import Results
+from recbole_fairness.audit.settings import AttackSettings
+from recbole_fairness.audit.verdicts import join_verdicts
 from recbole_fairness.config.plan import make_plan
 from recbole_fairness.pipeline.loading import read_corpus
+from recbole_fairness.report.cautions import _about_leak
 from recbole_fairness.serving.run import load_run
 
 
@@ -53,7 +62,7 @@ def test_a_report_has_one_base_figure_and_no_word_of_a_probe_that_was_not_run(cl
     variants = load_run("run").results["variants"]
     before, after = (variants[name]["attributes"]["gender"]["vector_leakage"] for name in ("base", "gender"))
     assert after["base_bacc"] == before["bacc"]
-    assert f"{before['bacc']:.1%} from the vectors" in page
+    assert f"({before['bacc']:.1%} without protection)" in page
 
 
 def test_data_without_times_says_how_to_add_them(tmp_path):
@@ -62,3 +71,41 @@ def test_data_without_times_says_how_to_add_them(tmp_path):
         make_plan(write_atomic_files(tmp_path, "toy", rows.drop(columns="timestamp"), users))
     ).warnings
     assert "--time_column" in warning
+
+
+def test_a_rise_of_the_joint_leak_alone_draws_a_warning_and_the_verdict():
+    rng = np.random.default_rng(0)
+    labels, first, noise = (torch.tensor(own) for own in rng.integers(2, size=(3, 600)))
+    served, base = (Shown(own[:, None].float(), first[:, None]) for own in (labels ^ first, noise))
+    auditor = Auditor({"a": labels}, torch.arange(600) % 2, AttackSettings.defaults(attackers=["trees"]), 0)
+    leaks = order_leaks(auditor, Observations(served=served, base=base))["a"]()
+    assert [leak.verdict for leak in leaks.by_kind().values()] == ["at_chance", "at_chance", "worse"]
+    (warning,) = _about_leak("a", "both", leaks.joint_leakage, is_hidden=True)
+    assert "a leakage rose in the vectors and lists together" in warning
+
+
+def test_one_figure_is_never_both_a_leak_and_at_chance(base):
+    leaks = Results(**base.results).variants["base"].attributes["gender"]
+    for leak, floor in zip(leaks.by_kind().values(), (0.57, 0.55, 0.57), strict=True):
+        leak.bacc, leak.floor, leak.at_chance = 0.558, floor, floor > 0.558
+    join_verdicts(leaks)
+    assert (leaks.joint_leakage.at_chance, leaks.joint_leakage.floor) == (False, 0.55)
+
+
+def test_the_cost_of_item_exposure_is_not_put_down_to_hiding(cli, base):
+    def printed(debias):
+        settings = QUICK | BRIEF | {"base": base.path, "debias": debias, "item_attribute": "popularity"}
+        return " ".join(cli(*flags(**settings)).out.split())
+
+    alone = printed("item_exposure")
+    assert "Giving items their shares takes it from" in alone
+    assert "Hiding" not in alone
+    assert "Hiding gender and giving items their shares together take" in printed("leace,item_exposure")
+
+
+def test_runs_and_fixes_say_if_a_method_moves_users_by_their_label(base):
+    for debias, says in (("transport", True), ("leace", False)):
+        assert warned(run_experiment(base=base.path, debias=debias, **QUICK | BRIEF), "depends on their label") == says
+        with warnings.catch_warnings(record=True, action="always") as cautions:
+            Fix(debias).fit_transform(np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2, audit=False)
+        assert any("depends on their label" in str(own.message) for own in cautions) == says

@@ -81,6 +81,11 @@ class ScalingWeights(Debiaser):
     weights: Tensor
     """Users x scaled dimensions. These are the vector's first; the others pass unchanged."""
 
+    @property
+    def moves_by_label(self) -> bool:
+        """Serving reads no label, but each user's weights were trained on theirs."""
+        return True
+
     @classmethod
     def fit(cls, task: Task, settings: AdversarySettings | MmdSettings) -> Self:
         learner = ScalingFit(task, settings)

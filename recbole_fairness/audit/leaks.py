@@ -1,0 +1,207 @@
+"""All attacks on one output, put together as its leaks, each with a verdict."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor
+
+from recbole_fairness.audit import in_use
+from recbole_fairness.audit.auditor import Auditor, Pending
+from recbole_fairness.audit.leakage import attempts_of, strongest_of
+from recbole_fairness.audit.observations import Observations, Release, Shown, View
+from recbole_fairness.audit.pairs import Attacks, Pair, collected
+from recbole_fairness.audit.results import KINDS, DeepList, InUse, KnownItems, Leak, Leaks, Slice
+from recbole_fairness.audit.slices import by_activity, worst_slice
+from recbole_fairness.audit.verdicts import join_verdicts, verdict_on
+from recbole_fairness.core.groups import UNKNOWN, judged
+
+
+def order_leaks(auditor: Auditor, observations: Observations) -> dict[str, Pending[Leaks]]:
+    """For each attribute, what attackers learn of it from the observations."""
+    found: dict[str, Pending[Leaks]] = {}
+    for name, labels in auditor.labels.items():
+        kinds = [kind for kind in KINDS if observations.served.view(kind) and _can_be_attacked(labels)]
+        orders = [_Order(auditor, observations, name, kind) for kind in kinds]
+        found[name] = partial(_leaks, orders)
+    return found
+
+
+def _can_be_attacked(labels: Tensor) -> bool:
+    return int((labels.unique() != UNKNOWN).sum()) >= 2
+
+
+def _leaks(orders: list["_Order"]) -> Leaks:
+    attacks = sum(order.attack_count for order in orders)
+    leaks = Leaks(**{KINDS[order.kind]: order.leak(attacks) for order in orders})
+    join_verdicts(leaks)
+    return leaks
+
+
+@dataclass(frozen=True, kw_only=True)
+class _KnownItemsPair:
+    pair: Pair
+    alone: Attacks
+
+
+class _Order:
+    """The attacks for one attribute on one kind of output. Making it orders them, and `leak` waits for them."""
+
+    def __init__(self, auditor: Auditor, observations: Observations, name: str, kind: str) -> None:
+        self.auditor = auditor
+        self.seen = observations
+        self.kind = kind
+        self.labels = auditor.labels[name]
+        self.headline = self._pair(observations.served, self.labels)
+        self.new_users = self._order_new_users()
+        self.unlabelled = self._order_unlabelled()
+        self.next_item = self._pair(observations.next_item, self.labels) if observations.next_item.view(kind) else None
+        self.regressions = [auditor.regress(name, own.view(kind)) for own in (observations.served, observations.base)]
+        self.is_in_use = name in observations.in_use and kind != "both"
+        self.known_items = self._order_known_items() if self.is_in_use else {}
+        self.deep_list = self._order_deep_list() if self.is_in_use and kind == "lists" else None
+        self.two_releases = self._order_two_releases() if self.is_in_use else None
+
+    @property
+    def attack_count(self) -> int:
+        pairs = self.headline, self.new_users, self.unlabelled, self.next_item, self.deep_list, self.two_releases
+        return sum(pair is not None for pair in pairs) + len(self.known_items)
+
+    def _pair(self, shown: Shown, labels: Tensor, by_halves: bool = False) -> Pair:
+        """An attacker that is kept to some of the users learns less, so the base is always attacked alike."""
+        on_served, on_base = (self._attacks(own, labels, by_halves) for own in (shown, self.seen.base))
+        return Pair(labels=labels, on_served=on_served, on_base=on_base)
+
+    def _attacks(self, shown: Shown, labels: Tensor, by_halves: bool) -> Attacks:
+        if shown.view(self.kind) is None:
+            return {}
+        # Whoever sees both may also look at only one.
+        kinds = {"": "both", "vectors: ": "vectors", "lists: ": "lists"} if self.kind == "both" else {"": self.kind}
+        views = {key: shown.view(kind) for key, kind in kinds.items()}
+        return {key: self.auditor.order(labels, view, by_halves=by_halves) for key, view in views.items() if view}
+
+    def _in_use(self, view: View | None, labels: Tensor | None = None, by_halves: bool = False) -> Attacks:
+        if view is None:
+            return {}
+        labels = self.labels if labels is None else labels
+        return {"in use: ": self.auditor.order(labels, view, by_halves=by_halves, in_use=True)}
+
+    def _held_out(self) -> Shown:
+        """A chain that leaves the vectors alone gives new users the same ones."""
+        held_out = self.seen.held_out
+        return Shown(self.seen.served.vectors if held_out.vectors is None else held_out.vectors, held_out.lists)
+
+    def _order_new_users(self) -> Pair | None:
+        if self.seen.held_out.view("lists" if self.kind == "both" else self.kind) is None:
+            return None
+        return self._pair(self._held_out(), self.labels, by_halves=True)
+
+    def _order_unlabelled(self) -> Pair | None:
+        if self.seen.given is None:
+            return None
+        labels = judged(self.labels.masked_fill(self.seen.given.cpu(), UNKNOWN))
+        return self._pair(self.seen.served, labels) if _can_be_attacked(labels) else None
+
+    def _order_known_items(self) -> dict[int, _KnownItemsPair]:
+        if self.seen.history is None:
+            return {}
+
+        def attacks(shown: Shown, on_output: Attacks, factors: Tensor, alone: Attacks) -> Attacks:
+            """Whoever has the items and the output may also look at only one."""
+            output = shown.view(self.kind)
+            if output is None:
+                return {}
+            return {**self._in_use(in_use.with_known_items(output, factors)), **on_output, **alone}
+
+        found = {}
+        for count, factors in self.auditor.known_items(self.seen.history).items():
+            alone = {"items: ": self.auditor.order(self.labels, View("vectors", (factors,)), in_use=True)}
+            pair = Pair(
+                labels=self.labels,
+                on_served=attacks(self.seen.served, self.headline.on_served, factors, alone),
+                on_base=attacks(self.seen.base, self.headline.on_base, factors, alone),
+            )
+            found[count] = _KnownItemsPair(pair=pair, alone=alone)
+        return found
+
+    @property
+    def _depth(self) -> int:
+        """Of the deep lists. The base's are cut alike."""
+        lists = [own.deep_lists for own in (self.seen.served, self.seen.base) if own.deep_lists is not None]
+        return min((own.shape[1] for own in lists), default=0)
+
+    def _order_deep_list(self) -> Pair | None:
+        def attacks(shown: Shown) -> Attacks:
+            views = in_use.deep_list(shown, self._depth)
+            return {key: self.auditor.order(self.labels, view, in_use=True) for key, view in views.items()}
+
+        on_served, on_base = attacks(self.seen.served), attacks(self.seen.base)
+        if not on_served:
+            return None
+        return Pair(
+            labels=self.labels,
+            on_served={**on_served, **self.headline.on_served},
+            on_base={**on_base, **self.headline.on_base} if on_base else {},
+        )
+
+    def _order_two_releases(self) -> Pair | None:
+        releases = self.seen.releases
+        by_halves = not releases  # each half then has its second release from another fit
+        if by_halves and any(self.seen.held_out.view(kind) for kind in KINDS):
+            releases = (Release(shown=self._held_out()),)
+        labels, others = self.labels, []
+        for release in releases:
+            if view := release.shown.view(self.kind):
+                others.append(view)
+                labels = labels if release.present is None else judged(labels.masked_fill(~release.present, UNKNOWN))
+        served = self.seen.served.view(self.kind)
+        if not (served and others and _can_be_attacked(labels)):
+            return None
+        # A release that is the same again adds nothing. That is so for the base.
+        differing = [view for view in others if not view.parts[0].equal(served.parts[0])]
+        both = in_use.together([served, *differing]) if differing else served
+        return Pair(
+            labels=labels,
+            on_served=self._in_use(both, labels, by_halves),
+            on_base=self._in_use(self.seen.base.view(self.kind), labels, by_halves),
+        )
+
+    def leak(self, attacks: int) -> Leak:
+        """`attacks` is how many are tested against the base for this attribute."""
+        leak, base = self.headline.served, self.headline.base
+        leak.base_bacc = base.bacc if base else None
+        leak.worse_than_base = self.headline.is_worse(attacks)
+        leak.new_users = self.new_users.reading(attacks) if self.new_users else None
+        leak.unlabelled = self.unlabelled.reading(attacks) if self.unlabelled else None
+        leak.next_item = self.next_item.reading(attacks) if self.next_item else None
+        leak.regression, base_regression = (pending() for pending in self.regressions)
+        if leak.regression and base_regression:
+            leak.regression.base_r2 = base_regression.r2
+        if leak.few_labels and base and base.few_labels:
+            leak.few_labels.base_bacc, leak.few_labels.base_auc = base.few_labels.bacc, base.few_labels.auc
+        leak.worst_slice = self._worst_slice()
+        leak.in_use = self._readings_in_use(attacks) if self.is_in_use else None
+        difference = self.headline.difference
+        leak.verdict = verdict_on(leak, has_fallen=difference.is_fall) if difference else None
+        return leak
+
+    def _readings_in_use(self, attacks: int) -> InUse:
+        known_items = {
+            str(count): KnownItems(
+                **dict(own.pair.reading(attacks)), alone_bacc=strongest_of(collected(own.alone)).bacc
+            )
+            for count, own in self.known_items.items()
+        }
+        return InUse(
+            known_items=known_items or None,
+            deep_list=DeepList(**dict(self.deep_list.reading(attacks)), k=self._depth) if self.deep_list else None,
+            two_releases=self.two_releases.reading(attacks) if self.two_releases else None,
+        )
+
+    def _worst_slice(self) -> Slice | None:
+        attacked = (self.labels != UNKNOWN).numpy()
+        slices = {name: mask[attacked] for name, mask in self.seen.treated.items()}
+        if self.seen.history is not None:
+            slices |= by_activity(self.seen.history.counts.cpu().numpy()[attacked])
+        vectors = self.seen.served.vectors
+        shown_vectors = None if vectors is None or self.kind == "lists" else vectors.cpu().numpy()[attacked]
+        return worst_slice(self.headline.truth, attempts_of(collected(self.headline.on_served)), slices, shown_vectors)

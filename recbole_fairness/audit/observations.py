@@ -1,0 +1,73 @@
+"""What attackers may be shown."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from torch import Tensor
+
+from recbole_fairness.core.interactions import Interactions
+
+DEEP_LIST = 50
+"""How far down a list the attack `deep_list` looks."""
+
+
+@dataclass(frozen=True)
+class View:
+    """The input of one attack: tensors with a row for each user, in the order that `Features` takes for this kind."""
+
+    kind: str
+    parts: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A row for each user, of each thing that is served."""
+
+    vectors: Tensor | None = None
+    lists: Tensor | None = None
+    deep_lists: Tensor | None = None
+    """The same lists, where they go on below the length that is audited."""
+
+    def cut(self, k: int) -> Self:
+        if self.lists is None:
+            return self
+        deep_lists = self.lists[:, :DEEP_LIST]
+        return type(self)(self.vectors, self.lists[:, :k], deep_lists if deep_lists.shape[1] > k else None)
+
+    def view(self, kind: str) -> View | None:
+        """What an attacker of this kind sees, or None if a part of it is missing."""
+        parts = [self.vectors, self.lists] if kind == "both" else [getattr(self, kind)]
+        present = tuple(part.cpu() for part in parts if part is not None)
+        return View(kind, present) if len(present) == len(parts) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    """What the same users were served at another time."""
+
+    shown: Shown
+    present: Tensor | None = None
+    """A mask of the users who are in it, where that is not everyone."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observations:
+    served: Shown
+    base: Shown = Shown()
+    """The same users without protection. It is attacked alike, and a verdict needs it."""
+    held_out: Shown = Shown()
+    """Where a debiaser shares parameters: each half of the users under a fit on the other half."""
+    given: Tensor | None = None
+    """Whose labels the debiaser was given, where that is not everyone's."""
+    next_item: Shown = Shown()
+    """For a sequential model: the same users, under a fit from before their last item."""
+    in_use: Collection[str] = ()
+    """The attributes for which the attacks in use are run."""
+    history: Interactions | None = None
+    """The users' items, of which an attacker may know some."""
+    releases: tuple[Release, ...] = ()
+    """Without these, `held_out` stands for a second release."""
+    treated: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Masks of the users who were treated otherwise than the rest, by name."""

@@ -1,0 +1,64 @@
+"""An attack on what is served, always beside the same attack on the base."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from recbole_fairness.audit.auditor import Pending
+from recbole_fairness.audit.leakage import Attack, strongest_of
+from recbole_fairness.audit.packing import unpack
+from recbole_fairness.audit.results import Leak, Reading
+from recbole_fairness.audit.uncertainty import Difference
+from recbole_fairness.core.groups import UNKNOWN
+
+Attacks = Mapping[str, Pending[Attack]]
+"""The ways in which an attacker may use what it has, of which the best counts. Empty, if it has nothing."""
+
+
+def collected(attacks: Attacks) -> dict[str, Attack]:
+    return {key: attack() for key, attack in attacks.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    labels: Tensor
+    on_served: Attacks
+    on_base: Attacks = field(default_factory=dict)
+
+    @cached_property
+    def served(self) -> Leak:
+        return strongest_of(collected(self.on_served))
+
+    @cached_property
+    def base(self) -> Leak | None:
+        return strongest_of(collected(self.on_base)) if self.on_base else None
+
+    @property
+    def truth(self) -> np.ndarray:
+        """The attacked users' groups, numbered as the attackers' guesses are."""
+        return np.unique(self.labels[self.labels != UNKNOWN].numpy(), return_inverse=True)[1]
+
+    @cached_property
+    def difference(self) -> Difference | None:
+        """Served less base, paired over the users."""
+        if self.base is None:
+            return None
+        return Difference.of(unpack(self.served.hits) - unpack(self.base.hits), self.truth)
+
+    def is_worse(self, attacks: int) -> bool | None:
+        """`attacks` is how many are tested together. None, without a base."""
+        if self.difference is None:
+            return None
+        return self.difference.is_rise(attacks) and not self.served.at_chance
+
+    def reading(self, attacks: int) -> Reading:
+        return Reading(
+            bacc=self.served.bacc,
+            base_bacc=self.base.bacc if self.base else None,
+            floor=self.served.floor,
+            at_chance=self.served.at_chance,
+            worse_than_base=self.is_worse(attacks),
+        )

@@ -1,0 +1,51 @@
+"""The words that all parts of a report use, so that one thing has one name."""
+
+from collections.abc import Sequence
+
+from recbole_fairness.audit.results import Leak, Situation, Verdict
+
+OUTPUTS = {"vectors": "the user vectors", "lists": "the lists", "both": "vectors and lists together"}
+
+VERDICTS = {
+    Verdict.AT_CHANCE: "at chance",
+    Verdict.REDUCED: "reduced",
+    Verdict.UNCHANGED: "unchanged",
+    Verdict.WORSE: "worse",
+}
+
+_SITUATIONS = {
+    Situation.PLAIN: "with nothing else",
+    Situation.NEW_USERS: "for new users",
+    Situation.UNLABELLED: "for users without a label",
+    Situation.NEXT_ITEM: "after one more item",
+    Situation.FEW_ITEMS: "with 5 known items",
+    Situation.MANY_ITEMS: "with 20 known items",
+    Situation.TWO_RELEASES: "with another release",
+}
+
+METHODS = {
+    "decoy": "moves each group's vectors until they look like those of a random set of users, its decoy group",
+    "decoy_lists": "reorders each group's lists until they look like those of a random set of users, its decoy group",
+    "adv": "learns weights for each user's vector that fool a classifier",
+    "mmd": "learns weights for each user's vector that bring the groups closer together",
+    "leace": "removes the directions in which the groups' average vectors differ",
+    "transport": "gives all groups' vectors the same mean and spread",
+    "noise": "adds random noise to the vectors",
+    "d2d": "moves each user's vector until the groups are alike",
+    "u2u": "draws each user's vector toward the other groups",
+    "lego": "moves each user's vector until a classifier learns little from it",
+    "exposure": "shifts the scores so that all groups are shown each item about equally",
+    "pco": "trains a network that shifts the scores, so that all groups are shown each item about equally",
+    "item_exposure": "gives each group of items its share of the lists, and hides nothing about users",
+}
+
+
+def situation_text(situation: Situation, leak: Leak) -> str:
+    if situation is Situation.DEEP_LIST and leak.in_use and leak.in_use.deep_list:
+        return f"down to rank {leak.in_use.deep_list.k}"
+    return _SITUATIONS[situation]
+
+
+def listed(words: Sequence[str]) -> str:
+    """`a`, `a and b`, `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
