@@ -27,6 +27,8 @@ QUICK = {
     "d2d_steps": 10,
     "u2u_steps": 10,
     "lego_steps": 10,
+    "blind_steps": 10,
+    "blind_list_steps": 5,
     "decoy_rounds": 10,
     "decoy_list_rounds": 20,
     "threads": 1,

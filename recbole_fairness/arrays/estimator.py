@@ -105,7 +105,8 @@ class Fix:
         system = system.with_item_groups(self._options.shared, item_table, "the items")
 
         fitted = fit_system(self._options, system, Progress(False), audit=audit)
-        self._fitted = fitted if isinstance(data, pd.DataFrame) else fitted.with_facts(matrix=digest(system.numbers))
+        knows_rows_by_place = not (isinstance(data, pd.DataFrame) or fitted.chain.is_blind)
+        self._fitted = fitted.with_facts(matrix=digest(system.numbers)) if knows_rows_by_place else fitted
         for note in notes:
             caution(note)
         return self

@@ -34,10 +34,10 @@ def check_inputs(options: FileOptions, *, has_vectors: bool, has_item_vectors: b
     options.check_can_be_fitted()
     recipe = options.recipe
     if not recipe.stages:
-        raise UserError("A fix needs a debiaser, such as decoy for vectors or decoy_lists for candidates.")
+        raise UserError("A fix needs a debiaser, such as blind for vectors or blind_lists for candidates.")
     on_vectors, on_scores = recipe.acting_on(Target.VECTORS), recipe.acting_on(Target.SCORES)
     if on_vectors and not has_vectors:
-        raise UserError(f"{on_vectors[0]} changes user vectors, and there are none. For candidates, use decoy_lists.")
+        raise UserError(f"{on_vectors[0]} changes user vectors, and there are none. For candidates, use blind_lists.")
     if on_scores and has_vectors and not has_item_vectors:
         raise UserError(
             f"{on_scores[0]} changes lists, so it needs candidates, or item vectors beside the user vectors."
@@ -69,7 +69,7 @@ def fit_system(options: FileOptions, system: System, progress: Progress, *, audi
         rises=repeated_warnings(findings.results, hidden) if findings else {},
         tried_with_known_items=findings is not None and was_tried_with_known_items(findings.results, hidden),
     )
-    known_users = KnownUsers.of(system.input)
+    known_users = KnownUsers.nobody() if chain.is_blind else KnownUsers.of(system.input)
     return FittedFix(
         options=options, chain=chain, facts=facts, known_users=known_users, key=fitter.key, findings=findings
     )

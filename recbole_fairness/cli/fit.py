@@ -12,7 +12,7 @@ def main(arguments: Sequence[str]) -> None:
         description="Fit and store a fix for any recommender, and audit its output. Other flags are settings.",
     )
     parser.add_users(with_attribute=True)
-    parser.add_argument("--debias", required=True, help="decoy for vectors, decoy_lists for lists, another, or a chain")
+    parser.add_argument("--debias", required=True, help="blind for vectors, blind_lists for lists, another, or a chain")
     parser.add_source()
     parser.add_argument("--item_vectors", type=Path, help="with --vectors: move users by what matters to the scores")
     parser.add_items()

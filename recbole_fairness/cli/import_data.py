@@ -66,4 +66,4 @@ def main(arguments: Sequence[str]) -> None:
     write_dataset(folder, imported, options.overwrite)
     print(printable("\n".join(imported.notes)))
     name, data_path = shlex.quote(options.name), shlex.quote(str(options.data_path))
-    print(f"Next: recbole-fair --dataset={name} --data_path={data_path} --debias=decoy,decoy_lists")
+    print(f"Next: recbole-fair --dataset={name} --data_path={data_path} --debias=blind,blind_lists")

@@ -9,12 +9,13 @@ from recbole_fairness.support.errors import UserError
 HELP = """\
 Train or reuse a recommender, debias it, and audit what it reveals about its users.
 
-usage: recbole-fair --model=ProtoMF --dataset=ml-1m --debias=decoy,decoy_lists [--SETTING=VALUE ...]
+usage: recbole-fair --model=ProtoMF --dataset=ml-1m --debias=blind,blind_lists [--SETTING=VALUE ...]
 
   --model         ProtoMF, or a general or sequential recommender of RecBole
   --dataset       ml-100k (built in), ml-1m (downloaded), or one that you imported
-  --debias        none, decoy (vectors), decoy_lists (lists), or a chain: decoy,decoy_lists
-                  also adv, mmd, leace, transport, d2d, u2u, lego, exposure, pco and noise;
+  --debias        none, blind (vectors), blind_lists (lists), or a chain: blind,blind_lists
+                  also decoy, decoy_lists, adv, mmd, leace, transport, d2d, u2u, lego,
+                  exposure, pco and noise;
                   item_exposure gives groups of items their share (see --item_attribute)
   --attribute     what to hide; gender,age fits a debiaser for each and one for both
   --base          a run folder or a RecBole .pth checkpoint whose model to reuse

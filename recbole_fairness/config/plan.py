@@ -255,7 +255,7 @@ def _check_combination(plan: Plan) -> None:
         if reason := why_no_vectors(model):
             raise NotApplicableError(
                 f"--debias={name} changes user vectors, and {model} has none: {reason}. For {model}, "
-                "use decoy_lists or exposure or pco; 'recbole-fair models' lists the others."
+                "use blind_lists or another debiaser of lists; 'recbole-fair models' lists the others."
             )
     if is_sequential(find_model(model)) and plan.values["eval_args"]["order"] != "TO":
         raise UserError(

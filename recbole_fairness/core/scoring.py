@@ -80,6 +80,11 @@ def spread_out(items: Tensor, scores: Tensor, n_items: int) -> Tensor:
     return dense.scatter_(1, items % (n_items + 1), known)[:, :n_items]
 
 
+def falling_order(scores: Tensor) -> Tensor:
+    """The places of each row's scores, best first. Equal ones stay as they were."""
+    return scores.argsort(dim=1, descending=True, stable=True)
+
+
 def best_first(items: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     """Each row of candidates in the order of its scores. Equal ones stay as they were."""
     scores, order = scores.sort(dim=1, descending=True, stable=True)

@@ -62,6 +62,8 @@ class Task:
     """False for a fit that is only measured."""
     facts: dict[str, float | bool] = field(default_factory=dict)
     """What a fit enters here stands under `fits` in `results.json`."""
+    history: Interactions | None = field(default=None, kw_only=True)
+    """For candidates, whose `seen` is empty since they hold no seen item: the items that an `Audience` has seen."""
 
     @property
     def vectors(self) -> Tensor:
@@ -93,6 +95,8 @@ class Debiaser:
     """Whether its fit reads `task.item_groups`."""
     hides: ClassVar[bool] = True
     """Whether it is meant to hide the users' attribute."""
+    is_blind: ClassVar[bool] = False
+    """Whether it serves a function of its input alone, and a fix of it may forget who was in the fit."""
     without_label: ClassVar[str] = ""
     """How it protects a user without a label, if it reads labels and does."""
 
@@ -105,6 +109,21 @@ class Debiaser:
     def reads_labels(self) -> bool:
         """Whether it serves a user according to their label."""
         return self.needs_label or bool(self.without_label)
+
+    @property
+    def is_label_free(self) -> bool:
+        """Whether it is known to serve the same without any label. A debiaser that does not say so is not."""
+        return self.is_blind
+
+    @property
+    def numbers_a_candidate(self) -> int:
+        """About how many `rescore` holds for each candidate, which bounds a batch."""
+        return 1
+
+    @property
+    def reads_history(self) -> bool:
+        """Whether it protects better if its `Audience` has the seen items."""
+        return False
 
     @property
     def moves_by_label(self) -> bool:

@@ -15,6 +15,7 @@ from recbole_fairness.debias.rows import NEW_USER, Rows
 from recbole_fairness.debias.treatment import Labels, Outcome, Outcomes, Treatment
 
 _NUMBERS_AT_ONCE = 4_000_000
+_MOST_USERS_SCORED = 4000
 
 _Step = Callable[[Debiaser, Tensor, Tensor, Audience], Tensor]
 """Applies one stage to a batch, given its values, their places among all rows, and whose they are."""
@@ -47,6 +48,20 @@ class Chain:
         return any(stage.hides for stage in self.stages.values())
 
     @property
+    def is_label_free(self) -> bool:
+        return all(stage.is_label_free for stage in self.stages.values())
+
+    @property
+    def serves_anyone(self) -> bool:
+        """Whether it needs to know nothing of a user but their input."""
+        return self.is_label_free and self.serves_new_users
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether it serves anyone, and need not even tell the users of its fit from the others."""
+        return self.serves_anyone and any(stage.is_blind for stage in self.stages.values())
+
+    @property
     def moving_by_label(self) -> list[str]:
         return [name for name, stage in self.stages.items() if stage.moves_by_label]
 
@@ -72,7 +87,8 @@ class Chain:
         def step(stage: Debiaser, batch: Tensor, _: Tensor, audience: Audience) -> Tensor:
             return stage(batch, audience)
 
-        return self._apply(Target.SCORES, step, scores, rows, width=1)  # the caller has chunked them
+        # The caller has chunked the scores, but few items make for many users, each with their candidates.
+        return self._apply(Target.SCORES, step, scores, rows, width=_NUMBERS_AT_ONCE // _MOST_USERS_SCORED)
 
     def rescore(self, items: Tensor, scores: Tensor, rows: Rows, n_items: int) -> Tensor:
         """New scores in the places of the old, where only candidates are known. All are rows x candidates."""
@@ -82,7 +98,8 @@ class Chain:
             rescored = stage.rescore(items[places].gather(1, order), ordered, audience, n_items)
             return batch.scatter(1, order, rescored)
 
-        width = n_items if self.reads_all_scores else items.shape[1]
+        each = max(stage.numbers_a_candidate for stage in self.stages.values())
+        width = n_items if self.reads_all_scores else each * items.shape[1]
         rescored = self._apply(Target.SCORES, step, scores, rows, width)
         return rescored.where(scores.isfinite(), scores)
 
@@ -117,7 +134,7 @@ class Chain:
         """What each row gets from the stages on `target`, or from all. `k` is the length of its list, if it has one."""
         stages = self.acting_on(target)
         labels = self._labels_of(rows.segments)
-        is_known = rows.users != NEW_USER
+        is_known = (rows.users != NEW_USER) | self.is_blind
         # A user whose label came after the fit, or whom its sample left out, is as new to that stage.
         knowing = [is_known & (stage.was_fitted_on(rows.users) | (labels != Labels.ALL)) for stage in stages.values()]
         stale = torch.zeros_like(is_known) if rows.stale is None else rows.stale
@@ -149,6 +166,7 @@ class Chain:
             hidden=self.hidden,
             labels=user.labels,
             is_new=user.is_new,
+            is_blind=self.is_blind,
             strength=strength,
         )
         if strength == 0:

@@ -11,6 +11,8 @@ from typing import Any
 from torch import Tensor
 
 from recbole_fairness.debias.base import Debiaser
+from recbole_fairness.debias.blind.lists import BlindLists, BlindListSettings
+from recbole_fairness.debias.blind.vectors import Blind, BlindSettings
 from recbole_fairness.debias.scores.decoy_lists import DecoyLists, DecoyListSettings
 from recbole_fairness.debias.scores.exposure import ExposureOffsets, ExposureSettings
 from recbole_fairness.debias.scores.item_exposure import ItemExposure, ItemExposureSettings
@@ -85,9 +87,9 @@ def check_order(chain: Iterable[str]) -> None:
 
 
 def chain_of(names: Sequence[str]) -> list[str]:
-    """`item_exposure` and `decoy_lists` are fitted as one, in this order, whichever is named first."""
-    if list(names[-2:]) == ["decoy_lists", "item_exposure"]:
-        return [*names[:-2], "item_exposure", "decoy_lists"]
+    """`item_exposure` goes ahead of a stage that must come last, whichever is named first."""
+    if len(names) > 1 and names[-1] == "item_exposure" and names[-2] in ("decoy_lists", "blind_lists"):
+        return [*names[:-2], names[-1], names[-2]]
     return [] if list(names) == ["none"] else list(names)
 
 
@@ -108,6 +110,8 @@ def declared_defaults() -> dict[str, Any]:
 
 
 _BUILT_IN: dict[str, tuple[type[Debiaser], type[Settings]]] = {
+    "blind": (Blind, BlindSettings),
+    "blind_lists": (BlindLists, BlindListSettings),
     "decoy": (Decoy, DecoySettings),
     "decoy_lists": (DecoyLists, DecoyListSettings),
     "adv": (ScalingWeights, AdversarySettings),

@@ -73,6 +73,7 @@ def _with_candidates(task: Task, so_far: Recommender) -> Task:
         backbone=Backbone.of_candidates(items, scores, n_items),
         users=task.users[has_candidates],
         train=replace(source.train, n_items=n_items),
+        history=replace(source.seen, n_items=n_items),
         seen=Interactions.none(source.n_users, n_items),  # candidates hold no seen items
         item_groups=replace(task.item_groups, n_items=n_items) if task.item_groups else None,
     )

@@ -40,6 +40,8 @@ class Outcome:
     hidden: Hidden
     labels: Labels
     is_new: bool
+    is_blind: bool
+    """Whether the chain tells no kinds of user apart."""
     strength: float
     hiding: tuple[str, ...] = ()
     """The stages that hid something for the user."""

@@ -57,6 +57,7 @@ class Application:
 
     def scores(self, ranked: Ranked) -> Tensor:
         """New scores in the places of the old."""
+        self._check_history(given=False)
         rows, _ = self._meet_candidates(ranked, k=0)
         return self.fix.rescore(self.fix.item_numbers(ranked), ranked.scores, rows)
 
@@ -67,6 +68,7 @@ class Application:
         if seen is None and fix.facts.used_seen and not fix.chain.acting_on(Target.VECTORS):
             self.notes.append("The fit left out seen items. Give them here too, unless the candidates hold none.")
         unseen = ranked.without(seen) if seen else ranked
+        self._check_history(given=seen is not None)
         rows, outcomes = self._meet_candidates(unseen, k)
         if seen:
             history = replace(seen.among(ranked.ids, fix.item_ids), n_items=fix.n_items)
@@ -79,6 +81,12 @@ class Application:
         items, scores = best_first(served.items, served.scores)
         user_ids, item_ids = ranked.ids.to_numpy(), ranked.item_ids.to_numpy()
         return list_table(user_ids, item_ids, items[:, :k], scores[:, :k], outcomes.sentences())
+
+    def _check_history(self, given: bool) -> None:
+        if not given and any(stage.reads_history for stage in self.fix.chain.stages.values()):
+            self.notes.append(
+                "The fit and its audit read the users' histories. Without their seen items, the lists hide less."
+            )
 
     def _rows(self, ids: pd.Index) -> Rows:
         listed_at = torch.from_numpy(self.users.values.index.get_indexer(ids))

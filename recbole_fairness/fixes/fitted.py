@@ -98,7 +98,9 @@ class FittedFix:
         is_unmet = items == UNMET_ITEM
         if self.facts.origin is Origin.FILES:
             return self.chain.rescore(items.masked_fill(is_unmet, self.n_items - 1), scores, rows, self.n_items)
-        # A run's stages have no place for other items, so those keep their scores.
+        if all(stage.is_blind for stage in self.chain.acting_on(Target.SCORES).values()):  # these have a spare row
+            return self.chain.rescore(items.masked_fill(is_unmet, self.n_items), scores, rows, self.n_items)
+        # A run's other stages have no place for new items, so those keep their scores.
         met_items = items.masked_fill(is_unmet, NO_ITEM)
         met_scores = scores.masked_fill(is_unmet, -torch.inf)
         return self.chain.rescore(met_items, met_scores, rows, self.n_items).where(~is_unmet, scores)

@@ -31,16 +31,24 @@ class KnownUsers:
     def of(cls, fitted_on: Vectors | Ranked, depth: int = 0) -> Self:
         return cls(hashes=_id_hashes(fitted_on.ids), signatures=_signatures(fitted_on, depth), depth=depth)
 
+    @classmethod
+    def nobody(cls) -> Self:
+        return cls(hashes=torch.zeros(0, dtype=torch.float64), signatures=torch.zeros(0, 3))
+
     @cached_property
     def _index(self) -> pd.Index:
         return pd.Index(self.hashes.numpy())
 
     def numbers(self, ids: pd.Index) -> Tensor:
         """Each user's number in the fit, or NEW_USER."""
+        if not len(self.hashes):
+            return torch.full((len(ids),), NEW_USER)
         return torch.from_numpy(self._index.get_indexer(_id_hashes(ids).numpy()))
 
     def have_changed(self, today: Vectors | Ranked, users: Tensor) -> Tensor:
         """A mask of the rows whose user was in the fit with other input."""
+        if not len(self.hashes):
+            return torch.zeros_like(users, dtype=torch.bool)
         before = self.signatures.view(len(self.hashes), -1)[users]
         now = _signatures(today, self.depth)[:, : before.shape[1]]
         largest_change = (now - before).abs().amax(dim=1)

@@ -9,6 +9,8 @@ _KNOWN, _NEW, _UNLABELLED = "known users", "new users", "users without a label"
 
 
 def _whom(outcome: Outcome) -> str:
+    if outcome.is_blind:
+        return "users"
     if outcome.labels is not Labels.ALL:
         return _UNLABELLED
     return _NEW if outcome.is_new else _KNOWN
@@ -20,6 +22,8 @@ def account_of(tally: Mapping[Outcome, int]) -> list[str]:
     for outcome, count in tally.items():
         counts[_whom(outcome), outcome.sentence] += count
     lines = [f"{count:,} {whom}: {sentence}" for (whom, sentence), count in sorted(counts.items())]
+    if any(outcome.is_blind for outcome in tally):
+        return lines
     met = {whom for whom, _ in counts}
     return lines + [f"0 {whom}" for whom in (_KNOWN, _NEW, _UNLABELLED) if whom not in met]
 

@@ -5,7 +5,7 @@ from recbole_fairness.audit.results import OUTSIDE, Leak, Results, Situation, Ve
 from recbole_fairness.core.hidden import BASE
 from recbole_fairness.report.wording import OUTPUTS, listed
 
-REMEDIES = {"vectors": "leace", "lists": "pco --pco_uses_attribute=false"}
+REMEDIES = {"vectors": "blind", "lists": "blind_lists"}
 """For each output, a method that reads no label when it serves."""
 
 

@@ -190,7 +190,13 @@ def _about_cost(name: str, costs: Mapping[str, GroupCost | None]) -> Iterator[st
 
 
 def about_fits(variant: Hidden, fits: Sequence[Fit]) -> Iterator[str]:
-    """A warning for each debiaser that reported `converged` as false."""
+    """A warning for each debiaser that reported `converged` as false, and for blind ones that found nothing."""
+    leans = [dict(fit)["leans"] for fit in fits if fit.held_out_half is None and "leans" in dict(fit)]
+    if leans and not any(leans):
+        yield (
+            f"Hiding {variant}: the fit found no clear difference between the groups, so it removes none. Either there "
+            "is none beyond --blind_tolerance, or there are too few labels to show it."
+        )
     failed = [dict(fit) for fit in fits if not getattr(fit, "converged", True)]
     for method in dict.fromkeys(facts["method"] for facts in failed):
         own = [facts for facts in failed if facts["method"] == method]

@@ -49,7 +49,7 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
         options=options,
         chain=chain,
         facts=facts,
-        known_users=_known_users(served, by_vectors=bool(on_vectors)),
+        known_users=KnownUsers.nobody() if chain.is_blind else _known_users(served, by_vectors=bool(on_vectors)),
         key=key_in(run),
         findings=_findings(served, run, hidden) if query.strength == 1 else None,
     )

@@ -84,7 +84,7 @@ def _segment(served: Served, chain: Chain, groups: Mapping[str, str]) -> Tensor:
         if stage.per_user:
             raise UserError(
                 f"{method} has parameters for each training user, so it cannot protect someone new. Use "
-                "--hide=none for the unprotected list, or a run with decoy or decoy_lists."
+                "--hide=none for the unprotected list, or a run with blind or blind_lists."
             )
     if not chain.stages:
         return torch.tensor([UNKNOWN])

@@ -45,6 +45,10 @@ class ItemExposure(Debiaser):
     offsets: Tensor
     """For each item, the mean price of its groups."""
 
+    @property
+    def is_label_free(self) -> bool:
+        return True
+
     @classmethod
     def fit(cls, task: Task, settings: ItemExposureSettings) -> Self:
         groups, k = task.item_groups, task.list_length

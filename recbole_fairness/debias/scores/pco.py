@@ -58,6 +58,10 @@ class ScoreNetwork(Debiaser):
     def needs_label(self) -> bool:
         return len(self.by_cell) > 0
 
+    @property
+    def is_label_free(self) -> bool:
+        return not self.needs_label
+
     @classmethod
     def check(cls, settings: PcoSettings, n_users: int, n_items: int) -> None:
         settings.check_size(n_users, n_items)

@@ -23,6 +23,10 @@ class LinearEraser(Debiaser):
     reader: Tensor
     writer: Tensor
 
+    @property
+    def is_label_free(self) -> bool:
+        return True
+
     @classmethod
     def fit(cls, task: Task, settings: Settings) -> Self:
         """Make the means of each attribute's groups equal. Unknown users count only toward the whitening."""

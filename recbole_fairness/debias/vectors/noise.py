@@ -26,6 +26,10 @@ class Noise(Debiaser):
 
     noise: Tensor
 
+    @property
+    def is_label_free(self) -> bool:
+        return True
+
     @classmethod
     def fit(cls, task: Task, settings: NoiseSettings) -> Self:
         root = matrix_power(covariance(task.vectors.double()), 0.5).to(task.vectors.dtype)

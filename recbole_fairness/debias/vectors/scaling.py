@@ -82,6 +82,10 @@ class ScalingWeights(Debiaser):
     """Users x scaled dimensions. These are the vector's first; the others pass unchanged."""
 
     @property
+    def is_label_free(self) -> bool:
+        return True
+
+    @property
     def moves_by_label(self) -> bool:
         """Serving reads no label, but each user's weights were trained on theirs."""
         return True

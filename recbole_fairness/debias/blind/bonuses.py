@@ -1,0 +1,102 @@
+"""Fitting the bonuses of `blind_lists`, under which no item's place in the lists goes with the users' leans.
+
+A user's merit for a candidate is its standardised score. Leans are standardised too. All is users x candidates.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recbole_fairness.core.linear_algebra import covariance, matrix_power
+from recbole_fairness.debias.blind.network import Network, dependence
+
+_ROUNDS, _STEP, _SLOWING = 12, 0.6, 20
+_BLUR = 0.15
+"""Items this near to the end of a list, in merit, count in part. That carries over to new users better."""
+_PRIOR_USERS = 20
+_BATCH, _PRICE_OF_BONUS = 768, 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool:
+    """The candidates that are still in the running."""
+
+    items: Tensor
+    merit: Tensor
+    pulled: Tensor
+    """The network's bonuses."""
+
+
+def item_bonus(table: Tensor, items: Tensor, leans: Tensor) -> Tensor:
+    """`table` is items x leans."""
+    return (table[items] * leans[:, None]).sum(dim=2)
+
+
+def fit_tables(pool: Pool, leans: Tensor, depths: Sequence[int], pulls: Sequence[bool], n_rows: int) -> Tensor:
+    """Depths x items x leans. Each depth chooses among the items that the one before has kept.
+
+    `pulls` says at which depths the network's bonuses count too.
+    """
+    table = leans.new_zeros(n_rows, leans.shape[1])
+    tables = []
+    for depth, is_pulled in zip(depths, pulls, strict=True):
+        merit = pool.merit + pool.pulled * is_pulled
+        table = _even_out(table, pool.items, merit, leans, depth)
+        tables.append(table)
+        kept = (merit + item_bonus(table, pool.items, leans)).topk(depth).indices
+        pool = Pool(**{name: part.gather(1, kept) for name, part in vars(pool).items()})
+    return torch.stack(tables)
+
+
+def _even_out(table: Tensor, items: Tensor, merit: Tensor, leans: Tensor, depth: int) -> Tensor:
+    """Lower each item's bonus for the leans of those who get it too often, and raise it for the others."""
+
+    def by_item(inside: Tensor, of_users: Tensor) -> Tensor:
+        terms = (inside[:, :, None] * of_users[:, None]).flatten(0, 1)
+        return torch.zeros_like(table).index_add_(0, items.flatten(), terms)
+
+    for done in range(_ROUNDS):
+        inside = _margins(merit + item_bonus(table, items, leans), depth).sigmoid()
+        tilt = by_item(inside, leans)
+        mass = by_item(inside, leans.square())
+        table = table - _STEP / (1 + done / _SLOWING) * tilt / (mass + _PRIOR_USERS)
+    return table
+
+
+def _margins(merit: Tensor, depth: int) -> Tensor:
+    """How far each candidate lies above the end of a list of this depth, in blurs. Empty places lie far below."""
+    edge = merit.topk(depth + 1).values[:, -2:].mean(dim=1, keepdim=True)
+    return ((merit - edge) / _BLUR).nan_to_num(nan=-100, posinf=100, neginf=-100)
+
+
+def fit_pull(
+    items: Tensor, merit: Tensor, context: Tensor, leans: Tensor, *, factors: Tensor, depth: int, steps: int
+) -> Network:
+    """The network whose move, times an item's `factors`, is a further bonus.
+
+    Even where each item is shown equally, which items come together can tell the group. So the network is trained
+    until the sum of a deep list's factors no longer goes with the leans.
+    """
+    to_white = matrix_power(covariance(factors[items[:, :depth]].sum(dim=1).double()), -0.5).float()
+
+    def loss(network: Network, batch: Tensor) -> Tensor:
+        of_items = functional.embedding(items[batch], factors)
+        bonus = (network(context[batch], leans[batch])[:, None] @ of_items.mT)[:, 0]
+        inside = _membership(merit[batch], bonus, depth)
+        summary = (inside[:, None] @ of_items)[:, 0] @ to_white
+        return dependence(summary, leans[batch]) + _PRICE_OF_BONUS * bonus.var(dim=1).mean()
+
+    start = Network.at_rest(context, leans, outputs=factors.shape[1])
+    return start.trained(loss, n_users=len(items), batch_size=_BATCH, steps=steps)
+
+
+def _membership(merit: Tensor, bonus: Tensor, depth: int) -> Tensor:
+    """1 for the candidates in the real list, with the gradient of a blurred list that keeps its length."""
+    margins = _margins(merit + bonus.detach(), depth)
+    slopes = margins.sigmoid() * (-margins).sigmoid() / _BLUR
+    shift_of_edge = (slopes * bonus).sum(dim=1, keepdim=True) / slopes.sum(dim=1, keepdim=True).clamp(min=1e-6)
+    change = slopes * (bonus - shift_of_edge)
+    return (margins > 0) + change - change.detach()
