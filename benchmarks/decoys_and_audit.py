@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from harness import Bench
 from scipy import stats
+from synthetic import population
 
 from recbole_fairness import Fix, audit_arrays, load_run
 
@@ -32,20 +33,11 @@ def floor(bench: Bench) -> Iterator[str]:
         yield f"a planted leak of .55 reads {leak['bacc']:.3f}, against a floor of {leak['floor']:.3f}"
 
 
-def _population(users: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(0)
-    labels, scale = rng.random(users) < 0.28, np.arange(1, width + 1, dtype="f4") ** -0.5
-    vectors = (
-        rng.standard_normal((users, width), "f4") + np.outer(labels, rng.normal(size=width) / 4).astype("f4")
-    ) * scale
-    return vectors, labels, rng.standard_normal((3000, width), "f4") * scale
-
-
 def decoy_growth(bench: Bench) -> Iterator[str]:
     for stage in ("decoy", "decoy_lists"):
         seconds = []
         for users in (500, 5000, 50_000):  # the first warms up, and the last is the most that is fitted
-            vectors, labels, items = _population(users, 64)
+            vectors, labels, items = population(users, 64)
             start = time.perf_counter()
             Fix(stage).fit(vectors, labels, item_vectors=items, audit=False)
             seconds.append(time.perf_counter() - start)
@@ -54,7 +46,7 @@ def decoy_growth(bench: Bench) -> Iterator[str]:
 
 def million(bench: Bench) -> Iterator[str]:
     (folder := bench.new_folder()).mkdir()
-    (vectors, labels, items), ids = _population(1_000_000, 64), np.arange(1_000_000).astype(str)
+    (vectors, labels, items), ids = population(1_000_000, 64), np.arange(1_000_000).astype(str)
     np.savez(folder / "users.npz", user_id=ids, vectors=vectors)
     np.savez(folder / "items.npz", item_id=ids[: len(items)], vectors=items)
     pd.DataFrame({"user_id": ids, "gender": np.where(labels, "F", "M")}).to_csv(folder / "users.csv", index=False)

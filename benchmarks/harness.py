@@ -23,6 +23,7 @@ COMMAND = Path(__file__).resolve().parents[1] / "run_recbole_fair.py"
 class Cost:
     seconds: float = 0.0
     peak_bytes: int = 0
+    largest_process_bytes: int = 0
 
     def __str__(self) -> str:
         return f"{self.seconds:.2f} s, peak {self.peak_bytes / 1e9:.2f} GB"
@@ -37,7 +38,9 @@ def measured(children_only: bool = False) -> Iterator[Cost]:
         while True:
             with contextlib.suppress(psutil.Error):
                 processes = me.children(recursive=True) + ([] if children_only else [me])
-                cost.peak_bytes = max(cost.peak_bytes, sum(process.memory_info().rss for process in processes))
+                sizes = [process.memory_info().rss for process in processes]
+                cost.peak_bytes = max(cost.peak_bytes, sum(sizes))
+                cost.largest_process_bytes = max([cost.largest_process_bytes, *sizes])
             if done.wait(0.25):
                 return
 

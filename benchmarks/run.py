@@ -11,15 +11,17 @@ import tempfile
 from pathlib import Path
 
 import against_baselines
+import audit_in_use
+import blind_methods
 import decoys_and_audit
+import in_service
 import item_groups
 import torch
 import whole_commands
 from harness import Bench
 
-BENCHMARKS = (
-    against_baselines.BENCHMARKS | decoys_and_audit.BENCHMARKS | item_groups.BENCHMARKS | whole_commands.BENCHMARKS
-)
+_MODULES = against_baselines, decoys_and_audit, audit_in_use, blind_methods, in_service, item_groups, whole_commands
+BENCHMARKS = {name: benchmark for module in _MODULES for name, benchmark in module.BENCHMARKS.items()}
 
 
 def main() -> None:
@@ -28,7 +30,9 @@ def main() -> None:
     parser.add_argument("--data_path", default="dataset", help="holds ml-1m")
     parser.add_argument("--base", type=Path, help="a ProtoMF run on ML-1M to reuse")
     parser.add_argument("--full", action="store_true", help="slow baselines to their end, and the larger sizes")
-    parser.add_argument("--other_release", type=Path, help="for `release` and `lfm`: a checkout to compare with")
+    parser.add_argument(
+        "--other_release", type=Path, help="for `release`, `lfm` and `recommend`: a checkout to compare with"
+    )
     options = parser.parse_args()
     if unknown := set(options.names) - BENCHMARKS.keys():
         parser.error(f"unknown: {', '.join(unknown)}")

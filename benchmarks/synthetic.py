@@ -46,3 +46,13 @@ def write_tables(folder: Path, n_users: int, n_items: int, n_interactions: int) 
     users.to_csv(folder / "users.csv", index=False)
     files = [f"--interactions={folder / 'listens.csv'}", f"--users={folder / 'users.csv'}"]
     return ["import", "table", "--name=generated", *files, f"--data_path={folder}"]
+
+
+def population(users: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """User vectors that lean by a label, the labels, and item vectors."""
+    rng = np.random.default_rng(0)
+    labels, scale = rng.random(users) < 0.28, np.arange(1, width + 1, dtype="f4") ** -0.5
+    vectors = (
+        rng.standard_normal((users, width), "f4") + np.outer(labels, rng.normal(size=width) / 4).astype("f4")
+    ) * scale
+    return vectors, labels, rng.standard_normal((3000, width), "f4") * scale

@@ -1,20 +1,32 @@
 """A fix from Python, in the manner of scikit-learn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from recbole_fairness.arrays.fitting import fit_system
-from recbole_fairness.arrays.inputs import pairs_in, scores_like, user_table, vectors_like, vectors_of, with_id_column
+from recbole_fairness.arrays.inputs import (
+    one_row,
+    pairs_in,
+    row_like,
+    scores_like,
+    user_table,
+    vectors_like,
+    vectors_of,
+    with_id_column,
+)
 from recbole_fairness.arrays.system import System
 from recbole_fairness.data.columns import matching
 from recbole_fairness.debias.base import Target
 from recbole_fairness.fixes.applying import Application
 from recbole_fairness.fixes.fitted import FittedFix
+from recbole_fairness.fixes.one_request import OneRequest
+from recbole_fairness.fixes.onnx_files import export_onnx
 from recbole_fairness.fixes.options import FileOptions
 from recbole_fairness.fixes.storing import read_findings, read_fix, write_fix
 from recbole_fairness.support.digest import digest
@@ -27,7 +39,7 @@ class Fix:
     """Debiasers for the vectors or candidates of any recommender. None of it imports RecBole.
 
     A DataFrame is matched to its labels by id: its `user_id` column or else its index. NumPy arrays, torch tensors
-    and SciPy's sparse matrices go by position.
+    and SciPy's sparse matrices go by position. Threads may share a fitted fix.
 
     Args:
         debias: A debiaser or a chain, as for `--debias`. `adv` and `mmd` need a run.
@@ -52,6 +64,7 @@ class Fix:
         self._options = options
         self._columns = options.columns(attributes)
         self._fitted: FittedFix | None = None
+        self._one_request: OneRequest | None = None
         self.protection_: list[str] = []
 
     @property
@@ -128,15 +141,19 @@ class Fix:
             raise UserError("This fix is not fitted yet. Call fit first.")
         return self._fitted
 
-    def transform(self, data: Any, labels: Any = None, *, seen: Any = None, k: int = 10) -> Any:
+    def transform(
+        self, data: Any, labels: Any = None, *, seen: Any = None, k: int = 10, items: Iterable[Any] | None = None
+    ) -> Any:
         """Apply the fix to known users, new users and users without a label.
 
         Args:
             data: Vectors or candidates, as for `fit`. A matrix has no ids, so unless it is the very matrix of the
-                fit, its rows are served as new users.
-            labels: As for `fit`. None means that no label is known, which protects less.
-            seen: For a DataFrame of candidates, the items to leave out.
+                fit, its rows are served as new users. A flat array is one user's vector or, with `items`, their
+                candidates' scores. That takes a fix that reads no labels, and is the quick way for a live service.
+            labels: As for `fit`. None means that no label is known, which protects less unless the fix reads none.
+            seen: For a DataFrame of candidates, the items to leave out, as for `fit`. With `items`, their ids.
             k: For a DataFrame of candidates, the lists' length.
+            items: The ids of one user's candidates, one for each score in `data`.
 
         Returns:
             Vectors or scores in the form in which they came, but dense if they are vectors. For a DataFrame of
@@ -145,6 +162,11 @@ class Fix:
         Raises:
             UserError: If the fix is not fitted, or the data does not fit it.
         """
+        row = one_row(data)
+        if items is not None or (
+            row is not None and (getattr(data, "ndim", 1) == 1 or self._takes_as_vector(row, seen))
+        ):
+            return self._transform_one(data, row, items, seen)
         moves_vectors = self._ready().chain.acting_on(Target.VECTORS)
         lists_items = _is_table_of_candidates(data)
         if seen is not None and not lists_items:
@@ -155,11 +177,27 @@ class Fix:
             return self._transform_vectors(data, labels)
         return self._transform_candidates(data, labels, seen, k)
 
+    def _takes_as_vector(self, row: np.ndarray, seen: Any) -> bool:
+        """Whether a matrix of one row can go the quick way."""
+        fitted = self._ready()
+        return fitted.chain.is_blind and len(row) == fitted.facts.width and seen is None
+
+    def _transform_one(self, data: Any, row: np.ndarray | None, items: Iterable[Any] | None, seen: Any) -> Any:
+        if row is None or (items is None and seen is not None):
+            raise UserError("One user's candidates are a flat array of scores, with their ids as `items`.")
+        fitted = self._ready()
+        request = self._one_request
+        if request is None or request.fix is not fitted:
+            request = self._one_request = OneRequest(fitted)
+        result = request.vector(row) if items is None else request.scores(row, items, seen)
+        self.protection_ = list(request.accounts[Target.VECTORS if items is None else Target.SCORES])
+        return row_like(data, result)
+
     def _transform_vectors(self, data: Any, labels: Any) -> Any:
         vectors = vectors_of(data, "user")
         use = self._application(data, labels, vectors.ids, vectors.values, notes=[])
         moved = use.vectors(vectors)
-        self.protection_ = use.finish(Target.VECTORS, "the vectors")
+        self.protection_ = use.finish("the vectors").conclude(use.fix, Target.VECTORS)
         return vectors_like(data, moved)
 
     def _transform_candidates(self, data: Any, labels: Any, seen: Any, k: int) -> Any:
@@ -172,11 +210,13 @@ class Fix:
             result = use.lists(ranked, seen_pairs, k)
         else:
             result = scores_like(data, ranked, use.scores(ranked))
-        self.protection_ = use.finish(Target.SCORES, "the candidates")
+        self.protection_ = use.finish("the candidates").conclude(use.fix, Target.SCORES)
         return result
 
     def _application(self, data: Any, labels: Any, ids: pd.Index, numbers: Tensor, notes: list[str]) -> Application:
         fitted = self._ready()
+        if fitted.chain.is_blind:
+            return Application(fix=fitted, users=None, notes=notes)
         users = user_table(labels, self._columns, data, ids, notes)
         has_ids = isinstance(data, pd.DataFrame) or digest(numbers) == fitted.facts.matrix
         return Application(fix=fitted, users=users, has_ids=has_ids, notes=notes)
@@ -198,6 +238,21 @@ class Fix:
             UserError: If the fix is not fitted, or something is in the way.
         """
         write_fix(Path(path), self._ready(), overwrite)
+
+    def export_onnx(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
+        """Write the fix for any runtime of ONNX. A fix on vectors and candidates gives two files.
+
+        Args:
+            path: The file. That for candidates then has `.candidates` before its suffix.
+            overwrite: Whether to replace files that are there.
+
+        Returns:
+            Notes on what was written.
+
+        Raises:
+            UserError: If the fix reads labels or has parameters for each user, or the extra `onnx` is missing.
+        """
+        return export_onnx(self._ready(), Path(path), overwrite)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

@@ -1,12 +1,13 @@
 """The commands `audit`, `fit` and `apply`, from paths to paths."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
+from recbole_fairness.arrays.carrying import carry_over, check_can_align, options_for
 from recbole_fairness.arrays.context import OtherFiles
 from recbole_fairness.arrays.fitting import audit_system, check_inputs, fit_system
 from recbole_fairness.arrays.system import System
@@ -26,8 +27,10 @@ from recbole_fairness.data.vector_files import (
 )
 from recbole_fairness.debias.base import Target
 from recbole_fairness.fixes.applying import Application
+from recbole_fairness.fixes.fitted import FittedFix
 from recbole_fairness.fixes.options import FileOptions
 from recbole_fairness.fixes.storing import check_audit_folder, check_fix_folder, read_fix, write_audit, write_fix
+from recbole_fairness.fixes.summary import Summary
 from recbole_fairness.support.errors import UserError
 from recbole_fairness.support.progress import Progress
 from recbole_fairness.support.settings import split_commas
@@ -37,7 +40,7 @@ from recbole_fairness.support.settings import split_commas
 class Files:
     """A command's input files, named as their flags are. Reading one adds to `notes`."""
 
-    users: Path
+    users: Path | None
     vectors: Path | None = None
     item_vectors: Path | None = None
     lists: Path | None = None
@@ -67,7 +70,13 @@ class Files:
         if output.exists() and any(path.exists() and path.samefile(output) for path in self.paths):
             raise UserError(f"{output} is one of the inputs. Choose another --output.")
 
+    def check_has_labels_for(self, fix: FittedFix) -> None:
+        reading = [name for name, stage in fix.chain.stages.items() if not stage.is_label_free]
+        if reading and self.users is None:
+            raise UserError(f"{reading[0]} reads each user's label, so give --users. blind and blind_lists read none.")
+
     def read_users(self, columns: dict[str, str]) -> UserTable:
+        assert self.users is not None
         return UserTable.read(self.users, columns, self.encoding, self.notes)
 
     def read_vectors(self, path: Path | None, role: str = "user") -> Vectors | None:
@@ -158,34 +167,71 @@ def fit_files(files: Files, attribute: str, settings: Mapping[str, Any], *, outp
     return fix.findings.results
 
 
-def _application(folder: Path, files: Files) -> Application:
+def carry_files(
+    previous: Path, files: Files, attribute: str, settings: Mapping[str, Any], *, output: Path, overwrite: bool
+) -> Results:
+    fix = read_fix(previous)
+    options = options_for(fix, settings, split_commas(attribute))
+    has = {"has_vectors": files.vectors is not None, "has_item_vectors": files.item_vectors is not None}
+    check_can_align(fix, **has)
+    check_inputs(options, **has)
+    check_fix_folder(output, overwrite)
+    carried = carry_over(fix, options, files.read_system(options, attribute), Progress(True))
+    write_fix(output, carried, overwrite)
+    assert carried.findings is not None
+    return carried.findings.results
+
+
+def application_for(folder: Path, files: Files) -> Application:
     fix = read_fix(folder)
-    users = files.read_users(fix.options.columns(list(fix.facts.labellings)))
+    files.check_has_labels_for(fix)
+    users = None
+    if files.users and fix.chain.is_blind:
+        files.notes.append(f"This fix reads no labels, so {files.users} is not used.")
+    elif files.users:
+        users = files.read_users(fix.options.columns(list(fix.facts.labellings)))
     return Application(fix=fix, users=users, notes=files.notes)
 
 
-def apply_to_vectors(folder: Path, files: Files, output: Path) -> list[str]:
-    """Returns the account of who got which protection."""
-    source = files.vectors
-    assert source is not None
-    check_same_form(source, output)
-    use = _application(folder, files)
-    account: list[str] = []
+def move_file(
+    use: Application,
+    source: Path,
+    output: Path,
+    encoding: str | None,
+    before_keeping: Callable[[Summary], object] = lambda summary: None,
+) -> Summary:
+    """Stream one file of vectors through a fix. If `before_keeping` raises, nothing is written."""
+    summaries = []
 
     def moved() -> Iterator[VectorChunk]:
-        for chunk in vector_chunks(source, "user", files.encoding):
+        for chunk in vector_chunks(source, "user", encoding):
             yield replace(chunk, values=use.vectors(chunk))
-        account.extend(use.finish(Target.VECTORS, source))  # while the output is still a scratch file
+        summaries.append(use.finish(source))
+        before_keeping(summaries[0])
 
     write_vectors(output, source, moved())
+    return summaries[0]
+
+
+def apply_to_vectors(folder: Path, files: Files, output: Path, *, strict: bool) -> list[str]:
+    """Returns the account of who got which protection."""
+    assert files.vectors is not None
+    check_same_form(files.vectors, output)
+    use = application_for(folder, files)
+    account: list[str] = []
+
+    def conclude(summary: Summary) -> None:
+        account.extend(summary.conclude(use.fix, Target.VECTORS, strict=strict))
+
+    move_file(use, files.vectors, output, files.encoding, conclude)
     return account
 
 
-def apply_to_candidates(folder: Path, files: Files, k: int | None) -> tuple[pd.DataFrame, list[str]]:
+def apply_to_candidates(folder: Path, files: Files, k: int | None, *, strict: bool) -> tuple[pd.DataFrame, list[str]]:
     """Returns the lists, and the account of who got which protection."""
-    use = _application(folder, files)
+    use = application_for(folder, files)
     ranked = files.read_candidates()
     assert ranked is not None
     length = use.fix.options.shared.list_length if k is None else k
     lists = use.lists(ranked, files.read_pairs(files.seen), length)
-    return lists, use.finish(Target.SCORES, files.candidates)
+    return lists, use.finish(files.candidates).conclude(use.fix, Target.SCORES, strict=strict)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -160,3 +161,26 @@ def scores_like(original: Any, ranked: Ranked, scores: Tensor) -> Any:
     result[where] = values
     # Half precision would tie scores that differ only in their last digits.
     return torch.from_numpy(result).to(original.device) if isinstance(original, Tensor) else result
+
+
+def one_row(values: Any) -> np.ndarray | None:
+    """As a flat array of floats, if `values` is a dense array of one row, or a list of numbers. Else None."""
+    if (
+        isinstance(values, Tensor)
+        and values.layout == torch.strided
+        and values.ndim
+        and values.numel() == values.shape[-1]
+    ):
+        values = values.detach().cpu()
+        values = values.numpy() if values.dtype == torch.float64 else values.float().numpy()
+    elif isinstance(values, list | tuple) and all(isinstance(value, Real) for value in values[:1]):
+        values = np.array(values)
+    is_row = type(values) is np.ndarray and values.ndim in (1, 2) and values.size == values.shape[-1]
+    if not is_row or values.dtype.kind not in "fiu":
+        return None
+    return values.reshape(-1).astype(np.float64 if values.dtype == np.float64 else np.float32, copy=False)
+
+
+def row_like(original: Any, row: np.ndarray) -> Any:
+    shaped = row[None] if getattr(original, "ndim", 1) == 2 else row
+    return vectors_like(original, torch.from_numpy(shaped)) if isinstance(original, Tensor) else shaped

@@ -30,8 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         arguments: What follows `recbole-fair`. None takes the process's own.
 
     Returns:
-        The exit status: 0, 2 for a mistake in the input, 3 for a leak past `audit`'s gate, 1 for a fault of the
-        machine, 130 for Ctrl-C. An error in the program itself is raised.
+        The exit status: 0, 2 for a mistake in the input, 3 for a failed gate of `audit` or `apply --strict`, 1 for a
+        fault of the machine, 130 for Ctrl-C. An error in the program itself is raised.
     """
     try:
         return _run(list(sys.argv[1:] if arguments is None else arguments))

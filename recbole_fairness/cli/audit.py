@@ -19,7 +19,7 @@ or a run in which each user chooses what to hide:
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser(prog="recbole-fair audit", description=_DESCRIPTION)
-    parser.add_users(with_attribute=True, required=False)
+    parser.add_users(required=False)
     parser.add_argument("--vectors", type=Path, help="an .npz as export writes it, or a table of user_id and numbers")
     parser.add_argument("--lists", type=Path, help="a table of user_id, rank and item_id")
     parser.add_argument("--seen", type=Path, help="a table of user_id and item_id, of which an attacker knows a few")

@@ -18,9 +18,7 @@ def main(arguments: Sequence[str]) -> int:
         type=Path,
         help="for the cells' run folders; grids can share one (default: in --output_dir)",
     )
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--workers", type=int, help="run on this many local Dask workers")
-    where.add_argument("--scheduler", metavar="ADDRESS", help="run on the Dask cluster at this address")
+    parser.add_workers()
     parser.add_argument(
         "--max_loss", type=float, help="name the cell that leaks least within this loss of NDCG, such as 0.02"
     )
@@ -31,16 +29,20 @@ def main(arguments: Sequence[str]) -> int:
         "--against", nargs="+", default=[], metavar="SETTING=VALUE", help="the row to test every other against"
     )
     options = parser.parse(arguments)
-    if options.workers is not None and options.workers < 1:
-        raise UserError("--workers must be at least 1.")
     if options.max_loss is not None and not 0 <= options.max_loss < 1:
         raise UserError("--max_loss is a share of NDCG from 0 to below 1: 0.02 means 2%.")
 
     from recbole_fairness.grid.comparison import Request, compare
     from recbole_fairness.report.terminal import print_lines, print_table
+    from recbole_fairness.support.cluster import Workers
 
     output = options.output_dir or Path("runs", options.grid.stem)
-    places = options.grid, output, options.runs_dir or output, options.workers, options.scheduler
+    places = (
+        options.grid,
+        output,
+        options.runs_dir or output,
+        Workers(count=options.workers, scheduler=options.scheduler),
+    )
     against = {key: value for key, _, value in (pair.partition("=") for pair in options.against)}
     comparison = compare(Request(*places, options.max_loss, options.leakage, against))
     for table in comparison.tables + comparison.contrasts:

@@ -1,5 +1,6 @@
-"""recbole-fair export : a run's vectors, or its debiasers as a fix."""
+"""recbole-fair export : a run's vectors, its debiasers as a fix, or a fix as ONNX."""
 
+import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,19 +9,32 @@ from recbole_fairness.support.errors import printable
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = Parser(prog="recbole-fair export", description="Write a run's vectors, or its debiasers as a fix.")
-    parser.add_argument("run", type=Path)
+    parser = Parser(prog="recbole-fair export", description="Write a run's vectors or its fix, or a fix as ONNX.")
+    parser.add_argument("source", type=Path, help="a run or, with --onnx, a fix")
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument("--output", type=Path, help="a folder for user_vectors.npz and item_vectors.npz")
     what.add_argument("--fix", type=Path, help="a folder for a fix, which apply and Fix.load take")
+    what.add_argument("--onnx", type=Path, help="a file for any ONNX runtime, from a fix that reads no labels")
     parser.add_hiding()
     parser.add_switch("--overwrite", "replace an earlier export")
     options = parser.parse(arguments)
+    if options.onnx and (options.hide is not None or options.strength != 1):
+        parser.error("--hide and --strength choose a run's variant, so they go with --fix or --output")
+    notes = _from_fix(options) if options.onnx else _from_run(options)
+    print(printable("\n".join(notes)))
 
+
+def _from_fix(options: argparse.Namespace) -> list[str]:
+    from recbole_fairness.arrays.estimator import Fix
+
+    return Fix.load(options.source).export_onnx(options.onnx, overwrite=options.overwrite)
+
+
+def _from_run(options: argparse.Namespace) -> list[str]:
     from recbole_fairness.serving.run import load_run
 
-    run = load_run(options.run)
+    run = load_run(options.source)
     export = run.export_fix if options.fix else run.export
-    folder = options.fix or options.output
-    notes = export(folder, hide=options.hide, strength=options.strength, overwrite=options.overwrite)
-    print(printable("\n".join(notes)))
+    return export(
+        options.fix or options.output, hide=options.hide, strength=options.strength, overwrite=options.overwrite
+    )

@@ -1,6 +1,7 @@
 """recbole-fair fit : a fix for another system's vectors or candidates."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from recbole_fairness.cli.parsing import Parser
@@ -11,8 +12,9 @@ def main(arguments: Sequence[str]) -> None:
         prog="recbole-fair fit",
         description="Fit and store a fix for any recommender, and audit its output. Other flags are settings.",
     )
-    parser.add_users(with_attribute=True)
-    parser.add_argument("--debias", required=True, help="blind for vectors, blind_lists for lists, another, or a chain")
+    parser.add_users()
+    parser.add_argument("--debias", help="blind for vectors, blind_lists for lists, another, or a chain")
+    parser.add_argument("--previous", type=Path, help="a fix to carry over to this retrained model, in place of a fit")
     parser.add_source()
     parser.add_argument("--item_vectors", type=Path, help="with --vectors: move users by what matters to the scores")
     parser.add_items()
@@ -20,13 +22,16 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--output", type=Path, required=True, help="the folder of the fix")
     parser.add_switch("--overwrite", "replace an earlier fix")
     options = parser.parse(arguments, with_settings=True)
+    if not (options.debias or options.previous):
+        parser.error("give --debias, or --previous")
     if options.item_vectors and not options.vectors:
         parser.error("--item_vectors goes with --vectors")
 
-    from recbole_fairness.arrays.from_files import Files, fit_files
+    from recbole_fairness.arrays.from_files import Files, carry_files, fit_files
     from recbole_fairness.report.terminal import print_results
 
     files = Files.named_in(vars(options))
-    settings = options.settings | {"debias": options.debias}
-    results = fit_files(files, options.attribute, settings, output=options.output, overwrite=options.overwrite)
+    settings = options.settings | ({"debias": options.debias} if options.debias else {})
+    make = partial(carry_files, options.previous) if options.previous else fit_files
+    results = make(files, options.attribute, settings, output=options.output, overwrite=options.overwrite)
     print_results(results, options.output)

@@ -28,10 +28,14 @@ class Parser(argparse.ArgumentParser):
             raise unknown_name("option", rest[0].partition("=")[0], self._option_string_actions)
         return options
 
-    def add_users(self, with_attribute: bool, required: bool = True) -> None:
+    def add_users(self, required: bool = True) -> None:
         self.add_argument("--users", type=Path, required=required, help="a table of user_id and the attributes")
-        if with_attribute:
-            self.add_argument("--attribute", required=required, help="its column, or several parted by commas")
+        self.add_argument("--attribute", required=required, help="its column, or several parted by commas")
+
+    def add_workers(self, when: str = "") -> None:
+        where = self.add_mutually_exclusive_group()
+        where.add_argument("--workers", type=int, help=f"{when}run on this many local Dask workers")
+        where.add_argument("--scheduler", metavar="ADDRESS", help=f"{when}run on the Dask cluster at this address")
 
     def add_items(self) -> None:
         self.add_argument("--items", type=Path, help="a table of item_id and the column that --item_attribute names")

@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import lzma
+import re
 import unicodedata
 import warnings
 import zipfile
@@ -19,8 +20,9 @@ import fsspec
 import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
-from pyarrow import parquet
+from pyarrow import dataset
 
+from recbole_fairness.data.parquet_folders import as_dataset, parts_of
 from recbole_fairness.data.sizes import check_batches, check_text
 from recbole_fairness.support.errors import UserError, list_names
 from recbole_fairness.support.limits import check_limit
@@ -89,7 +91,7 @@ def read_chunks(path: Path, is_header: HeaderTest, encoding: str | None, limit_o
 
 
 def is_parquet(path: Path) -> bool:
-    return bool({".parquet", ".pq"} & {suffix.lower() for suffix in path.suffixes})
+    return path.is_dir() or bool({".parquet", ".pq"} & {suffix.lower() for suffix in path.suffixes})
 
 
 def is_workbook(path: Path) -> bool:
@@ -97,6 +99,9 @@ def is_workbook(path: Path) -> bool:
 
 
 def check_file(path: Path) -> None:
+    if path.is_dir():
+        check_limit("bytes", sum(part.stat().st_size for part in parts_of(path)), path)
+        return
     if not path.is_file():
         raise UserError(f"The file {path} does not exist.")
     check_limit("bytes", path.stat().st_size, path)
@@ -240,31 +245,61 @@ def as_text(column: pd.Series) -> pd.Series:
     return column.astype(TEXT).fillna("").str.strip()
 
 
-def _checked_parquet(file: Any, path: Path, limit_of: LimitOf) -> parquet.ParquetFile:
-    source = parquet.ParquetFile(file)
-    check_limit("rows", source.metadata.num_rows, path)
-    if counted := {name: (kind, 0) for name in source.schema_arrow.names if (kind := limit_of(name))}:
-        check_batches(source.iter_batches(columns=list(counted)), counted, path)
-    return source
+@contextmanager
+def _checked_parquet(path: Path, limit_of: LimitOf) -> Iterator[dataset.Dataset | dataset.Fragment]:
+    with contextlib.ExitStack() as stack:
+        if path.is_dir():
+            source = as_dataset(path)
+        else:  # which may be compressed
+            source = dataset.ParquetFileFormat().make_fragment(stack.enter_context(_open(path)))
+        check_limit("rows", source.count_rows(), path)
+        if counted := {name: (kind, 0) for name in _names_in(source) if (kind := limit_of(name))}:
+            check_batches(map(_with_plain_types, source.to_batches(columns=list(counted))), counted, path)
+        yield source
+
+
+def _names_in(source: dataset.Dataset | dataset.Fragment) -> list[str]:
+    schema = source.schema if isinstance(source, dataset.Dataset) else source.physical_schema
+    return [name for name in schema.names if not name.startswith(("__index_level_", "__null_dask_index__"))]
+
+
+def _with_plain_types(batch: Any) -> Any:
+    """A table or batch whose UUIDs are their usual text, and whose decimals have no trailing zeros."""
+    columns = []
+    for column in batch.columns:
+        if getattr(column.type, "extension_name", "") == "arrow.uuid":
+            column = pa.array([value and str(value) for value in column.to_pylist()], pa.string())
+        elif pa.types.is_decimal(column.type):
+            texts = [None if value is None else format(value, "f") for value in column.to_pylist()]
+            column = pa.array([text and re.sub(r"(\.\d*?[1-9])0+$|\.0+$", r"\1", text) for text in texts], pa.string())
+        columns.append(column)
+    return type(batch).from_arrays(columns, names=batch.schema.names)
 
 
 def _parquet_chunks(path: Path, limit_of: LimitOf) -> Iterator[pd.DataFrame]:
-    with _open(path) as file:
-        source, start = _checked_parquet(file, path, limit_of), 0
-        names = [name for name in source.schema_arrow.names if not name.startswith("__index_level_")]
-        for batch in source.iter_batches(_CELLS_AT_ONCE // 64, columns=names):
-            table = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-            yield table.set_axis(range(start, start := start + len(table))).dropna(how="all")
+    start = 0
+    with _checked_parquet(path, limit_of) as source:
+        # Reading ahead would hold many parts at once.
+        options = {
+            "batch_size": _CELLS_AT_ONCE // 64,
+            "batch_readahead": 0,
+            "fragment_readahead": 0,
+            "use_threads": False,
+        }
+        for batch in source.to_batches(columns=_names_in(source), **options):
+            table = _with_plain_types(batch).to_pandas(ignore_metadata=True, integer_object_nulls=True)
+            yield table.set_axis(range(start, start + len(table))).dropna(how="all")
+            start += len(table)
 
 
 def _read_parquet(path: Path, limit_of: LimitOf) -> tuple[list[str], pd.DataFrame, list[str]]:
-    with _open(path) as file:
-        loaded = _checked_parquet(file, path, limit_of).read()
+    with _checked_parquet(path, limit_of) as source:
+        loaded = _with_plain_types(source.to_table(columns=_names_in(source)))
     columns = {}
     for name, column in zip(loaded.column_names, loaded.columns, strict=True):
         if pa.types.is_floating(column.type) or pa.types.is_nested(column.type):
             columns[name] = as_text(column.to_pandas())
-        elif not name.startswith("__index_level_"):
+        else:
             columns[name] = column.cast(pa.large_string()).to_pandas(types_mapper=lambda _: TEXT)
     return list(columns), pd.DataFrame(columns, copy=False), []
 

@@ -18,6 +18,7 @@ from pyarrow import parquet
 from recbole_fairness.data.by_id import Vectors, id_index
 from recbole_fairness.data.columns import matching
 from recbole_fairness.data.pair_files import numbers_in
+from recbole_fairness.data.parquet_folders import filled_parts_of
 from recbole_fairness.data.tables import as_text, check_file, is_parquet, is_workbook, read_chunks
 from recbole_fairness.support.errors import UserError, list_names
 from recbole_fairness.support.files import whole_file
@@ -64,15 +65,15 @@ def table_vectors(table: pd.DataFrame, role: str, where: object) -> VectorChunk:
         raise UserError(f"The first column of {where} has no name. Remove it if it numbers the rows; else name it.")
     table = table[as_text(table[found[0]]) != found[0]]  # files that were joined repeat their header
     ids, columns = id_index(table[found[0]]), [name for name in names if name != found[0]]
-    if len(columns) == 1 and table[columns[0]].map(np.ndim).any():
-        lengths = table[columns[0]].map(np.size).to_numpy()
+    if len(columns) == 1 and any(map(np.ndim, table[columns[0]])):
+        lengths = np.array([getattr(row, "size", None) or np.size(row) for row in table[columns[0]]])
         if (ragged := lengths != (usual := np.bincount(lengths).argmax())).any():
             first = int(ragged.argmax())
             raise UserError(
                 f"{where}: the vector in row {table.index[first] + 1} (id '{ids[first]}') has "
                 f"{lengths[first]} numbers, not {usual}."
             )
-        values = np.stack(table[columns[0]].to_numpy())
+        values = np.concatenate(table[columns[0]].to_numpy()).reshape(len(table), -1)
     else:
         numbers = [numbers_in(table[name], f"Column '{name}' of {where}") for name in columns]
         for name in (name for name, own in zip(columns, numbers, strict=True) if len(own) > 1 and np.isnan(own).all()):
@@ -126,6 +127,8 @@ def _npy_header(file: Any) -> Any:
 def vector_chunks(path: Path, role: str, encoding: str | None) -> Iterator[VectorChunk]:
     if is_npz(path):
         return _npz_chunks(path, role)
+    if path.is_dir():  # part by part, since a subfolder's name is no dimension
+        return itertools.chain.from_iterable(vector_chunks(part, role, encoding) for part in filled_parts_of(path))
 
     def is_id(name: str) -> bool:
         return bool(matching([name], role, None) or matching([name], role, "id"))
@@ -146,7 +149,10 @@ def read_vectors(path: Path, role: str, encoding: str | None, notes: list[str]) 
 
 def _as_table(chunk: VectorChunk) -> pa.Table:
     values = chunk.values.numpy()
-    columns = [pa.array(list(values))] if len(chunk.columns) != values.shape[1] else list(values.T)
+    if len(chunk.columns) == values.shape[1]:
+        columns = list(values.T)
+    else:
+        columns = [pa.ListArray.from_arrays(np.arange(0, values.size + 1, values.shape[1]), values.ravel())]
     return pa.table([pa.array(chunk.own_ids), *columns], [chunk.id_name, *chunk.columns])
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -130,7 +131,7 @@ class Debiaser:
         """Whether a user's move depends on their label. Whoever can tell where they stood before then reads it."""
         return self.reads_labels
 
-    @property
+    @cached_property
     def precision(self) -> torch.dtype | None:
         """The type in which it is given vectors: that of its parameters, or the coarser if they differ."""
         types = {tensor.dtype for tensor in self.tensors().values() if tensor.is_floating_point()}

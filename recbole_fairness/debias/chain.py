@@ -10,15 +10,13 @@ from torch import Tensor
 
 from recbole_fairness.core.groups import UNKNOWN, segments_in
 from recbole_fairness.core.hidden import BASE, Hidden
+from recbole_fairness.core.scoring import NO_ITEM
 from recbole_fairness.debias.base import Audience, Debiaser, Target
 from recbole_fairness.debias.rows import NEW_USER, Rows
 from recbole_fairness.debias.treatment import Labels, Outcome, Outcomes, Treatment
 
 _NUMBERS_AT_ONCE = 4_000_000
 _MOST_USERS_SCORED = 4000
-
-_Step = Callable[[Debiaser, Tensor, Tensor, Audience], Tensor]
-"""Applies one stage to a batch, given its values, their places among all rows, and whose they are."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +29,8 @@ class Chain:
     stages: Mapping[str, Debiaser] = field(default_factory=dict)
     strength: float = 1.0
     """From 0, the input as it came, to 1, the stages' output."""
+    turn: Tensor | None = None
+    """For a retrained model: the rotation from its vectors into the space in which the stages were fitted."""
 
     def followed_by(self, name: str, stage: Debiaser) -> Self:
         return replace(self, stages={**self.stages, name: stage})
@@ -62,6 +62,10 @@ class Chain:
         return self.serves_anyone and any(stage.is_blind for stage in self.stages.values())
 
     @property
+    def reads_history(self) -> bool:
+        return any(stage.reads_history for stage in self.stages.values())
+
+    @property
     def moving_by_label(self) -> list[str]:
         return [name for name, stage in self.stages.items() if stage.moves_by_label]
 
@@ -75,60 +79,71 @@ class Chain:
 
     def move(self, vectors: Tensor, rows: Rows) -> Tensor:
         """The served vectors, from the base's. Both are rows x dimensions."""
+        if self._is_idle(Target.VECTORS):
+            return vectors
+        return _in_batches(lambda batch, own: self.move_batch(batch, own.audience(), own.strengths), rows, [vectors])
 
-        def step(stage: Debiaser, batch: Tensor, _: Tensor, audience: Audience) -> Tensor:
-            return stage(batch.to(stage.precision or batch.dtype), audience).to(batch.dtype)
-
-        return self._apply(Target.VECTORS, step, vectors, rows, vectors.shape[1])
+    def move_batch(self, vectors: Tensor, audience: Audience, strengths: Tensor | None = None) -> Tensor:
+        moved = vectors if self.turn is None else vectors.double() @ self.turn
+        for stage in self._reaching(audience, Target.VECTORS):
+            moved = stage(moved.to(stage.precision or moved.dtype), audience).to(moved.dtype)
+        if self.turn is not None:
+            moved = (moved @ self.turn.T).to(vectors.dtype)
+        return self._blend(vectors, moved, strengths)
 
     def adjust(self, scores: Tensor, rows: Rows) -> Tensor:
         """The served scores of all items, from the incoming ones. Both are rows x items."""
 
-        def step(stage: Debiaser, batch: Tensor, _: Tensor, audience: Audience) -> Tensor:
-            return stage(batch, audience)
+        def adjust_batch(batch: Tensor, own: Rows) -> Tensor:
+            audience, adjusted = own.audience(with_seen=True), batch
+            for stage in self._reaching(audience, Target.SCORES):
+                adjusted = stage(adjusted, audience)
+            return self._blend(batch, adjusted, own.strengths)
 
+        if self._is_idle(Target.SCORES):
+            return scores
         # The caller has chunked the scores, but few items make for many users, each with their candidates.
-        return self._apply(Target.SCORES, step, scores, rows, width=_NUMBERS_AT_ONCE // _MOST_USERS_SCORED)
+        return _in_batches(adjust_batch, rows, [scores], most=_MOST_USERS_SCORED)
 
     def rescore(self, items: Tensor, scores: Tensor, rows: Rows, n_items: int) -> Tensor:
         """New scores in the places of the old, where only candidates are known. All are rows x candidates."""
 
-        def step(stage: Debiaser, batch: Tensor, places: Tensor, audience: Audience) -> Tensor:
-            ordered, order = batch.sort(dim=1, descending=True, stable=True)
-            rescored = stage.rescore(items[places].gather(1, order), ordered, audience, n_items)
-            return batch.scatter(1, order, rescored)
+        def rescore_batch(own_scores: Tensor, own_items: Tensor, own: Rows) -> Tensor:
+            return self.rescore_batch(own_items, own_scores, own.audience(with_seen=True), n_items, own.strengths)
 
+        if self._is_idle(Target.SCORES):
+            return scores
         each = max(stage.numbers_a_candidate for stage in self.stages.values())
         width = n_items if self.reads_all_scores else each * items.shape[1]
-        rescored = self._apply(Target.SCORES, step, scores, rows, width)
-        return rescored.where(scores.isfinite(), scores)
+        return _in_batches(rescore_batch, rows, [scores, items], most=_NUMBERS_AT_ONCE // width + 1)
+
+    def rescore_batch(
+        self, items: Tensor, scores: Tensor, audience: Audience, n_items: int, strengths: Tensor | None = None
+    ) -> Tensor:
+        is_candidate = scores > -torch.inf
+        items, rescored = items.where(is_candidate, NO_ITEM), scores
+        for stage in self._reaching(audience, Target.SCORES):
+            ordered, order = rescored.sort(dim=1, descending=True, stable=True)
+            rescored = rescored.scatter(1, order, stage.rescore(items.gather(1, order), ordered, audience, n_items))
+        return self._blend(scores, rescored, strengths).where(is_candidate, scores)
 
     @property
     def reads_all_scores(self) -> bool:
         """Whether a stage has no way of its own for candidates, and so gets a score for every item."""
         return any(type(stage).rescore is Debiaser.rescore for stage in self.acting_on(Target.SCORES).values())
 
-    def _apply(self, target: Target, step: _Step, values: Tensor, rows: Rows, width: int) -> Tensor:
-        """`width` is how many numbers a stage holds for one row, which bounds a batch."""
-        if not self.acting_on(target) or self.strength == 0:
-            return values
-        batches = rows.batches(_NUMBERS_AT_ONCE // width + 1)
-        if len(batches) == 1:
-            return self._apply_to_batch(target, step, values, rows, batches[0])
-        result = torch.empty_like(values)
-        for places in batches:
-            result[places] = self._apply_to_batch(target, step, values[places], rows.of(places), places)
-        return result
+    def _is_idle(self, target: Target) -> bool:
+        return not self.acting_on(target) or self.strength == 0
 
-    def _apply_to_batch(self, target: Target, step: _Step, values: Tensor, rows: Rows, places: Tensor) -> Tensor:
-        audience = rows.audience(with_seen=target is Target.SCORES)
-        changed = values
-        for stage in self.acting_on(target).values():
-            if audience.users is not None or not stage.per_user:
-                changed = step(stage, changed, places, audience)
-        if rows.strengths is not None:
-            return torch.lerp(values, changed, self.strength * rows.strengths[:, None].to(values.dtype))
-        return changed if self.strength == 1 else torch.lerp(values, changed, self.strength)
+    def _reaching(self, audience: Audience, target: Target) -> list[Debiaser]:
+        """A stage with parameters for each user has none for new ones."""
+        are_known = audience.users is not None
+        return [stage for stage in self.acting_on(target).values() if are_known or not stage.per_user]
+
+    def _blend(self, incoming: Tensor, changed: Tensor, strengths: Tensor | None) -> Tensor:
+        if strengths is not None:
+            return torch.lerp(incoming, changed, self.strength * strengths[:, None].to(incoming.dtype))
+        return changed if self.strength == 1 else torch.lerp(incoming, changed, self.strength)
 
     def outcomes(self, rows: Rows, target: Target | None = None, k: int = 0) -> Outcomes:
         """What each row gets from the stages on `target`, or from all. `k` is the length of its list, if it has one."""
@@ -183,6 +198,17 @@ class Chain:
             fallbacks=tuple(stage.without_label for stage in hiding.values() if stage.without_label),
             caveats="".join(stage.caveat(k) for stage in hiding.values() if k),
         )
+
+
+def _in_batches(apply: Callable[..., Tensor], rows: Rows, inputs: list[Tensor], most: int | None = None) -> Tensor:
+    """`apply` takes a batch of each input and its rows, and gives new values for the first input."""
+    batches = rows.batches(most or _NUMBERS_AT_ONCE // inputs[0].shape[1] + 1)
+    if len(batches) == 1:
+        return apply(*inputs, rows)
+    result = torch.empty_like(inputs[0])
+    for places in batches:
+        result[places] = apply(*(own[places] for own in inputs), rows.of(places))
+    return result
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -85,8 +85,10 @@ class Recommender:
             items, scores = (part[users] for part in source.backbone.candidates)
         if not self.chain.acting_on(Target.SCORES):
             return items, scores
-        n_items = item_columns(source.origin, len(source.item_ids))
-        return best_first(items, self.chain.rescore(items, scores, self.rows(users, strengths), n_items))
+        return best_first(items, self.rescored(items, scores, self.rows(users, strengths)))
+
+    def rescored(self, items: Tensor, scores: Tensor, rows: Rows) -> Tensor:
+        return self.chain.rescore(items, scores, rows, item_columns(self.source.origin, len(self.source.item_ids)))
 
 
 def item_columns(origin: Origin, n_items: int) -> int:

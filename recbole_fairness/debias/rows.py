@@ -43,7 +43,7 @@ class Rows:
         kinds = [torch.nonzero(~is_new)[:, 0], torch.nonzero(is_new)[:, 0]]
         return [batch for places in kinds if len(places) for batch in places.split(most)]
 
-    def audience(self, with_seen: bool) -> Audience:
+    def audience(self, with_seen: bool = False) -> Audience:
         """One batch, as a debiaser is given it."""
         are_new = bool(self.users[0] == NEW_USER)
         seen = None

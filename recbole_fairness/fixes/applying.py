@@ -1,6 +1,6 @@
-"""One use of a fix: from ids and labels to the chain's rows, with an account of who got which protection."""
+"""One use of a fix: from ids and labels to the chain's rows, with a summary of who got which protection."""
 
-from collections import Counter
+import copy
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 
@@ -14,12 +14,14 @@ from recbole_fairness.data.by_id import Gap, Pairs, Ranked, Vectors
 from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.rows import NEW_USER, Rows
-from recbole_fairness.debias.treatment import Outcome, Outcomes
-from recbole_fairness.fixes.fitted import FittedFix
-from recbole_fairness.report.account import account_of, losses_in
-from recbole_fairness.report.cautions import about_moving_by_label
+from recbole_fairness.debias.treatment import Outcomes
+from recbole_fairness.fixes.fitted import UNMET_ITEM, FittedFix
+from recbole_fairness.fixes.summary import Summary
 from recbole_fairness.report.lists import list_table
-from recbole_fairness.support.errors import UserError, caution, list_names
+from recbole_fairness.support.errors import UserError, list_names
+
+_MANY_UNMET = 0.1
+"""The share of the best candidates that may be new items before the audit no longer stands for the lists."""
 
 
 @dataclass(kw_only=True)
@@ -27,15 +29,19 @@ class Application:
     """Give it vectors, perhaps in several parts, or candidates. Then call `finish`."""
 
     fix: FittedFix
-    users: UserTable
+    users: UserTable | None
     has_ids: bool = True
     """Rows without ids cannot be told to be the fit's users, so they count as new."""
     notes: list[str] = field(default_factory=list)
-    _tally: Counter[Outcome] = field(default_factory=Counter)
+    _parts: list[Summary] = field(default_factory=list)
+    _losses: list[str] = field(default_factory=list)
     _met_ids: list[pd.Index] = field(default_factory=list)
     _known_but_unlisted: int = 0
 
     def __post_init__(self) -> None:
+        self._segments = torch.tensor([UNKNOWN])  # the last is for users who are not listed
+        if self.users is None:
+            return
         columns = []
         for name, labelling in self.fix.facts.labellings.items():
             codes, strangers = labelling.apply(self.users.values[name])
@@ -45,19 +51,27 @@ class Application:
                     f"The fix was not fitted for these groups of {name}, whose users count as without a label: "
                     f"{list_names(sorted(strangers))}."
                 )
-        listed = self.fix.chain.segments_of(torch.stack(columns, dim=1))
-        self._segments = torch.cat([listed, listed.new_tensor([UNKNOWN])])  # the last is for users who are not listed
+        self._segments = torch.cat([self.fix.chain.segments_of(torch.stack(columns, dim=1)), self._segments])
+
+    def afresh(self) -> "Application":
+        """For another input, with the same fix and labels."""
+        fresh = copy.copy(self)
+        fresh.notes, fresh._parts, fresh._losses, fresh._met_ids = list(self.notes), [], [], []
+        return fresh
 
     def vectors(self, vectors: Vectors) -> Tensor:
-        self.fix.check_takes_vectors(vectors)
+        fix = self.fix
+        fix.check_takes_vectors(vectors.values.shape[1])
+        vectors.check_columns(fix.facts.columns, "in the fit")
         rows = self._rows(vectors.ids)
-        rows = replace(rows, stale=self.fix.known_users.have_changed(vectors, rows.users))
-        self._tally += self.fix.chain.outcomes(rows, Target.VECTORS).counts()
-        return self.fix.chain.move(vectors.values, rows)
+        rows = replace(rows, stale=fix.known_users.have_changed(vectors, rows.users))
+        marks = fix.resemblance.marks_of_vectors(vectors.values) if fix.resemblance else None
+        self._count(fix.chain.outcomes(rows, Target.VECTORS), marks)
+        return fix.chain.move(vectors.values, rows)
 
     def scores(self, ranked: Ranked) -> Tensor:
         """New scores in the places of the old."""
-        self._check_history(given=False)
+        self._losses += self.fix.without_history()
         rows, _ = self._meet_candidates(ranked, k=0)
         return self.fix.rescore(self.fix.item_numbers(ranked), ranked.scores, rows)
 
@@ -65,14 +79,17 @@ class Application:
         if not (isinstance(k, Integral) and k >= 1):
             raise UserError(f"k must be a whole number of at least 1, not {k}.")
         fix = self.fix
-        if seen is None and fix.facts.used_seen and not fix.chain.acting_on(Target.VECTORS):
-            self.notes.append("The fit left out seen items. Give them here too, unless the candidates hold none.")
         unseen = ranked.without(seen) if seen else ranked
-        self._check_history(given=seen is not None)
         rows, outcomes = self._meet_candidates(unseen, k)
         if seen:
             history = replace(seen.among(ranked.ids, fix.item_ids), n_items=fix.n_items)
             rows = replace(rows, seen=history, seen_rows=torch.arange(len(rows)))
+        else:
+            self._losses += fix.without_history()
+            if fix.facts.used_seen and not fix.chain.acting_on(Target.VECTORS) and not fix.chain.reads_history:
+                self.notes.append("The fit left out seen items. Give them here too, unless the candidates hold none.")
+        if caveats := {outcome.caveats for outcome in outcomes.cases} - {""}:
+            self._losses.append(f"The audit does not hold for lists of {k}{''.join(sorted(caveats))}.")
         if fix.reads_seen_scores:
             served = replace(ranked, scores=fix.rescore_among_all(fix.item_numbers(ranked), ranked.scores, rows))
             served = served.without(seen) if seen else served
@@ -82,66 +99,56 @@ class Application:
         user_ids, item_ids = ranked.ids.to_numpy(), ranked.item_ids.to_numpy()
         return list_table(user_ids, item_ids, items[:, :k], scores[:, :k], outcomes.sentences())
 
-    def _check_history(self, given: bool) -> None:
-        if not given and any(stage.reads_history for stage in self.fix.chain.stages.values()):
-            self.notes.append(
-                "The fit and its audit read the users' histories. Without their seen items, the lists hide less."
-            )
+    def _count(self, outcomes: Outcomes, marks: Tensor | None) -> None:
+        part = Summary(counts=list(outcomes.counts().items()))
+        if marks is not None:
+            part.mark_sums, part.marked = marks.sum(dim=0).tolist(), len(marks)
+        self._parts.append(part)
 
     def _rows(self, ids: pd.Index) -> Rows:
-        listed_at = torch.from_numpy(self.users.values.index.get_indexer(ids))
-        users = self.fix.known_users.numbers(ids) if self.has_ids else torch.full((len(ids),), NEW_USER)
-        self._met_ids.append(ids)
-        self._known_but_unlisted += int(((listed_at < 0) & (users != NEW_USER)).sum())
+        nobody = torch.full((len(ids),), NEW_USER)
+        users = self.fix.known_users.numbers(ids) if self.has_ids else nobody
+        listed_at = nobody if self.users is None else torch.from_numpy(self.users.values.index.get_indexer(ids))
+        if not self.fix.chain.is_blind:  # to which ids mean nothing, so its memory need not grow with them
+            self._met_ids.append(ids)
+            self._known_but_unlisted += int(((listed_at < 0) & (users != NEW_USER)).sum())
         return Rows(segments=self._segments[listed_at], users=users)
 
     def _meet_candidates(self, ranked: Ranked, k: int) -> tuple[Rows, Outcomes]:
         fix = self.fix
         fix.check_takes_candidates()
-        rows = self._rows(ranked.ids)
-        if not fix.facts.width:  # else it knows its users by their vectors
+        rows, items, marks = self._rows(ranked.ids), fix.item_numbers(ranked), None
+        if not fix.facts.width:  # else it knows its users and its model by their vectors
             rows = replace(rows, stale=fix.known_users.have_changed(ranked, rows.users))
+            marks = fix.resemblance.marks_of_candidates(items) if fix.resemblance else None
         outcomes = fix.chain.outcomes(rows, Target.SCORES, k)
-        self._tally += outcomes.counts()
+        self._count(outcomes, marks)
 
-        unmet_items = Gap.of(ranked.item_ids, fix.item_ids, "items", "the candidates", "the fit")
-        self.notes += unmet_items.checked("The fix does not even those out; fit again once they are many.")
-        count = int((ranked.items != NO_ITEM).sum(dim=1).median())
-        if count < fix.facts.candidates:
-            self.notes.append(f"Users have {count} candidates. The fit and its audit were for {fix.facts.candidates}.")
-        if fix.chain.acting_on(Target.VECTORS):
+        unmet = Gap.of(ranked.item_ids, fix.item_ids, "items", "the candidates", "the fit")
+        are_many = (items[:, : fix.options.shared.list_length] == UNMET_ITEM).float().mean() > _MANY_UNMET
+        told = self._losses if are_many else self.notes
+        told += unmet.checked("The fix does not even those out; fit again once they are many.")
+        self._losses += fix.with_few_candidates(int((items != NO_ITEM).sum(dim=1).median()))
+        if fix.chain.acting_on(Target.VECTORS) and not fix.chain.is_blind:
             self.notes.append(
                 "This fix moves vectors first. Its audit holds for candidates that the moved vectors fetched."
             )
         return rows, outcomes
 
-    def finish(self, target: Target, where: object) -> list[str]:
-        """Warn of what went amiss, and return the account. It refuses a failed join, so keep no output before."""
-        chain = self.fix.chain
-        self._check_ids(where)
-        if chain.hides:
-            self.notes += losses_in(self._tally)
-        if not self.fix.facts.tried_with_known_items:
-            self.notes += about_moving_by_label(chain.moving_by_label)
-        later = chain.acting_on(Target.SCORES)
-        if target is Target.VECTORS and later:
-            self.notes.append(
-                f"{', '.join(later)} is not in the vectors. Fetch candidates with them, and apply the fix to those."
-            )
-        of_audit = self.fix.facts.rises.get("vectors" if target is Target.VECTORS else "lists", [])
-        for note in self.notes + of_audit:
-            caution(note)
-        return account_of(self._tally)
+    def finish(self, where: object) -> Summary:
+        """It refuses a failed join, so keep no output before."""
+        if self._met_ids:
+            self._check_ids(self._met_ids[0].append(self._met_ids[1:]), where)
+        return Summary.joined([*self._parts, Summary(notes=self.notes, losses=self._losses)])
 
-    def _check_ids(self, where: object) -> None:
-        ids = self._met_ids[0].append(self._met_ids[1:])
+    def _check_ids(self, ids: pd.Index, where: object) -> None:
         repeated = ids[ids.duplicated()]
         if len(repeated):
             self.notes.append(
                 f"{len(repeated):,} rows of {where} repeat an id ({list_names(repeated[:3])}). "
                 "Each was treated by itself."
             )
-        if self.users.values.empty:
+        if self.users is None or self.users.values.empty:
             return
         unlisted = Gap.of(ids.unique(), self.users.values.index, "users", where, self.users.where)
         # New users are rightly missing. Users of the fit, or of another spelling, show that the join has failed.

@@ -8,9 +8,11 @@ from recbole_fairness.core.hidden import Hidden
 from recbole_fairness.debias.chain import Chain
 from recbole_fairness.debias.decoy_key import KEY, key_in, write_key
 from recbole_fairness.debias.registry import restore_stage
+from recbole_fairness.fixes.alignment import Anchors
 from recbole_fairness.fixes.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fixes.known_users import KnownUsers
 from recbole_fairness.fixes.options import FileOptions
+from recbole_fairness.fixes.resemblance import Resemblance
 from recbole_fairness.support.errors import UserError
 from recbole_fairness.support.files import locked, whole_folder, write_json, write_text
 from recbole_fairness.support.manifests import MANIFEST, FolderKind
@@ -29,6 +31,7 @@ _FIX_FILES = _AUDIT_FILES | {FACTS, _TENSORS, MANIFEST, KEY}
 class _StoredFacts(FixFacts):
     settings: dict[str, Any]
     signature_depth: int = 0
+    anchor_ids: list[str] | None = None
 
 
 def check_audit_folder(path: Path, overwrite: bool) -> None:
@@ -61,7 +64,19 @@ def write_fix(path: Path, fix: FittedFix, overwrite: bool) -> None:
     tensors = {"table": fix.chain.table, "hashes": known.hashes, "signatures": known.signatures}
     for name, stage in fix.chain.stages.items():
         tensors |= prefixed(name, stage.tensors())
-    facts = _StoredFacts(**dict(fix.facts), settings=fix.options.values(), signature_depth=known.depth)
+    # A debiaser's name has no colon, so these cannot clash with one.
+    if fix.resemblance:
+        tensors |= prefixed(":resemblance", vars(fix.resemblance))
+    if fix.anchors:
+        tensors[":anchors"] = fix.anchors.vectors
+    if fix.chain.turn is not None:
+        tensors[":turn"] = fix.chain.turn
+    facts = _StoredFacts(
+        **dict(fix.facts),
+        settings=fix.options.values(),
+        signature_depth=known.depth,
+        anchor_ids=fix.anchors.item_ids if fix.anchors else None,
+    )
     with locked(path.resolve().parent, wait=-1), whole_folder(path) as scratch:
         check_fix_folder(path, overwrite)
         write_tensors(scratch / _TENSORS, tensors)
@@ -82,7 +97,7 @@ def _write_findings(folder: Path, findings: Findings) -> None:
 def read_fix(folder: Path) -> FittedFix:
     """Without its findings, which applying it does not need."""
     if not (folder / FACTS).is_file():
-        raise UserError(f"{folder} is not a fix: it has no {FACTS}. Make one with 'recbole-fair fit'.")
+        raise UserError(f"{folder} is not a fix: it has no {FACTS}. Make one with 'fit', or with 'export RUN --fix'.")
     _FIX.check(folder)
     try:
         stored = _StoredFacts.model_validate(_FIX.read_json(folder, FACTS))
@@ -95,7 +110,9 @@ def read_fix(folder: Path) -> FittedFix:
         table=tensors["table"],
         stages={name: restore_stage(name, under(name, tensors)) for name in options.chain},
         strength=options.shared.debias_strength,
+        turn=tensors.get(":turn"),
     )
+    resemblance = under(":resemblance", tensors)
     return FittedFix(
         options=options,
         chain=chain,
@@ -103,6 +120,8 @@ def read_fix(folder: Path) -> FittedFix:
         known_users=KnownUsers(
             hashes=tensors["hashes"], signatures=tensors["signatures"], depth=stored.signature_depth
         ),
+        resemblance=Resemblance(**resemblance) if resemblance else None,
+        anchors=Anchors(item_ids=stored.anchor_ids, vectors=tensors[":anchors"]) if stored.anchor_ids else None,
         key=key_in(folder),
     )
 

@@ -18,6 +18,7 @@ from recbole_fairness.report.grid_page import Comparison, grid_page
 from recbole_fairness.report.paper_figure import write_trade_off
 from recbole_fairness.report.tables import latex, markdown
 from recbole_fairness.store.manifest import CONFIG
+from recbole_fairness.support.cluster import Workers
 from recbole_fairness.support.errors import UserError, unknown_name
 from recbole_fairness.support.files import locked, write_json, write_text
 from recbole_fairness.support.progress import Progress
@@ -29,8 +30,7 @@ class Request:
     grid: Path
     output: Path
     runs_dir: Path
-    workers: int | None
-    scheduler: str | None
+    workers: Workers
     max_loss: float | None
     leakage: str
     against: dict[str, str]
@@ -54,7 +54,7 @@ class _Runner:
             progress.say(f"[{next(done)}/{len(pending)}] {names[job.path]}: {f'failed: {error}' if error else 'done'}")
 
         if pending:
-            run_jobs(pending, self.request.workers, self.request.scheduler, report)
+            run_jobs(pending, self.request.workers, report)
         return [cell for cell in cells if cell.job and not self.errors.get(cell.job.path)]
 
 

@@ -27,7 +27,14 @@ def next_steps(results: Results, name: str, leaks: dict[str, Leak], *, is_judged
         steps.append(f"Treat {outputs} as unprotected. If others can see them, {_command(results, list(alone))}.")
     if any(leak.verdict is Verdict.REDUCED for leak in leaks.values()):
         steps.append("Decide whether the leak that remains is small enough for you, and do not call it hidden.")
+    if any(_adds_up(leak) for leak in alone.values()):
+        steps.append("Publish the output of one fit only, since the outputs of two fits give away more together.")
     return steps or ["You can serve this. Audit again when the model changes, since a failed attack is no proof."]
+
+
+def _adds_up(leak: Leak) -> bool:
+    together = leak.readings().get(Situation.TWO_RELEASES)
+    return together is not None and not together.at_chance and together.bacc > leak.ci[1]
 
 
 def _if_worse(results: Results, kinds: list[str]) -> str:

@@ -22,9 +22,8 @@ _WHO = {
     Situation.FEW_ITEMS: "For an attacker who also knows 5 of the user's items",
     Situation.MANY_ITEMS: "For an attacker who also knows 20 of the user's items",
     Situation.DEEP_LIST: "For an attacker who reads further down the list",
-    Situation.TWO_RELEASES: "For an attacker who also has another release",
+    Situation.TWO_RELEASES: "For an attacker who also has another release, such as that of a second fit",
 }
-_OF_OTHER_USERS = (Situation.NEW_USERS, Situation.UNLABELLED, Situation.NEXT_ITEM)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,11 +123,11 @@ def _about_output(kind: str, leak: Leak) -> list[str]:
 
 
 def _worth_telling(readings: dict[Situation, Reading]) -> list[Situation]:
-    """Whatever is worse than the base, the other users who leak, and the attacker who knows most."""
+    """Whatever leaks or is worse than the base. Of those who know some items, the attacker who knows most."""
     told = []
     for situation, reading in readings.items():
-        leaks_for_others = situation in _OF_OTHER_USERS and not reading.at_chance
-        if reading.worse_than_base or leaks_for_others or situation is Situation.MANY_ITEMS:
+        leaks = not reading.at_chance and situation is not Situation.FEW_ITEMS
+        if reading.worse_than_base or leaks or situation is Situation.MANY_ITEMS:
             told.append(situation)
     return told
 

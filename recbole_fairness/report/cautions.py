@@ -30,6 +30,8 @@ from recbole_fairness.support.errors import list_names
 _ENOUGH_TO_JUDGE = 50
 _DISAGREEMENT = 0.05
 _LEAST_COST_ERROR = 1e-3
+_MOST_DRIFT = 0.04
+_MOST_MISFIT = 0.7
 
 
 def warnings_about(results: Results, needs_label: bool) -> list[str]:
@@ -70,6 +72,37 @@ def about_moving_by_label(stages: Sequence[str]) -> list[str]:
         "people who know nothing else about its users. Someone who knows a few of a user's items, or has several "
         "releases, may learn more than without protection."
     ]
+
+
+def leaks_in(results: Results, variant: Hidden) -> dict[str, dict[str, float]]:
+    """For vectors and for lists, each hidden attribute's leak, or its floor where that is higher."""
+    found: dict[str, dict[str, float]] = {kind: {} for kind in REMEDIES}
+    for name in variant.attributes:
+        for kind, leak in results.variants[variant].attributes[name].by_kind().items():
+            if kind in found:
+                found[kind][name] = max(leak.bacc, leak.floor or 0)
+    return found
+
+
+def about_carrying(
+    first: Mapping[str, Mapping[str, float]], now: Mapping[str, Mapping[str, float]], misfit: float | None
+) -> dict[str, list[str]]:
+    """For vectors and for lists, the reasons why a fix that was carried over needs a fresh fit. See `leaks_in`."""
+    reasons: dict[str, list[str]] = {kind: [] for kind in now}
+    if misfit is not None and misfit > _MOST_MISFIT:
+        reasons["vectors"].append(
+            f"A fresh fit is needed: the new model is no rotation of the first. The best one misses its items by "
+            f"{misfit:.0%} of their length."
+        )
+    for kind, leaks in now.items():
+        for name, leak in leaks.items():
+            at_first = first.get(kind, {}).get(name)
+            if at_first is not None and leak > at_first + _MOST_DRIFT:
+                reasons[kind].append(
+                    f"A fresh fit is needed: the {kind} now leak {leak:.3f} of {name}, against at most "
+                    f"{at_first:.3f} when the fix was fitted."
+                )
+    return reasons
 
 
 def was_tried_with_known_items(results: Results, variant: Hidden) -> bool:

@@ -5,17 +5,20 @@ from pathlib import Path
 
 import pandas as pd
 
+from recbole_fairness.core.heads import item_vectors_of
 from recbole_fairness.core.hidden import BASE, Hidden
 from recbole_fairness.core.source import Origin
 from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.decoy_key import key_in
+from recbole_fairness.fixes.alignment import Anchors
 from recbole_fairness.fixes.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fixes.known_users import KnownUsers
 from recbole_fairness.fixes.options import FileOptions
+from recbole_fairness.fixes.resemblance import Resemblance
 from recbole_fairness.fixes.storing import write_fix
-from recbole_fairness.report.cautions import repeated_warnings, was_tried_with_known_items
+from recbole_fairness.report.cautions import leaks_in, repeated_warnings, was_tried_with_known_items
 from recbole_fairness.serving.query import Query
 from recbole_fairness.serving.served import Served
 from recbole_fairness.store.manifest import REPORT
@@ -43,6 +46,7 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
         candidates=min(options.recipe.candidate_count, len(served.corpus.item_ids) // 2) if on_scores else 0,
         used_seen=not served.corpus.repeatable,
         rises=repeated_warnings(served.results, hidden),
+        first_leaks=leaks_in(served.results, hidden),
         tried_with_known_items=was_tried_with_known_items(served.results, hidden),
     )
     fix = FittedFix(
@@ -50,6 +54,8 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
         chain=chain,
         facts=facts,
         known_users=KnownUsers.nobody() if chain.is_blind else _known_users(served, by_vectors=bool(on_vectors)),
+        resemblance=_resemblance(served, by_vectors=bool(on_vectors)),
+        anchors=_anchors(served) if on_vectors and chain.serves_anyone else None,
         key=key_in(run),
         findings=_findings(served, run, hidden) if query.strength == 1 else None,
     )
@@ -84,6 +90,20 @@ def _known_users(served: Served, by_vectors: bool) -> KnownUsers:
         return KnownUsers.of(Vectors(ids, source.backbone.vectors))
     items, scores = served.recommenders[BASE].lists(source.users, _SIGNED_ITEMS)
     return KnownUsers.of(Ranked(ids, pd.Index(source.item_ids), items, scores), depth=_SIGNED_ITEMS)
+
+
+def _resemblance(served: Served, by_vectors: bool) -> Resemblance:
+    source = served.source
+    if by_vectors:
+        assert source.backbone.vectors is not None
+        return Resemblance.of_vectors(source.backbone.vectors)
+    items, _ = served.recommenders[BASE].lists(source.users, _SIGNED_ITEMS)
+    return Resemblance.of_candidates(items, len(source.item_ids))
+
+
+def _anchors(served: Served) -> Anchors | None:
+    items = item_vectors_of(served.source.backbone.head)
+    return None if items is None else Anchors.of(Vectors(served.ids["item"], items), served.corpus.train.popularity)
 
 
 def _findings(served: Served, run: Path, hidden: Hidden) -> Findings:

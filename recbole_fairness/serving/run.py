@@ -14,7 +14,9 @@ from recbole_fairness.serving.preferences import choices_of
 from recbole_fairness.serving.query import Hide, Query
 from recbole_fairness.serving.served import Served
 from recbole_fairness.store.folder import RunFolder
+from recbole_fairness.store.lists import KEPT_LENGTH, KeptLists
 from recbole_fairness.store.manifest import RESULTS
+from recbole_fairness.support.errors import UserError
 
 
 def load_run(path: str | Path) -> "Run":
@@ -47,13 +49,24 @@ class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._folder = RunFolder(path.absolute())
+        self._manifest = self._folder.manifest()
         self.results: dict[str, Any] = self._folder.json(RESULTS)
         """The content of `results.json`."""
         self.results["protocol"].setdefault("audit_version", 1)
 
+    def _unchanged_folder(self) -> RunFolder:
+        """Parts of a run are read when first needed, and must be of the same run as `results`."""
+        if self._manifest != self._folder.manifest():
+            raise UserError(f"The run {self.path} has been replaced since it was loaded. Load it again.")
+        return self._folder
+
     @cached_property
     def _served(self) -> Served:
-        return Served.open(self._folder)
+        return Served.open(self._unchanged_folder())
+
+    @cached_property
+    def _kept(self) -> KeptLists | None:
+        return KeptLists.read(self._unchanged_folder())
 
     def recommend(
         self,
@@ -78,6 +91,11 @@ class Run:
         Raises:
             UserError: If a user is unknown, or a shared argument (see `Run`) is wrong.
         """
+        is_usual = hide is None and preferences is None and not exclude_test and (k, strength) == (KEPT_LENGTH, 1)
+        if is_usual and isinstance(users, str | int) and strength is not True and self._kept:
+            table = self._kept.of(str(users))
+            if table is not None:
+                return table
         asked = users if isinstance(users, Iterable) and not isinstance(users, str) else [users]
         query = Query(None if users is None else dict.fromkeys(asked), k=k, hide=hide, strength=strength)
         query = replace(query, preferences=preferences, encoding=encoding, exclude_test=exclude_test)
@@ -158,7 +176,7 @@ class Run:
             UserError: If nothing is hidden, or something is in the way.
         """
         query = Query(hide=hide, strength=strength)
-        return fix_export.export_fix(self._served, self._folder.path, Path(folder), query, overwrite)
+        return fix_export.export_fix(self._served, self._unchanged_folder().path, Path(folder), query, overwrite)
 
     def audit_preferences(
         self,

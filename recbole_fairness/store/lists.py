@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from recbole_fairness.store.manifest import LISTS, RunFiles
@@ -12,6 +13,29 @@ from recbole_fairness.support.manifests import MANIFEST
 KEPT_LENGTH = 10
 WARNINGS = "warnings"
 """Their key among the table's `attrs`, which Parquet keeps."""
+
+
+class KeptLists:
+    """All of them in memory, for a process that serves many requests."""
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self._warnings: list[str] = table.attrs.pop(WARNINGS, [])
+        self._table = table.copy()  # which joins the columns of one type, so that a slice is quick
+        starts = np.flatnonzero(table["rank"] == 1).tolist()
+        ends = [*starts[1:], len(table)]
+        self._rows = dict(zip(table["user_id"].iloc[starts], map(slice, starts, ends), strict=True))
+
+    @classmethod
+    def read(cls, run: RunFiles) -> "KeptLists | None":
+        is_sealed = LISTS in run.manifest().get("sha256", ())
+        return cls(pd.read_parquet(run.path / LISTS)) if is_sealed else None
+
+    def of(self, user: str) -> pd.DataFrame | None:
+        if user not in self._rows:
+            return None
+        for warning in self._warnings:
+            caution(warning)
+        return self._table.iloc[self._rows[user]].reset_index(drop=True)
 
 
 def kept_lists(path: Path, users: Sequence[str]) -> pd.DataFrame | None:

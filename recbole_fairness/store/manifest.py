@@ -45,6 +45,10 @@ class RunFiles:
     def is_finished(self) -> bool:
         return self.has(MANIFEST)
 
+    def manifest(self) -> dict[str, Any]:
+        """Empty for a run that is unfinished."""
+        return self.json(MANIFEST) if self.is_finished else {}
+
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
 

@@ -44,3 +44,7 @@ class Caution(UserWarning):
 def caution(text: str) -> None:
     """Warn at every call. `warnings.warn` would fall silent after the first."""
     warnings.warn_explicit(text, Caution, "recbole_fairness", 0)
+
+
+class ProtectionLostError(Exception):
+    """Under `apply --strict`, some user would get less than the fix's audit measured. The command exits with 3."""

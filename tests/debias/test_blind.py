@@ -10,42 +10,12 @@ import pytest
 from helpers import BRIEF, QUICK, toy_tables
 from hypothesis import given
 from hypothesis import strategies as st
+from populations import ITEMS, STEPS, candidates_of, fitted, population, wide
 from scipy import stats
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 from recbole_fairness import Fix, UserError, audit_arrays, run_experiment
-
-STEPS = {"blind": {"blind_steps": 40}, "blind_lists": {"blind_list_steps": 10}}
-ITEMS = np.random.default_rng(9).normal(size=(240, 6))
-
-
-@functools.cache
-def population(users=2000, seed=0):
-    """Tastes lean by group, and each user has seen 15 items that follow their taste."""
-    rng = np.random.default_rng(seed)
-    labels = (rng.random(users) < 0.35).astype(int)
-    vectors = rng.normal(size=(users, 6)) + np.outer(labels, [1.0, 0.5, 0, 0, 0, 0])
-    chosen = np.argsort(-vectors @ ITEMS.T - 2 * rng.gumbel(size=(users, len(ITEMS))), axis=1)[:, :15]
-    return vectors, labels, pd.DataFrame({"user_id": np.arange(users).repeat(15), "item_id": chosen.ravel()})
-
-
-def candidates_of(vectors, items=slice(None)):
-    table = pd.DataFrame(vectors @ ITEMS.T).iloc[:, items].stack()
-    return table.rename_axis(["user_id", "item_id"]).reset_index(name="score")
-
-
-def wide(lists, column="item_id"):
-    return lists.astype({"user_id": int}).pivot(index="user_id", columns="rank", values=column).to_numpy()
-
-
-@functools.cache
-def fitted(debias, with_history=True, **settings):
-    vectors, labels, seen = population()
-    fix = Fix(debias, **STEPS[debias] | settings)
-    if debias == "blind":
-        return fix.fit(vectors, labels, item_vectors=ITEMS, audit=False)
-    return fix.fit(candidates_of(vectors), pd.Series(labels), seen=seen if with_history else None, audit=False)
 
 
 def accuracy(rows, labels):

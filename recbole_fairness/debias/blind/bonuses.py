@@ -32,7 +32,7 @@ class Pool:
 
 def item_bonus(table: Tensor, items: Tensor, leans: Tensor) -> Tensor:
     """`table` is items x leans."""
-    return (table[items] * leans[:, None]).sum(dim=2)
+    return (functional.embedding(items, table) * leans[:, None]).sum(dim=2)
 
 
 def fit_tables(pool: Pool, leans: Tensor, depths: Sequence[int], pulls: Sequence[bool], n_rows: int) -> Tensor:

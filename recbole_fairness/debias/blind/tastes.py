@@ -66,7 +66,7 @@ class Tastes:
 
 def summary_of_history(rows: Tensor, items: Tensor, n_users: int, factors: Tensor) -> tuple[Tensor, Tensor]:
     """Users x factors from (row, item) pairs, and a mask of the users who have any. The last item is none."""
-    sums = factors.new_zeros(n_users, factors.shape[1]).index_add(0, rows, factors[items])
+    sums = factors.new_zeros(n_users, factors.shape[1]).index_add(0, rows, functional.embedding(items, factors))
     counts = factors.new_zeros(n_users).index_add(0, rows, (items != len(factors) - 1).double())
     return sums / counts.clamp(min=1)[:, None].sqrt(), counts > 0
 

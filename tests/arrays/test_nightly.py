@@ -1,0 +1,149 @@
+"""The nightly job: no labels, a retrained model, and the example that goes all the way."""
+
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import toy_tables, write_atomic_files
+from populations import ITEMS, candidates_of, fitted, population
+from scipy.stats import ortho_group
+
+from recbole_fairness import Fix
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+TURN = ortho_group.rvs(6, random_state=0)
+REFIT = "fit", "--users=users.csv", "--attribute=label", "--attackers=lda", "--in_use=false"
+
+
+def write_vectors(name, vectors, role="user"):
+    np.savez(name, **{f"{role}_id": np.arange(len(vectors)).astype(str), "vectors": vectors.astype("f4")})
+    return name
+
+
+def read_vectors(name):
+    return np.load(name)["vectors"]
+
+
+@pytest.fixture
+def model():
+    """Writes a model's files, and gives the flags that name them."""
+    vectors, labels, _ = population()
+    pd.DataFrame({"user_id": range(len(labels)), "label": labels}).to_csv("users.csv", index=False)
+
+    def write(users=vectors, items=ITEMS):
+        return f"--vectors={write_vectors('u.npz', users)}", f"--item_vectors={write_vectors('i.npz', items, 'item')}"
+
+    return write
+
+
+def test_tomorrows_users_need_no_labels_and_pass_strict(cli):
+    fitted("blind").save("fix")
+    for count in (3, 200, 20_000):
+        tomorrow = population(count, seed=count)[0]
+        printed = cli("apply", "fix", f"--vectors={write_vectors('u.npz', tomorrow)}", "--output=out.npz", "--strict")
+        assert "Warning" not in printed.err
+        assert np.array_equal(read_vectors("out.npz"), fitted("blind").transform(tomorrow.astype("f4")))
+
+
+def test_a_turned_model_warns_and_fails_strict_with_nothing_written(cli):
+    fitted("blind").save("fix")
+    given = "apply", "fix", f"--vectors={write_vectors('u.npz', population()[0] @ -np.eye(6))}", "--output=out.npz"
+    assert "--previous" in cli(*given, "--strict", status=3).err
+    assert not Path("out.npz").exists()
+    assert "no longer resembles" in cli(*given).err
+
+
+def test_candidates_without_histories_or_of_other_items_fail_strict(cli):
+    vectors, _, seen = population(300, seed=4)
+    fitted("blind_lists").save("fix")
+    seen.to_csv("seen.csv", index=False)
+    candidates = candidates_of(vectors)
+    candidates.to_parquet("same.parquet")
+    renamed = np.random.default_rng(0).permutation(len(ITEMS))
+    candidates.assign(item_id=renamed[candidates["item_id"]]).to_parquet("other.parquet")
+    given = "apply", "fix", "--strict", "--output=lists.csv"
+    assert "seen items" in cli(*given, "--candidates=same.parquet", status=3).err
+    assert "no longer resembles" in cli(*given, "--candidates=other.parquet", "--seen=seen.csv", status=3).err
+    assert "past rank 50" in cli(*given, "--candidates=same.parquet", "--seen=seen.csv", "--k=60", status=3).err
+    assert not Path("lists.csv").exists()
+    cli(*given, "--candidates=same.parquet", "--seen=seen.csv")
+
+
+def test_a_fix_that_reads_labels_wants_them_and_strict_fails_on_its_new_users(cli, model):
+    vectors, _ = model(population()[0][:1500])
+    cli(*REFIT, "--debias=transport", vectors, "--output=fix")
+    assert "give --users" in cli("apply", "fix", vectors, "--output=out.npz", status=2).err
+    given = "apply", "fix", "--users=users.csv", vectors, "--output=out.npz", "--strict"
+    cli(*given)
+    model()
+    assert "500 new users got a weaker protection" in cli(*given, status=3).err
+
+
+def test_a_fix_carried_to_a_turned_model_serves_the_old_output_turned(cli, model):
+    cli(*REFIT, "--debias=blind", "--blind_steps=20", *model(), "--output=old")
+    cli("apply", "old", "--vectors=u.npz", "--output=old.npz")
+    turned = model(population()[0] @ TURN, ITEMS @ TURN)
+    assert "fresh fit" not in cli(*REFIT, "--previous=old", *turned, "--output=new").out
+    cli("apply", "new", "--vectors=u.npz", "--output=new.npz", "--strict")
+    assert np.allclose(read_vectors("new.npz"), read_vectors("old.npz") @ TURN, atol=1e-4)
+    cli(*REFIT, "--previous=new", *model(), "--output=back")
+    cli("apply", "back", "--vectors=u.npz", "--output=back.npz", "--strict")
+    assert np.allclose(read_vectors("back.npz"), read_vectors("old.npz"), atol=1e-4)
+
+
+def test_a_carried_fix_says_when_a_fresh_fit_is_needed(cli, model):
+    vectors, labels, _ = population()
+    cli(*REFIT, "--debias=blind", "--blind_steps=20", *model(), "--output=old")
+    leaking_elsewhere = model(vectors + np.outer(labels, [0, 0, 0, 0, 0, 1]))
+    assert "fresh fit is needed" in cli(*REFIT, "--previous=old", *leaking_elsewhere, "--output=new").out
+    assert "now leak" in cli("apply", "new", "--vectors=u.npz", "--output=out.npz", "--strict", status=3).err
+    unrelated = model(items=np.random.default_rng(1).normal(size=ITEMS.shape))
+    assert "no rotation" in cli(*REFIT, "--previous=old", *unrelated, "--output=other").out
+
+
+def test_what_cannot_be_carried_over_is_refused(cli, model):
+    vectors, items = model()
+    cli(*REFIT, "--debias=blind", "--blind_steps=0", vectors, items, "--output=old")
+    cli(*REFIT, "--debias=blind", "--blind_steps=0", vectors, "--output=itemless")
+    cli(*REFIT, "--debias=transport", vectors, items, "--output=labelled")
+    for flags, message in (
+        (["--previous=old", vectors], "--item_vectors"),
+        (["--previous=old", vectors, items, "--blind_tolerance=0.1"], "cannot change: blind_tolerance"),
+        (["--previous=itemless", vectors, items], "no items to align"),
+        (["--previous=labelled", vectors, items], "transport reads them"),
+    ):
+        assert message in cli(*REFIT, *flags, "--output=new", status=2).err
+
+
+def test_a_blind_fixs_folder_holds_nothing_of_any_user():
+    sizes = []
+    for count in (1000, 10_000):
+        vectors, labels, seen = population(count)
+        ids = pd.Index([f"person-{number}" for number in range(count)], name="user_id")
+        fix = Fix("blind,blind_lists", blind_steps=2, blind_list_steps=1, attackers=["lda"], audit_users=1000)
+        known = {"item_vectors": ITEMS, "seen": seen.assign(user_id=ids[seen["user_id"]])}
+        fix.fit(pd.DataFrame(vectors.astype("f4"), ids), pd.Series(labels, ids), **known).save(
+            folder := Path(str(count))
+        )
+        stored = b"".join(path.read_bytes() for path in folder.iterdir())
+        assert b"person-" not in stored
+        assert not any(vector.astype("f4")[:2].tobytes() in stored for vector in vectors[:50])
+        sizes.append((folder / "fix.safetensors").stat().st_size)
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.02)
+
+
+def test_the_example_trains_gates_serves_without_torch_and_retrains(tmp_path):
+    write_atomic_files(tmp_path, "toy", *toy_tables(n_users=2500, n_items=300, lean=0.8))
+    command = [sys.executable, EXAMPLES / "nightly_job.py", "toy", "--attackers=lda", "--in_use_attackers=lda"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert printed.returncode == 0, printed.stderr
+    assert printed.stdout.count("torch was not loaded") == 2
+
+    served = json.loads(Path("tuesday.lists.json").read_text())
+    pipeline = runpy.run_path(EXAMPLES / "lenskit_component.py")["protected_pipeline"]("tuesday")
+    assert served == {user: pipeline.run("recommender", query=user).ids().tolist() for user in served}

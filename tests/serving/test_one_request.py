@@ -1,0 +1,172 @@
+"""A fix inside a live service: one user at a time, from many threads, and as ONNX."""
+
+import functools
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from populations import ITEMS, candidates_of, fitted, population, wide
+
+from recbole_fairness import Fix, UserError, load_run
+
+ITEM_IDS = np.arange(len(ITEMS))
+
+
+def newcomers():
+    vectors, _, seen = population(users=40, seed=5)
+    return vectors.astype("f4"), seen, seen["item_id"].to_numpy().reshape(len(vectors), -1)
+
+
+@functools.cache
+def fix_of(debias):
+    if debias in ("blind", "blind_lists"):
+        return fitted(debias)
+    vectors, labels, seen = population(users=600)
+    settings = {
+        "blind,blind_lists": {"blind_steps": 5, "blind_list_steps": 2},
+        "pco": {"pco_uses_attribute": False, "pco_epochs": 1, "pco_rounds": 1},
+        "item_exposure": {"item_attribute": "popularity"},
+    }
+    fix = Fix(debias, **settings.get(debias, {}))
+    return fix.fit(vectors, labels, item_vectors=ITEMS, seen=seen, audit=False)
+
+
+def test_one_vector_is_served_as_in_a_table_and_in_the_form_in_which_it_came():
+    vectors, *_ = newcomers()
+    fix = fitted("blind")
+    in_table = fix.transform(pd.DataFrame(vectors)).to_numpy()
+    assert np.array_equal([fix.transform(vector) for vector in vectors], in_table)
+    assert fix.transform(vectors[:1]).shape == (1, 6)
+    assert torch.equal(fix.transform(torch.tensor(vectors[0])), torch.tensor(in_table[0]))
+    assert len(fix.protection_) == 1
+    assert "label by blind" in fix.protection_[0]
+
+
+@pytest.mark.parametrize("spell", [int, str])
+def test_one_users_candidates_in_any_order_give_the_list_of_a_table(spell):
+    vectors, seen, histories = newcomers()
+    fix = fitted("blind_lists")
+    expected = wide(fix.transform(candidates_of(vectors), seen=seen, k=50)).astype(int)
+    items = np.random.default_rng(0).permutation(ITEM_IDS)
+    for vector, history, own in zip(vectors, histories, expected, strict=True):
+        scores = fix.transform(ITEMS[items] @ vector, items=map(spell, items), seen=[*map(spell, history)])
+        assert items[np.argsort(-scores)[:50]].tolist() == own.tolist()
+        assert set(items[scores == -np.inf]) == set(history)
+
+
+def test_threads_that_share_a_loaded_fix_get_what_one_alone_gets():
+    vectors, _, histories = newcomers()
+    fix_of("blind,blind_lists").save("fix")
+
+    def serve(fix, user):
+        return fix.transform(ITEMS @ fix.transform(vectors[user]), items=ITEM_IDS, seen=histories[user])
+
+    alone = [serve(fix_of("blind,blind_lists"), user) for user in range(40)]
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(functools.partial(serve, Fix.load("fix")), [*range(40)] * 5))
+    assert np.array_equal(together, alone * 5)
+
+
+@pytest.mark.parametrize(
+    ("debias", "data", "options", "message"),
+    [
+        ("blind", np.zeros(5), {}, "6 columns, not 5"),
+        ("blind", np.full(6, np.nan), {}, "NaN"),
+        ("blind", np.zeros(3), {"items": [1, 2, 3]}, "changes no candidates"),
+        ("blind_lists", np.zeros(6), {}, "changes no vectors"),
+        ("blind_lists", np.zeros(3), {"items": [1, 2]}, "one item for each score"),
+        ("blind_lists", np.zeros(3), {"items": [1, 2, "2"]}, "'2' is among the items twice"),
+        ("blind_lists", np.array([1, np.nan]), {"items": [1, 2]}, "numbers or minus infinity"),
+        ("blind_lists", np.zeros(3), {"items": [1.0, 2.0, 3.0]}, "7 and 7.0 differ"),
+        ("decoy", np.zeros(6), {}, "decoy reads them"),
+    ],
+)
+def test_a_request_that_cannot_be_served_says_why(debias, data, options, message):
+    with pytest.raises(UserError, match=message):
+        fix_of(debias).transform(data, **options)
+
+
+def test_no_candidates_give_no_scores():
+    assert fitted("blind_lists").transform([], items=[]).shape == (0,)
+
+
+def test_a_request_warns_when_it_gets_less_than_was_audited():
+    vectors, _, histories = newcomers()
+    scores = ITEMS @ vectors[0]
+    with pytest.warns(UserWarning, match="Without their seen items"):
+        fitted("blind_lists").transform(scores, items=ITEM_IDS)
+    with pytest.warns(UserWarning, match="fewer than half of the 200 candidates"):
+        fitted("blind_lists").transform(scores[:20], items=ITEM_IDS[:20], seen=histories[0])
+
+
+def served_by_onnx(path, **inputs):
+    session = onnxruntime.InferenceSession(path)
+    return session.run(None, {own.name: inputs[own.name] for own in session.get_inputs()})[0]
+
+
+def assert_onnx_moves_vectors_as(fix, path, vectors):
+    expected = np.array([fix.transform(vector) for vector in vectors])
+    assert np.abs(expected - vectors).max() > 1e-3
+    for count in (1, len(vectors)):
+        assert np.allclose(served_by_onnx(path, vectors=vectors[:count]), expected[:count], rtol=0, atol=1e-4)
+
+
+def assert_onnx_rescores_as(fix, path):
+    """With more and fewer candidates than in the fit, an unknown item, and a history that hides some of them."""
+    vectors, _, histories = newcomers()
+    item_ids = json.loads(onnxruntime.InferenceSession(path).get_modelmeta().custom_metadata_map["item_ids"])
+    numbers = pd.Index(item_ids).get_indexer(ITEM_IDS.astype(str))
+    for users, count, remembered in ((40, 240, 15), (1, 120, 1), (2, 30, 0)):
+        scores = (vectors[:users] @ ITEMS[:count].T).astype("f4")
+        ids, history = ["new", *ITEM_IDS[1:count]], histories[:users, :remembered]
+        expected = [fix.transform(own, items=ids, seen=seen) for own, seen in zip(scores, history, strict=True)]
+        items = np.tile([-2, *numbers[1:count]], (users, 1))
+        is_seen = (items[:, :, None] == numbers[history][:, None]).any(axis=2)
+        padded = np.pad(numbers[history], ((0, 0), (0, 2 * (users == 40))), constant_values=-1)
+        served = served_by_onnx(path, items=items, scores=scores, seen=padded)
+        assert np.allclose(served, expected, rtol=0, atol=1e-4)
+        assert np.array_equal(served == -np.inf, is_seen)
+
+
+@pytest.mark.filterwarnings("ignore:.*candidates")
+def test_a_chain_becomes_two_onnx_files_that_serve_what_it_serves(cli):
+    fix = fix_of("blind,blind_lists")
+    fix.save("fix")
+    assert "fix.candidates.onnx: from items, scores, seen" in cli("export", "fix", "--onnx=fix.onnx").out
+    assert_onnx_moves_vectors_as(fix, "fix.onnx", newcomers()[0])
+    assert_onnx_rescores_as(fix, "fix.candidates.onnx")
+    assert b".py" not in Path("fix.candidates.onnx").read_bytes()
+    assert "--overwrite" in cli("export", "fix", "--onnx=fix.onnx", status=2).err
+
+
+@pytest.mark.filterwarnings("ignore:.*candidates")
+@pytest.mark.parametrize("debias", ["leace", "pco", "item_exposure"])
+def test_every_other_fix_that_reads_no_labels_becomes_onnx_too(debias):
+    fix = fix_of(debias)
+    fix.export_onnx("fix.onnx")
+    if debias == "leace":
+        assert_onnx_moves_vectors_as(fix, "fix.onnx", newcomers()[0])
+    else:
+        assert_onnx_rescores_as(fix, "fix.onnx")
+
+
+def test_a_runs_variant_reaches_onnx_by_way_of_a_fix(cli, debiased):
+    run = load_run(debiased("blind").path)
+    run.export("base", hide="none")
+    cli("export", run.path, "--hide=gender", "--fix=fix")
+    cli("export", "fix", "--onnx=fix.onnx")
+    run.export("served", hide="gender")
+    served = served_by_onnx("fix.onnx", vectors=np.load("base/user_vectors.npz")["vectors"])
+    assert np.allclose(served, np.load("served/user_vectors.npz")["vectors"], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("debias", "reason"), [("decoy", "decoy reads them"), ("adv", "parameters for each user")])
+def test_other_fixes_are_refused_with_the_reason(cli, debiased, debias, reason):
+    cli("export", debiased(debias).path, "--hide=gender", "--fix=fix")
+    assert reason in cli("export", "fix", "--onnx=fix.onnx", status=2).err
+    assert not Path("fix.onnx").exists()
