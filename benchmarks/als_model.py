@@ -46,4 +46,5 @@ class AlsModel:
     @property
     def fit_flags(self) -> list[str]:
         files = {"users": "users.csv", "vectors": "user_vectors.npz", "item_vectors": "item_vectors.npz"}
+        files |= {"seen": "seen.csv", "test": "test.csv"}
         return ["--attribute=gender", *(f"--{flag}={self.folder / name}" for flag, name in files.items())]

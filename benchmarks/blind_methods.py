@@ -70,9 +70,11 @@ def half_in_stock(run_folder: Path, scratch: Path, seed: int) -> dict[str, float
     in_stock = candidates[candidates["item_id"].isin(items.sample(frac=0.5, random_state=seed))]
     users = pd.read_csv(run_folder / "per_user.csv", dtype=str).drop_duplicates("user_id").set_index("user_id")
     with warnings.catch_warnings(action="ignore"):
+        without_histories = Fix("blind_lists", seed=seed).fit(candidates, users["group_gender"], audit=False)
         lists = {
             "base": in_stock.groupby("user_id").head(10).assign(rank=lambda own: own.groupby("user_id").cumcount() + 1),
             "served": Fix.load(scratch).transform(in_stock, seen=_seen_in(run_folder)),
+            "fitted and served without histories": without_histories.transform(in_stock),
         }
         by_user = [own.pivot(index="user_id", columns="rank", values="item_id") for own in lists.values()]
         leaks = [audit_arrays(users["group_gender"][own.index], lists=own.to_numpy()) for own in by_user]

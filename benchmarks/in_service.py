@@ -122,16 +122,20 @@ def _read_together(model: AlsModel, releases: Sequence[pd.DataFrame]) -> str:
 
 
 def _four_nights(bench: Bench, models: Sequence[AlsModel]) -> Iterator[str]:
-    carried, refitted, previous = [], [], None
-    for night, model in enumerate(models):
-        how = f"--previous={previous}" if previous else "--debias=blind"
-        previous = bench.new_folder()
-        bench.command("fit", *model.fit_flags, how, "--attackers=lda", f"--output={previous}")
-        carried.append(Fix.load(previous).transform(model.vectors()))
-        fresh, gender = Fix("blind", seed=night), model.gender[model.vectors().index]
-        refitted.append(fresh.fit_transform(model.vectors(), gender, item_vectors=model.vectors("item"), audit=False))
-    yield f"  carried over: {_read_together(models[0], carried)}"
-    yield f"  fitted afresh: {_read_together(models[0], refitted)}"
+    """Each way starts from the same first fix."""
+    first, ways = bench.new_folder(), {"carried over": [], "without noise": ["--carry_noise=0"], "fitted afresh": None}
+    brief = "--attackers=lda", "--in_use=false"
+    bench.command("fit", *models[0].fit_flags, *brief, "--debias=blind", f"--output={first}")
+    for way, flags in ways.items():
+        folders = [first]
+        for night, model in enumerate(models[1:]):
+            how = ["--debias=blind", f"--seed={night}"] if flags is None else [f"--previous={folders[-1]}", *flags]
+            folders.append(bench.new_folder())
+            bench.command("fit", *model.fit_flags, *brief, *how, f"--output={folders[-1]}")
+        fixes = [Fix.load(folder) for folder in folders]
+        releases = [fix.transform(model.vectors()) for fix, model in zip(fixes, models, strict=True)]
+        costs = [(fix.results_ or {})["variants"]["gender"]["cost"]["relative"] for fix in fixes[1:]]
+        yield f"  {way}: {_read_together(models[0], releases)}; the later three lose {np.mean(costs):.1%} of NDCG"
 
 
 def retraining(bench: Bench) -> Iterator[str]:

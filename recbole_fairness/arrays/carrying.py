@@ -12,8 +12,10 @@ from recbole_fairness.arrays.findings import audited_part, findings_on
 from recbole_fairness.arrays.system import System
 from recbole_fairness.audit.results import Results
 from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.core.source import sample_rows
 from recbole_fairness.data.by_id import Gap, Ranked
 from recbole_fairness.debias.base import Target
+from recbole_fairness.debias.carry import Carry
 from recbole_fairness.debias.recommender import Recommender
 from recbole_fairness.debias.rows import Rows
 from recbole_fairness.debias.variants import Variant
@@ -24,6 +26,7 @@ from recbole_fairness.report.cautions import about_carrying, leaks_in, repeated_
 from recbole_fairness.support.errors import UserError, list_names
 from recbole_fairness.support.progress import Progress
 
+_USERS_FOR_SPREAD = 20_000
 _FIXED_BY_THE_FIT = ("debias", "debias_strength", "label_share", "list_length", "attributes", "temperature")
 
 
@@ -66,12 +69,16 @@ def check_can_align(previous: FittedFix, *, has_vectors: bool, has_item_vectors:
         raise UserError("--previous aligns the two models by their items, so it needs --vectors and --item_vectors.")
 
 
-def carry_over(previous: FittedFix, options: FileOptions, system: System, progress: Progress) -> FittedFix:
+def carry_over(
+    previous: FittedFix, options: FileOptions, system: System, noise: float, progress: Progress
+) -> FittedFix:
     chain, misfit = previous.chain, None
     if previous.anchors and system.items and system.vectors:
         previous.check_takes_vectors(system.vectors.values.shape[1])
         turn, misfit = previous.anchors.turn_from(system.items)
-        chain = replace(chain, turn=turn)
+        some = system.vectors.values[sample_rows(len(system.ids), _USERS_FOR_SPREAD)]
+        in_first_space = replace(previous, chain=replace(chain, carry=None, strength=1))
+        chain = replace(chain, carry=Carry.of(turn, in_first_space.move_anyone(some.double() @ turn), noise))
     if chain.acting_on(Target.SCORES):
         unmet = Gap.of(system.item_ids, previous.item_ids, "items", system.name, "the previous fix")
         system.notes.extend(unmet.checked("The fix does not even those out."))

@@ -168,7 +168,14 @@ def fit_files(files: Files, attribute: str, settings: Mapping[str, Any], *, outp
 
 
 def carry_files(
-    previous: Path, files: Files, attribute: str, settings: Mapping[str, Any], *, output: Path, overwrite: bool
+    previous: Path,
+    noise: float,
+    files: Files,
+    attribute: str,
+    settings: Mapping[str, Any],
+    *,
+    output: Path,
+    overwrite: bool,
 ) -> Results:
     fix = read_fix(previous)
     options = options_for(fix, settings, split_commas(attribute))
@@ -176,7 +183,7 @@ def carry_files(
     check_can_align(fix, **has)
     check_inputs(options, **has)
     check_fix_folder(output, overwrite)
-    carried = carry_over(fix, options, files.read_system(options, attribute), Progress(True))
+    carried = carry_over(fix, options, files.read_system(options, attribute), noise, Progress(True))
     write_fix(output, carried, overwrite)
     assert carried.findings is not None
     return carried.findings.results

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from recbole_fairness.cli.parsing import Parser
 
+_CARRY_NOISE = 0.3
+
 
 def main(arguments: Sequence[str]) -> None:
     parser = Parser(
@@ -15,6 +17,11 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_users()
     parser.add_argument("--debias", help="blind for vectors, blind_lists for lists, another, or a chain")
     parser.add_argument("--previous", type=Path, help="a fix to carry over to this retrained model, in place of a fit")
+    parser.add_argument(
+        "--carry_noise",
+        type=float,
+        help=f"with --previous: noise that keeps releases from adding up to a leak (default {_CARRY_NOISE})",
+    )
     parser.add_source()
     parser.add_argument("--item_vectors", type=Path, help="with --vectors: move users by what matters to the scores")
     parser.add_items()
@@ -24,6 +31,8 @@ def main(arguments: Sequence[str]) -> None:
     options = parser.parse(arguments, with_settings=True)
     if not (options.debias or options.previous):
         parser.error("give --debias, or --previous")
+    if options.carry_noise is not None and not (options.previous and options.vectors and 0 <= options.carry_noise <= 1):
+        parser.error("--carry_noise is a share from 0 to 1, and goes with --previous and --vectors")
     if options.item_vectors and not options.vectors:
         parser.error("--item_vectors goes with --vectors")
 
@@ -32,6 +41,7 @@ def main(arguments: Sequence[str]) -> None:
 
     files = Files.named_in(vars(options))
     settings = options.settings | ({"debias": options.debias} if options.debias else {})
-    make = partial(carry_files, options.previous) if options.previous else fit_files
+    noise = _CARRY_NOISE if options.carry_noise is None else options.carry_noise
+    make = partial(carry_files, options.previous, noise) if options.previous else fit_files
     results = make(files, options.attribute, settings, output=options.output, overwrite=options.overwrite)
     print_results(results, options.output)

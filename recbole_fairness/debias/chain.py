@@ -12,6 +12,7 @@ from recbole_fairness.core.groups import UNKNOWN, segments_in
 from recbole_fairness.core.hidden import BASE, Hidden
 from recbole_fairness.core.scoring import NO_ITEM
 from recbole_fairness.debias.base import Audience, Debiaser, Target
+from recbole_fairness.debias.carry import Carry
 from recbole_fairness.debias.rows import NEW_USER, Rows
 from recbole_fairness.debias.treatment import Labels, Outcome, Outcomes, Treatment
 
@@ -29,8 +30,8 @@ class Chain:
     stages: Mapping[str, Debiaser] = field(default_factory=dict)
     strength: float = 1.0
     """From 0, the input as it came, to 1, the stages' output."""
-    turn: Tensor | None = None
-    """For a retrained model: the rotation from its vectors into the space in which the stages were fitted."""
+    carry: Carry | None = None
+    """For a retrained model: the way into the space in which the stages were fitted, and back."""
 
     def followed_by(self, name: str, stage: Debiaser) -> Self:
         return replace(self, stages={**self.stages, name: stage})
@@ -84,11 +85,11 @@ class Chain:
         return _in_batches(lambda batch, own: self.move_batch(batch, own.audience(), own.strengths), rows, [vectors])
 
     def move_batch(self, vectors: Tensor, audience: Audience, strengths: Tensor | None = None) -> Tensor:
-        moved = vectors if self.turn is None else vectors.double() @ self.turn
+        moved = self.carry.there(vectors) if self.carry else vectors
         for stage in self._reaching(audience, Target.VECTORS):
             moved = stage(moved.to(stage.precision or moved.dtype), audience).to(moved.dtype)
-        if self.turn is not None:
-            moved = (moved @ self.turn.T).to(vectors.dtype)
+        if self.carry:
+            moved = self.carry.back(moved).to(vectors.dtype)
         return self._blend(vectors, moved, strengths)
 
     def adjust(self, scores: Tensor, rows: Rows) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 from recbole_fairness.audit.results import Results
 from recbole_fairness.core.hidden import Hidden
+from recbole_fairness.debias.carry import Carry
 from recbole_fairness.debias.chain import Chain
 from recbole_fairness.debias.decoy_key import KEY, key_in, write_key
 from recbole_fairness.debias.registry import restore_stage
@@ -69,8 +70,8 @@ def write_fix(path: Path, fix: FittedFix, overwrite: bool) -> None:
         tensors |= prefixed(":resemblance", vars(fix.resemblance))
     if fix.anchors:
         tensors[":anchors"] = fix.anchors.vectors
-    if fix.chain.turn is not None:
-        tensors[":turn"] = fix.chain.turn
+    if fix.chain.carry:
+        tensors |= prefixed(":carry", vars(fix.chain.carry))
     facts = _StoredFacts(
         **dict(fix.facts),
         settings=fix.options.values(),
@@ -105,12 +106,13 @@ def read_fix(folder: Path) -> FittedFix:
         raise _FIX.damaged(folder, f"{FACTS} cannot be read") from error
     options = FileOptions.of(stored.settings)
     tensors, _ = read_tensors(folder / _TENSORS)
+    carry = under(":carry", tensors)
     chain = Chain(
         hidden=Hidden.of(stored.labellings),
         table=tensors["table"],
         stages={name: restore_stage(name, under(name, tensors)) for name in options.chain},
         strength=options.shared.debias_strength,
-        turn=tensors.get(":turn"),
+        carry=Carry(**carry) if carry else None,
     )
     resemblance = under(":resemblance", tensors)
     return FittedFix(

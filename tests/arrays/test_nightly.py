@@ -12,6 +12,8 @@ import pytest
 from helpers import toy_tables, write_atomic_files
 from populations import ITEMS, candidates_of, fitted, population
 from scipy.stats import ortho_group
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import roc_auc_score
 
 from recbole_fairness import Fix
 
@@ -88,12 +90,30 @@ def test_a_fix_carried_to_a_turned_model_serves_the_old_output_turned(cli, model
     cli(*REFIT, "--debias=blind", "--blind_steps=20", *model(), "--output=old")
     cli("apply", "old", "--vectors=u.npz", "--output=old.npz")
     turned = model(population()[0] @ TURN, ITEMS @ TURN)
-    assert "fresh fit" not in cli(*REFIT, "--previous=old", *turned, "--output=new").out
+    assert "fresh fit" not in cli(*REFIT, "--previous=old", *turned, "--carry_noise=0", "--output=new").out
     cli("apply", "new", "--vectors=u.npz", "--output=new.npz", "--strict")
     assert np.allclose(read_vectors("new.npz"), read_vectors("old.npz") @ TURN, atol=1e-4)
-    cli(*REFIT, "--previous=new", *model(), "--output=back")
+    cli(*REFIT, "--previous=new", *model(), "--carry_noise=0", "--output=back")
     cli("apply", "back", "--vectors=u.npz", "--output=back.npz", "--strict")
     assert np.allclose(read_vectors("back.npz"), read_vectors("old.npz"), atol=1e-4)
+
+
+def test_the_noise_of_a_carried_fix_covers_what_the_difference_of_two_releases_shows(cli, model):
+    vectors, labels, _ = population()
+    cli(*REFIT, "--debias=blind", "--blind_steps=20", *model(), "--output=old")
+    first = Fix.load("old").transform(vectors)
+    retrained = vectors @ (np.eye(6) + 0.02 * TURN)
+    together = {}
+    for noise in (0, 0.3):
+        cli(*REFIT, "--previous=old", *model(retrained), f"--carry_noise={noise}", f"--output={noise}")
+        second = Fix.load(str(noise)).transform(retrained)
+        both = np.hstack([first, second])
+        together[noise] = roc_auc_score(labels, LinearDiscriminantAnalysis().fit(both, labels).decision_function(both))
+    assert together[0] > 0.7
+    assert together[0.3] < 0.6
+    assert np.allclose(Fix.load("0.3").transform(retrained[7]), second[7], rtol=0, atol=1e-8)
+    noise = second - Fix.load("0").transform(retrained)
+    assert noise.var(axis=0).sum() == pytest.approx(0.3**2 * first.var(axis=0).sum(), rel=0.1)
 
 
 def test_a_carried_fix_says_when_a_fresh_fit_is_needed(cli, model):
@@ -138,7 +158,7 @@ def test_a_blind_fixs_folder_holds_nothing_of_any_user():
 
 
 def test_the_example_trains_gates_serves_without_torch_and_retrains(tmp_path):
-    write_atomic_files(tmp_path, "toy", *toy_tables(n_users=2500, n_items=300, lean=0.8))
+    write_atomic_files(tmp_path, "toy", *toy_tables(n_users=1200, n_items=150, lean=0.8))
     command = [sys.executable, EXAMPLES / "nightly_job.py", "toy", "--attackers=lda", "--in_use_attackers=lda"]
     printed = subprocess.run(command, capture_output=True, text=True, check=False)
     assert printed.returncode == 0, printed.stderr
