@@ -1,3 +1,4 @@
+from recbole_fairness import Fix
 import re
 import runpy
 import shlex
@@ -44,7 +45,8 @@ def test_the_tutorial_runs_as_written(cli):
         printed = cli(
             *shlex.split(command), *(flags(**QUICK, epochs=3, audit_attribute=[]) if command.startswith("--") else [])
         )
-    assert "protection: gender by decoy" in printed.out
+    assert Fix.load("fix").results_["protocol"]["debias"] == ["blind", "blind_lists"]
+    assert "Wrote" in printed.out
 
 
 def test_the_guide_to_own_data_runs_as_written(cli):
