@@ -5,10 +5,10 @@ in `__all__` are the public API; everything else may change.
 """
 
 import importlib
-import warnings
 from typing import TYPE_CHECKING, Any
 
 from recbole_fairness import _autoload
+from recbole_fairness.support.warning_filters import own_filters
 
 if TYPE_CHECKING:
     from recbole_fairness.arrays.estimator import Fix
@@ -55,7 +55,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            with warnings.catch_warnings():  # libraries add filters as they are imported
+            with own_filters():  # libraries add filters as they are imported
                 return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

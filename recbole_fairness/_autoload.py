@@ -31,4 +31,5 @@ def load_plugin_with_recbole() -> None:
     if "recbole" in sys.modules:
         importlib.import_module(_PLUGIN)
     else:
-        sys.meta_path.insert(0, _AfterRecBole())
+        # After a reload, the earlier hook would call this one, and this one the earlier.
+        sys.meta_path[:] = [_AfterRecBole(), *(own for own in sys.meta_path if type(own).__module__ != __name__)]

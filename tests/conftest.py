@@ -1,4 +1,5 @@
 import functools
+import itertools
 import os
 import shutil
 import sys
@@ -27,9 +28,11 @@ def own_directory(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def own_seed():
+def own_seed(monkeypatch):
     """So that no test depends on which ran before it in its worker."""
     torch.manual_seed(0)
+    numbers = itertools.count()
+    monkeypatch.setattr("recbole_fairness.arrays.fitting.new_key", lambda: f"{next(numbers):032}")
 
 
 @pytest.fixture(scope="session")

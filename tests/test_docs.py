@@ -1,4 +1,3 @@
-from recbole_fairness import Fix
 import re
 import runpy
 import shlex
@@ -8,6 +7,7 @@ import pytest
 from helpers import QUICK, flags
 from recbole.model import general_recommender
 
+from recbole_fairness import Fix
 from recbole_fairness.config.plan import make_plan
 from recbole_fairness.support.limits import LIMITS
 from recbole_fairness.support.yaml_files import read_yaml

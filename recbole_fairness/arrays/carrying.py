@@ -22,7 +22,7 @@ from recbole_fairness.debias.variants import Variant
 from recbole_fairness.fixes.fitted import FittedFix
 from recbole_fairness.fixes.known_users import KnownUsers
 from recbole_fairness.fixes.options import FileOptions
-from recbole_fairness.report.cautions import about_carrying, leaks_in, repeated_warnings
+from recbole_fairness.report.cautions import about_carrying, clear_leaks, leaks_in, repeated_warnings
 from recbole_fairness.support.errors import UserError, list_names
 from recbole_fairness.support.progress import Progress
 
@@ -77,7 +77,7 @@ def carry_over(
         previous.check_takes_vectors(system.vectors.values.shape[1])
         turn, misfit = previous.anchors.turn_from(system.items)
         some = system.vectors.values[sample_rows(len(system.ids), _USERS_FOR_SPREAD)]
-        in_first_space = replace(previous, chain=replace(chain, carry=None, strength=1))
+        in_first_space = replace(previous, chain=replace(chain, carry=None, strength=1, unit_length=False))
         chain = replace(chain, carry=Carry.of(turn, in_first_space.move_anyone(some.double() @ turn), noise))
     if chain.acting_on(Target.SCORES):
         unmet = Gap.of(system.item_ids, previous.item_ids, "items", system.name, "the previous fix")
@@ -104,6 +104,7 @@ def carry_over(
     stale = when_stale(findings.results)
     return replace(fix, findings=findings).with_facts(
         rises={kind: texts + stale.get(kind, []) for kind, texts in rises.items()},
+        leaks_found=clear_leaks(findings.results, chain.hidden),
         columns=system.vectors.columns if system.vectors else [],
         matrix="",
     )

@@ -59,6 +59,7 @@ class Fix:
     ) -> None:
         self._configure(FileOptions.of({"debias": debias, **settings}), split_commas(attribute))
         self._options.check_can_be_fitted()
+        self._params = {"debias": debias, "attribute": attribute, **settings}
 
     def _configure(self, options: FileOptions, attributes: Sequence[str]) -> None:
         self._options = options
@@ -66,6 +67,15 @@ class Fix:
         self._fitted: FittedFix | None = None
         self._one_request: OneRequest | None = None
         self.protection_: list[str] = []
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments that make this fix again, unfitted, as scikit-learn's `clone` asks for them."""
+        return dict(self._params)
+
+    def set_params(self, **params: Any) -> Self:
+        """Change these arguments. The fix must then be fitted again."""
+        vars(self).update(vars(type(self)(**self._params | params)))
+        return self
 
     @property
     def results_(self) -> dict[str, Any] | None:
@@ -142,7 +152,13 @@ class Fix:
         return self._fitted
 
     def transform(
-        self, data: Any, labels: Any = None, *, seen: Any = None, k: int = 10, items: Iterable[Any] | None = None
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        seen: Any = None,
+        k: int | None = None,
+        items: Iterable[Any] | None = None,
     ) -> Any:
         """Apply the fix to known users, new users and users without a label.
 
@@ -152,7 +168,7 @@ class Fix:
                 candidates' scores. That takes a fix that reads no labels, and is the quick way for a live service.
             labels: As for `fit`. None means that no label is known, which protects less unless the fix reads none.
             seen: For a DataFrame of candidates, the items to leave out, as for `fit`. With `items`, their ids.
-            k: For a DataFrame of candidates, the lists' length.
+            k: For a DataFrame of candidates, the lists' length. None is that of the fit.
             items: The ids of one user's candidates, one for each score in `data`.
 
         Returns:
@@ -175,7 +191,7 @@ class Fix:
             )
         if moves_vectors and not lists_items:
             return self._transform_vectors(data, labels)
-        return self._transform_candidates(data, labels, seen, k)
+        return self._transform_candidates(data, labels, seen, self._options.shared.list_length if k is None else k)
 
     def _takes_as_vector(self, row: np.ndarray, seen: Any) -> bool:
         """Whether a matrix of one row can go the quick way."""
@@ -225,7 +241,7 @@ class Fix:
         """`fit` with these arguments, then `transform` of the same data."""
         self.fit(data, labels, **options)
         seen = options.get("seen") if _is_table_of_candidates(data) else None
-        return self.transform(data, labels, seen=seen, k=self._options.shared.list_length)
+        return self.transform(data, labels, seen=seen)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the folder that `recbole-fair fit` writes. It holds no pickle.
@@ -270,6 +286,7 @@ class Fix:
         fitted = read_fix(Path(path))
         fix = cls.__new__(cls)  # the constructor refuses debiasers that only a run can fit
         fix._configure(fitted.options, list(fitted.facts.labellings))
+        fix._params = {"attribute": list(fitted.facts.labellings), **fitted.options.values()}
         fix._fitted = replace(fitted, findings=read_findings(Path(path)))
         return fix
 

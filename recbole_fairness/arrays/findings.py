@@ -1,10 +1,22 @@
 """The audit of another system, before a fix or after it. Its results and its page are those of a run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
 
 from recbole_fairness import __version__
 from recbole_fairness.arrays.system import System
-from recbole_fairness.audit.results import AUDIT_VERSION, OUTSIDE, RESULTS_FORMAT, GroupSizes, Protocol, Results
+from recbole_fairness.audit.results import (
+    AUDIT_VERSION,
+    KINDS,
+    OUTSIDE,
+    RESULTS_FORMAT,
+    GroupSizes,
+    Protocol,
+    Results,
+    VariantFigures,
+)
+from recbole_fairness.core.groups import UNKNOWN
 from recbole_fairness.core.hidden import BASE, Hidden
 from recbole_fairness.core.source import Source, sample_rows
 from recbole_fairness.data.corpus import Corpus
@@ -18,10 +30,27 @@ from recbole_fairness.report.details import Details
 from recbole_fairness.report.run_page import run_page
 from recbole_fairness.support.progress import Progress
 
+_LEAST_OF_A_GROUP = 50
+
 
 def audited_part(options: FileOptions, source: Source) -> Source:
-    rows = sample_rows(source.n_users, options.own.audit_users)
+    """A random sample, to which users of small groups are added until each can be judged."""
+    rows = sample_rows(source.n_users, options.own.audit_users, seed=1)  # or it would be the fit's sample
+    for attribute in source.attributes.values():
+        codes = attribute.codes.numpy()
+        for group in np.unique(codes[codes != UNKNOWN]):
+            lacking = _LEAST_OF_A_GROUP - int((codes[rows] == group).sum())
+            if lacking > 0:
+                others = np.setdiff1d(np.flatnonzero(codes == group), rows)
+                rows = np.union1d(rows, others[sample_rows(len(others), lacking)])
     return source.sample(rows)
+
+
+def _take_wider_leaks(figures: VariantFigures, alone: Sequence[Results]) -> None:
+    for results in alone:
+        for name, own in results.variants[BASE].attributes.items():
+            for kind, leak in own.by_kind().items():
+                setattr(figures.attributes[name], KINDS[kind], leak)
 
 
 def findings_on(
@@ -32,12 +61,14 @@ def findings_on(
     progress: Progress,
     *,
     context: Context | None = None,
+    alone: Sequence[Results] = (),
     more_warnings: Callable[[Results], Iterable[str]] = lambda results: (),
 ) -> Findings:
     with evaluating(audited, options.recipe, options.shared, context=context) as evaluation:
         evaluation.order_base(options.recipe, audited.attributes)
         evaluation.order(variants)
         figures, references = evaluation.measure(progress)
+    _take_wider_leaks(figures[BASE], alone)
     base_lists = evaluation.shown(BASE).lists
     protocol = Protocol(
         model=OUTSIDE,

@@ -1,24 +1,32 @@
 """From another system's joined files to a fix, or to an audit. The fit and the evaluation are those of a run."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from recbole_fairness.arrays.context import OtherFiles
 from recbole_fairness.arrays.findings import audited_part, findings_on
 from recbole_fairness.arrays.system import System
+from recbole_fairness.audit.auditor import Auditor
+from recbole_fairness.audit.results import Results
 from recbole_fairness.core.hidden import Hidden
 from recbole_fairness.core.scoring import NO_ITEM
 from recbole_fairness.core.source import Source, sample_rows
+from recbole_fairness.data.by_id import Vectors
 from recbole_fairness.debias.base import Target
+from recbole_fairness.debias.decoy_key import new_key
 from recbole_fairness.debias.fitting import Fitter
 from recbole_fairness.debias.recipe import Recipe
 from recbole_fairness.debias.recommender import Recommender
 from recbole_fairness.debias.variants import fit_variant
+from recbole_fairness.fixes.agreement import Agreement
 from recbole_fairness.fixes.alignment import Anchors
 from recbole_fairness.fixes.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fixes.known_users import KnownUsers
 from recbole_fairness.fixes.options import FileOptions
 from recbole_fairness.report.cautions import (
     about_fits,
+    clear_leaks,
     leaks_in,
     repeated_warnings,
     was_tried_with_known_items,
@@ -44,17 +52,25 @@ def check_inputs(options: FileOptions, *, has_vectors: bool, has_item_vectors: b
         )
 
 
-def fit_system(options: FileOptions, system: System, progress: Progress, *, audit: bool) -> FittedFix:
+def fit_system(
+    options: FileOptions, system: System, progress: Progress, *, audit: bool, earlier_key: str | None = None
+) -> FittedFix:
+    """`earlier_key` is the secret of the fix that this one replaces."""
     check_inputs(options, has_vectors=system.vectors is not None, has_item_vectors=system.items is not None)
     source, hidden = system.as_source(options), Hidden.of(system.attributes)
     options.shared.check_labels_left(source.given_attributes.values())
-    fitter = Fitter(recipe=options.recipe, key=_key(options, system), progress=progress)
-    findings = None
+    fitter = Fitter(recipe=options.recipe, key=_key(options, system, earlier_key), progress=progress)
+    findings, leaks_found = None, {}
     if audit:
         audited = audited_part(options, source)
         variant = fit_variant(fitter, source, hidden, audited)
         chain = variant.served.chain
-        findings = findings_on(options, system, audited, {hidden: variant}, progress)
+        about_scores = _about_scores(options, variant.served)
+        findings = findings_on(
+            options, system, audited, {hidden: variant}, progress, more_warnings=lambda _: about_scores
+        )
+        leaks_found = clear_leaks(findings.results, hidden)
+        leaks_found["lists"] += about_scores
     else:
         chain, fits = fitter.fit_chain(source, hidden)
         for warning in about_fits(hidden, fits):
@@ -67,6 +83,7 @@ def fit_system(options: FileOptions, system: System, progress: Progress, *, audi
         candidates=_usual_candidate_count(source, options.recipe),
         used_seen=system.seen is not None,
         rises=repeated_warnings(findings.results, hidden) if findings else {},
+        leaks_found=leaks_found,
         first_leaks=leaks_in(findings.results, hidden) if findings else {},
         tried_with_known_items=findings is not None and was_tried_with_known_items(findings.results, hidden),
     )
@@ -78,22 +95,54 @@ def fit_system(options: FileOptions, system: System, progress: Progress, *, audi
         known_users=KnownUsers.nobody() if chain.is_blind else KnownUsers.of(system.input),
         resemblance=system.resemblance(system.item_ids),
         anchors=Anchors.of(system.items, source.seen.popularity) if system.items and can_be_carried else None,
+        agreement=_agreement(system, Recommender(source, chain)),
+        item_groups=source.item_groups if options.recipe.needing_item_groups else None,
         key=fitter.key,
         findings=findings,
     )
 
 
-def audit_system(options: FileOptions, system: System, others: OtherFiles, progress: Progress) -> Findings:
+def audit_system(
+    options: FileOptions, system: System, others: OtherFiles, progress: Progress, alone: Sequence[Results] = ()
+) -> Findings:
+    """`alone` holds the audits of vectors or lists by themselves, where they cover more users than both do."""
     audited = audited_part(options, system.as_source(options))
     context = others.context(pd.Index(audited.user_ids), system.name, options.shared.list_length, system.notes)
-    return findings_on(options, system, audited, {}, progress, context=context)
+    return findings_on(options, system, audited, {}, progress, context=context, alone=alone)
 
 
-def _key(options: FileOptions, system: System) -> str | None:
+def _key(options: FileOptions, system: System, earlier_key: str | None) -> str | None:
     if not options.recipe.needs_key:
         return None
-    # Whoever could work this key out has the base system's output, and needs no attack.
-    return options.recipe.named_key() or digest("decoy key", options.own.seed, system.numbers.float())
+    if given := options.recipe.named_key() or earlier_key:
+        return given
+    return digest("decoy key", options.own.seed, system.numbers.float()) if options.names_seed else new_key()
+
+
+def _agreement(system: System, served: Recommender) -> Agreement | None:
+    if not served.chain.may_follow_label:
+        return None
+    rows = system.input.values if isinstance(system.input, Vectors) else system.input.items
+    segments = served.rows(served.source.users).segments
+    return Agreement.of(rows, segments, n_segments=len(served.chain.table), n_items=len(system.item_ids))
+
+
+def _about_scores(options: FileOptions, served: Recommender) -> list[str]:
+    """The audit of lists sees their ranks. `apply` writes the scores beside those, so they are attacked too."""
+    if not (served.chain.acting_on(Target.SCORES) and served.chain.hides):
+        return []
+    _, scores = served.lists(served.source.users, options.shared.list_length)
+    scores = scores.nan_to_num(neginf=0)
+    if (scores == scores[0]).all():
+        return []
+    auditor = Auditor.of(served.source.attributes, options.shared.attacks_in_use(), options.own.seed)
+    leaks = {name: auditor.attack(name, "vectors", scores)() for name in served.source.attributes}
+    return [
+        f"The scores beside the lists give {name} away: an attacker reads {leak.bacc:.3f} from them. Drop the column "
+        "score before others see the lists, or use blind_lists."
+        for name, leak in leaks.items()
+        if not leak.at_chance
+    ]
 
 
 def _usual_candidate_count(source: Source, recipe: Recipe) -> int:

@@ -26,6 +26,7 @@ from recbole_fairness.data.vector_files import (
     write_vectors,
 )
 from recbole_fairness.debias.base import Target
+from recbole_fairness.debias.decoy_key import key_in
 from recbole_fairness.fixes.applying import Application
 from recbole_fairness.fixes.fitted import FittedFix
 from recbole_fairness.fixes.options import FileOptions
@@ -151,17 +152,30 @@ def audit_files(
     system = files.read_system(options, attribute, is_audit=True)
     if system.ranked and "list_length" not in settings:
         options = FileOptions.of({**settings, "list_length": system.ranked.items.shape[1]})
-    findings = audit_system(options, system, files.read_others(), Progress(True))
+    others = files.read_others()
+    alone = [audit_system(options, own, others, Progress(True)).results for own in _wider_than(system, files, options)]
+    findings = audit_system(options, system, others, Progress(True), alone)
     if output:
         write_audit(output, findings, overwrite)
     return findings.results
+
+
+def _wider_than(both: System, files: Files, options: FileOptions) -> list[System]:
+    """The vectors alone and the lists alone, where they have users that the other lacks."""
+    if not both.has_left_users_out:
+        return []
+    bare = replace(options, shared=options.shared.model_copy(update={"item_attribute": None, "item_target": None}))
+    parts = replace(files, lists=None, items=None, notes=[]), replace(files, vectors=None, items=None, notes=[])
+    systems = [part.read_system(bare, ",".join(both.attributes), is_audit=True) for part in parts]
+    return [system for system in systems if len(system.ids) > len(both.ids)]
 
 
 def fit_files(files: Files, attribute: str, settings: Mapping[str, Any], *, output: Path, overwrite: bool) -> Results:
     options = FileOptions.of(settings)
     check_inputs(options, has_vectors=files.vectors is not None, has_item_vectors=files.item_vectors is not None)
     check_fix_folder(output, overwrite)
-    fix = fit_system(options, files.read_system(options, attribute), Progress(True), audit=True)
+    system = files.read_system(options, attribute)
+    fix = fit_system(options, system, Progress(True), audit=True, earlier_key=key_in(output))
     write_fix(output, fix, overwrite)
     assert fix.findings is not None
     return fix.findings.results

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from recbole_fairness.arrays.fitting import fit_system
-from recbole_fairness.arrays.inputs import is_mask, plain_array, positions
+from recbole_fairness.arrays.inputs import is_mask, plain_array, positions, warn_if_indexed_apart
 from recbole_fairness.arrays.system import System
 from recbole_fairness.audit.auditor import Auditor
 from recbole_fairness.audit.leaks import order_leaks
@@ -24,6 +24,7 @@ from recbole_fairness.core.backbone import Backbone
 from recbole_fairness.core.groups import UNKNOWN, Attribute
 from recbole_fairness.core.hidden import Hidden
 from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.core.sharing import are_shared, prints_of_vectors
 from recbole_fairness.core.source import Origin, Source
 from recbole_fairness.data.attributes import AttributeSpec
 from recbole_fairness.data.by_id import Vectors
@@ -69,6 +70,8 @@ def audit_arrays(
     """
     if vectors is None and lists is None:
         raise UserError("Give vectors, lists or both.")
+    for rows in (vectors, lists):
+        warn_if_indexed_apart(labels, rows)
     _, attribute = _labelling(labels)
     auditor, count = Auditor.of({"label": attribute}, AttackSettings.defaults(**settings), seed), len(attribute.codes)
     shown = Shown(None if vectors is None else _rows(vectors, "vectors", count))
@@ -103,6 +106,7 @@ def erase_vectors(
     # With no scores to go by, no direction may count as faint.
     settings = ({"transport_keep": 1.0} if method == "transport" else {}) | settings
     labelling, attribute = _labelling(labels)
+    warn_if_indexed_apart(labels, vectors)
     rows = _rows(vectors, "vectors", len(attribute.codes))
     ids = positions(len(rows))
     system = System(name="", ids=ids, attributes={"label": attribute}, labellings={}, vectors=Vectors(ids, rows))
@@ -128,6 +132,7 @@ def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float
     if not 0 < temperature < np.inf:
         raise UserError("The temperature must be a finite number above 0.")
     labelling, attribute = _labelling(labels)
+    warn_if_indexed_apart(labels, scores)
     rows = _rows(scores, "scores", len(attribute.codes))
     if (rows.isnan() | rows.isposinf()).any():
         raise UserError("The scores must be numbers or minus infinity.")
@@ -180,11 +185,14 @@ class _Transform:
     def __call__(self, values: ArrayLike, labels: ArrayLike | None = None) -> np.ndarray:
         if labels is None and self.debiaser.needs_label:
             raise UserError("This debiaser needs each row's label.")
+        warn_if_indexed_apart(labels, values)
         codes = None if labels is None else self._codes(labels)
         rows = _rows(values, self.debiaser.acts_on, None if codes is None else len(codes))
         if rows.shape[1] != self.width:
             raise UserError(f"The debiaser was fitted on {self.width} columns, not {rows.shape[1]}.")
         segments = torch.full((len(rows),), UNKNOWN) if codes is None else codes
+        if self.debiaser.may_follow_label:
+            segments = segments.masked_fill(are_shared(prints_of_vectors(rows)), UNKNOWN)
         return self.debiaser(rows, Audience(segments)).numpy()
 
     def _codes(self, labels: ArrayLike) -> Tensor:

@@ -12,12 +12,13 @@ from scipy import sparse
 from torch import Tensor
 
 from recbole_fairness.core.scoring import NO_ITEM
+from recbole_fairness.data.atomic import natural_order
 from recbole_fairness.data.by_id import Pairs, Ranked, Vectors, id_index
 from recbole_fairness.data.columns import matching
 from recbole_fairness.data.pair_files import pairs_of
 from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.data.vector_files import checked_vectors, table_vectors
-from recbole_fairness.support.errors import UserError
+from recbole_fairness.support.errors import UserError, caution
 from recbole_fairness.support.limits import check_limit
 
 _NO_EXPOSURE = 87  # in single precision, exp() of less than minus this is 0
@@ -127,6 +128,12 @@ def user_table(labels: Any, columns: Mapping[str, str], data: Any, ids: pd.Index
             "To join by id, give a DataFrame and a Series."
         )
     keys = matching([str(name) for name in labels.columns], "user", None)
+    own_ids = id_index(labels[keys[0]] if keys else labels.index).to_numpy()
+    if (natural_order(own_ids) != np.arange(len(own_ids))).any():
+        notes.append(
+            "The labels have ids that are not in rising order, and a matrix has none, so rows are matched by position. "
+            "To join by id, give a DataFrame."
+        )
     return UserTable.of(labels.drop(columns=keys).assign(user_id=ids), dict(columns), "the labels", notes)
 
 
@@ -139,13 +146,25 @@ def vectors_like(original: Any, values: Tensor) -> Any:
         ]
         result = original.copy()
         if len(names) == values.shape[1]:
-            result[names] = values.numpy()
+            is_half = (original[names].dtypes == np.float16).all()
+            result[names] = values.numpy().astype(np.float16) if is_half else values.numpy()
         else:
             result[names[0]] = list(values.numpy())
         return result
     if isinstance(original, Tensor):
         return values.to(original.device, original.dtype if original.is_floating_point() else values.dtype)
-    return values.numpy()
+    is_half = getattr(original, "dtype", None) == np.float16
+    return values.numpy().astype(np.float16) if is_half else values.numpy()
+
+
+def warn_if_indexed_apart(labels: Any, rows: Any) -> None:
+    """For the functions that match rows by position."""
+    is_indexed = all(isinstance(own, pd.Series | pd.DataFrame) for own in (labels, rows))
+    if is_indexed and not labels.index.equals(rows.index):
+        caution(
+            "The labels and the rows have different indices, and are matched by position. "
+            "To join them by index, pass labels.reindex(rows.index)."
+        )
 
 
 def scores_like(original: Any, ranked: Ranked, scores: Tensor) -> Any:
@@ -183,4 +202,4 @@ def one_row(values: Any) -> np.ndarray | None:
 
 def row_like(original: Any, row: np.ndarray) -> Any:
     shaped = row[None] if getattr(original, "ndim", 1) == 2 else row
-    return vectors_like(original, torch.from_numpy(shaped)) if isinstance(original, Tensor) else shaped
+    return vectors_like(original, torch.from_numpy(shaped))

@@ -18,7 +18,7 @@ from recbole_fairness.core.scoring import NO_ITEM
 from recbole_fairness.core.source import Origin, Source, sample_rows
 from recbole_fairness.core.temperature import temperature_for
 from recbole_fairness.data.by_id import Gap, Pairs, Ranked, Vectors
-from recbole_fairness.data.item_groups import ItemSettings, by_popularity, item_groups
+from recbole_fairness.data.item_groups import ItemSettings, by_popularity, groups_within, item_groups
 from recbole_fairness.data.user_labels import Labelling, UserTable
 from recbole_fairness.fixes.options import FileOptions
 from recbole_fairness.fixes.resemblance import Resemblance
@@ -42,6 +42,8 @@ class System:
     seen: Pairs | None = None
     test: Pairs | None = None
     item_groups: ItemGroups | None = None
+    has_left_users_out: bool = False
+    """Whether some users have only vectors or only lists."""
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -55,6 +57,9 @@ class System:
         ranked: Ranked | None,
         notes: list[str],
     ) -> Self:
+        if vectors:
+            _check_is_not_transposed(vectors, users.values.index, name)
+        most_users = max(len(own.ids) for own in (vectors, ranked) if own)
         if vectors and ranked:
             vectors, ranked = _of_the_same_users(vectors, ranked, notes)
         rows = vectors or ranked
@@ -75,6 +80,7 @@ class System:
             labellings=labellings,
             vectors=vectors,
             ranked=ranked,
+            has_left_users_out=len(ids) < most_users,
             notes=notes,
         )
 
@@ -151,6 +157,9 @@ class System:
             gap = Gap.of(self.item_ids, values.values.index, "items", self.name, where)
             self.notes.extend(gap.checked("They are in no group."))
             column = values.column(name, self.item_ids).tolist()
+            if settings.item_target == "catalogue":
+                catalogue = values.column(name, values.values.index.union(self.item_ids)).tolist()
+                return replace(self, item_groups=groups_within(settings, column, catalogue, self.notes))
         elif self.seen is None:
             raise UserError("Popularity is counted in the seen items. Give them, or a column of the items.")
         else:
@@ -217,8 +226,18 @@ class System:
         return temperature_for(self.ranked.scores[few]) if self.ranked else 1.0
 
 
+def _check_is_not_transposed(vectors: Vectors, listed: pd.Index, name: str) -> None:
+    users_in_header = int(pd.Index(vectors.columns).isin(listed).sum())
+    if users_in_header > len(vectors.ids) and 2 * users_in_header > len(listed):
+        raise UserError(
+            f"{name} seems to be transposed: {users_in_header:,} of its columns are named after users, and it has only "
+            f"{len(vectors.ids):,} rows. It needs a row for each user."
+        )
+
+
 def _of_the_same_users(vectors: Vectors, ranked: Ranked, notes: list[str]) -> tuple[Vectors, Ranked]:
-    notes += Gap.of(vectors.ids, ranked.ids, "users", "the vectors", "the lists").checked("They are left out.")
-    notes += Gap.of(ranked.ids, vectors.ids, "users", "the lists", "the vectors").checked("They are left out.")
+    result = "The attack on both together leaves them out."
+    notes += Gap.of(vectors.ids, ranked.ids, "users", "the vectors", "the lists").checked(result)
+    notes += Gap.of(ranked.ids, vectors.ids, "users", "the lists", "the vectors").checked(result)
     vectors = vectors.of(np.flatnonzero(vectors.ids.isin(ranked.ids)))
     return vectors, ranked.of(ranked.ids.get_indexer(vectors.ids))

@@ -19,6 +19,7 @@ from recbole_fairness.audit.features import TREE_BASICS, Features
 from recbole_fairness.audit.network import balanced, network_beliefs
 from recbole_fairness.audit.regression import Regression
 from recbole_fairness.core.groups import stratified_folds
+from recbole_fairness.support.warning_filters import own_filters
 
 Attacker = Callable[[Features, np.ndarray, np.ndarray, int], np.ndarray]
 
@@ -164,7 +165,7 @@ def kernel(features: Features, train: np.ndarray, labels: np.ndarray, test: np.n
     from sklearn.svm import SVC
 
     model = SVC(C=0.5, break_ties=True, random_state=seed)
-    with warnings.catch_warnings():
+    with own_filters():
         warnings.filterwarnings("ignore", "The number of unique classes")  # the audit warns of small groups itself
         model.fit(features.dense[train], labels, _weights(labels))
     margins = model.decision_function(features.dense[test])

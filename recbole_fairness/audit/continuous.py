@@ -1,13 +1,12 @@
 """How much of a continuous attribute's variance an attacker explains, on users that it did not learn from."""
 
-import warnings
-
 import numpy as np
 
 from recbole_fairness.audit.attackers import folds_of
 from recbole_fairness.audit.features import Features
 from recbole_fairness.audit.results import Explained
 from recbole_fairness.support.global_state import one_thread
+from recbole_fairness.support.warning_filters import own_filters
 
 
 def explained_variance(features: Features, values: np.ndarray, folds: int, seed: int) -> Explained:
@@ -29,7 +28,7 @@ def explained_variance(features: Features, values: np.ndarray, folds: int, seed:
         LGBMRegressor(num_leaves=8, learning_rate=0.05, subsample_freq=1, subsample=0.7, n_jobs=1, verbose=-1),
         KNeighborsRegressor(min(30, len(truth) // 4)),
     )
-    with one_thread(), warnings.catch_warnings(action="ignore"):
+    with one_thread(), own_filters(action="ignore"):
         guesses = [cross_val_predict(model, rows, truth, cv=split) for model in models]
         r2 = max(np.nan_to_num(np.corrcoef(truth, own)[0, 1]) ** 2 for own in guesses)
     return Explained(r2=r2, plain_r2=max(1 - np.square(truth - own).mean() / truth.var() for own in guesses))

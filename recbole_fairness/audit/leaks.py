@@ -96,6 +96,8 @@ class _Order:
         return self._pair(self._held_out(), self.labels, by_halves=True)
 
     def _order_unlabelled(self) -> Pair | None:
+        if self.seen.without_labels.view(self.kind):
+            return self._pair(self.seen.without_labels, self.labels, by_halves=True)
         if self.seen.given is None:
             return None
         labels = judged(self.labels.masked_fill(self.seen.given.cpu(), UNKNOWN))

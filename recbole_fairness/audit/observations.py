@@ -59,6 +59,8 @@ class Observations:
     """The same users without protection. It is attacked alike, and a verdict needs it."""
     held_out: Shown = Shown()
     """Where a debiaser shares parameters: each half of the users under a fit on the other half."""
+    without_labels: Shown = Shown()
+    """Where many users have no label, and so cannot be attacked: each half of all users, served as those are."""
     given: Tensor | None = None
     """Whose labels the debiaser was given, where that is not everyone's."""
     next_item: Shown = Shown()

@@ -1,6 +1,5 @@
 """Models that score an item by the sum of its weights from the user's own items, as EASE and ItemKNN do."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recbole_fairness.support.tensor_files import prefixed
+from recbole_fairness.support.warning_filters import own_filters
 
 
 def _parts(matrix: Any) -> dict[str, Tensor]:
@@ -38,7 +38,7 @@ class ItemWeights:
         parts = tuple(self.tensors[f"{name}/{part}"].cpu().numpy() for part in ("data", "indices", "indptr"))
         dense = self.tensors.get("weights/dense")
         width = len(self.tensors["weights/indptr"]) - 1 if dense is None else len(dense)
-        with warnings.catch_warnings():  # in serving, this is what loads scipy.sparse, which adds a filter
+        with own_filters():  # in serving, this is what loads scipy.sparse, which adds a filter
             return scipy.sparse.csr_matrix(parts, shape=(len(parts[2]) - 1, width))
 
     @cached_property

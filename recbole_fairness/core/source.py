@@ -14,6 +14,9 @@ from recbole_fairness.core.backbone import Backbone
 from recbole_fairness.core.groups import Attribute, labels_of
 from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.core.item_groups import ItemGroups
+from recbole_fairness.core.sharing import are_shared, prints_of_candidates, prints_of_vectors
+
+_ROUNDING = 0.005
 
 
 class Origin(StrEnum):
@@ -50,6 +53,8 @@ class Source:
     """For files with item vectors: how many of each user's best unseen items are their candidates."""
     numbers: Tensor | None = None
     """For a sample: each user's number in the source that it was drawn from."""
+    sharing_in_whole: Tensor | None = None
+    """For a sample: `sharing`, as it is in that source."""
 
     @property
     def n_users(self) -> int:
@@ -72,6 +77,25 @@ class Source:
     def given_attributes(self) -> Mapping[str, Attribute]:
         """The labels as the debiasers get them."""
         return labels_of(self.attributes, self.given)
+
+    @property
+    def has_unit_vectors(self) -> bool:
+        """Whether another system's vectors have a length of 1, but for those of zeros and for rounding."""
+        if self.origin is Origin.RUN or self.backbone.vectors is None:
+            return False
+        lengths = self.backbone.vectors.norm(dim=1)
+        return bool(lengths.any() and ((lengths[lengths > 0] - 1).abs() < _ROUNDING).all())
+
+    @cached_property
+    def sharing(self) -> Tensor:
+        """A mask of the users whose vector, or else whose candidates, others have too."""
+        if self.sharing_in_whole is not None:
+            return self.sharing_in_whole
+        if self.backbone.vectors is not None:
+            return are_shared(prints_of_vectors(self.backbone.vectors))
+        if self.backbone.candidates is not None:
+            return are_shared(prints_of_candidates(*self.backbone.candidates))
+        return torch.zeros_like(self.users, dtype=torch.bool)
 
     def at_validation(self) -> Self:
         """The same users, before their validation items."""
@@ -96,9 +120,10 @@ class Source:
             valid=None,
             test=None if self.test is None else self.test.of_users(users),
             numbers=users if self.numbers is None else self.numbers[users],
+            sharing_in_whole=self.sharing[users],
         )
 
 
-def sample_rows(n_users: int, most: int) -> np.ndarray:
-    """The rows of at most this many users, in rising order. The same sizes always give the same rows."""
-    return np.sort(np.random.default_rng(0).permutation(n_users)[:most])
+def sample_rows(n_users: int, most: int, seed: int = 0) -> np.ndarray:
+    """The rows of at most this many users, in rising order. The same arguments always give the same rows."""
+    return np.sort(np.random.default_rng(seed).permutation(n_users)[:most])

@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import pandas as pd
 from recbole_fairness.data.sizes import Counted, check_text
 from recbole_fairness.support.errors import UserError, list_names
 from recbole_fairness.support.limits import LIMITS, check_limit
+from recbole_fairness.support.warning_filters import own_filters
 
 FIELD_TYPES = ("token", "token_seq", "float", "float_seq")
 
@@ -56,7 +56,7 @@ def read_atomic(
     spelling = {name.casefold(): name for name in expected if name not in found}
     types = {spelling.pop(name.casefold(), name): kind for name, kind in found.items()}
     try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+        with own_filters(action="error", category=pd.errors.ParserWarning):
             table = pd.read_csv(
                 path,
                 sep=separator,

@@ -92,8 +92,18 @@ class Vectors:
                 f"The vectors' columns ({_some(self.columns)}) are in another order than {whose} ({_some(others)})."
             )
 
+    def about_odd_columns(self, where: object) -> list[str]:
+        """A warning for the few columns, such as `age`, that are not numbered as the others are."""
+        stems = pd.Series(self.columns, dtype=object).str.replace(r"\d+", "#", regex=True)
+        usual = stems.mode().max()
+        odd = [name for name, stem in zip(self.columns, stems, strict=True) if stem != usual]
+        if not odd or "#" not in usual or 2 * len(odd) >= len(self.columns):
+            return []
+        return [f"These columns of {where} are taken as dimensions, though named unlike the rest: {list_names(odd)}."]
+
     def in_order(self, where: object, notes: list[str]) -> "Vectors":
         """Each id once, in an order that does not depend on the file's."""
+        notes += self.about_odd_columns(where)
         repeated = np.flatnonzero(self.ids.duplicated())
         first = np.flatnonzero(~self.ids.duplicated())
         if len(repeated):

@@ -105,6 +105,19 @@ def item_groups(settings: ItemSettings, column: Sequence[str] | None, popularity
     return replace(found, targets=_targets(found, settings.item_target))
 
 
+def groups_within(
+    settings: ItemSettings, column: Sequence[str], catalogue: Sequence[str], notes: list[str]
+) -> ItemGroups:
+    """The groups of the items that can be shown, with the shares that they have of a larger catalogue as targets."""
+    shown, whole = (item_groups(settings, texts, torch.zeros(len(texts))) for texts in (column, catalogue))
+    assert shown is not None and whole is not None
+    targets = dict(zip(map(str.casefold, whole.groups), whole.targets.tolist(), strict=True))
+    own = [targets.pop(name.casefold(), 0) for name in shown.groups]
+    if absent := [name for name, target in targets.items() if target]:
+        notes.append(f"No candidate is in these groups of {shown.name}, so they get nothing: {list_names(absent)}.")
+    return replace(shown, targets=torch.tensor(own, dtype=torch.float64))
+
+
 def _targets(groups: ItemGroups, target: str | dict[str, float] | None) -> Tensor:
     """Items without a group are owed nothing."""
     named = torch.tensor([name != NO_GROUP for name in groups.groups]).double()
@@ -112,7 +125,10 @@ def _targets(groups: ItemGroups, target: str | dict[str, float] | None) -> Tenso
         sizes = groups.by_group(torch.ones(groups.n_items)) if target == "catalogue" else named
         return named * sizes / sizes.sum()
     shares, folded = torch.zeros_like(named), [name.casefold() for name in groups.groups]
-    for name, share in zip(label_texts(target), target.values(), strict=True):
+    names = pd.Series(label_texts(target), dtype=object)
+    if (twice := names[names.str.casefold().duplicated()]).size:
+        raise UserError(f"--item_target must name each group once, but has '{twice.iloc[0]}' twice, in some spelling.")
+    for name, share in zip(names, target.values(), strict=True):
         if name.casefold() not in folded:
             raise unknown_name(f"group of {groups.name} in --item_target:", name, groups.groups)
         shares[folded.index(name.casefold())] = share

@@ -18,6 +18,8 @@ from recbole_fairness.support.errors import UserError, list_names
 Number = Literal["rank", "score"] | None
 """The column that orders a user's items, if one does."""
 
+_LARGEST_SCORE = 1e38
+_MOSTLY = 3
 _NAMES = {"rank": {"rank", "position", "pos"}, "score": {"score", "prediction", "relevance"}}
 
 
@@ -29,10 +31,13 @@ def read_pairs(path: Path, number: Number, encoding: str | None, notes: list[str
     return pairs_of(chunks, number, str(path), notes)
 
 
+def _named(table: pd.DataFrame, role: str) -> list[str]:
+    found = [str(name) for name in table.columns if normal_name(str(name)) in (USUAL_NAMES | _NAMES)[role]]
+    return [name for name in found if normal_name(name) in (role, f"{role}id")] or found
+
+
 def _column(table: pd.DataFrame, role: str, where: str) -> pd.Series:
-    names = [str(name) for name in table.columns]
-    found = [name for name in names if normal_name(name) in (USUAL_NAMES | _NAMES)[role]]
-    found = [name for name in found if normal_name(name) in (role, f"{role}id")] or found
+    names, found = [str(name) for name in table.columns], _named(table, role)
     if len(found) != 1:
         wanted = role if role in _NAMES else f"{role}_id"
         raise UserError(f"{where} needs exactly one column {wanted}, but has: {list_names(names)}.")
@@ -52,21 +57,18 @@ def numbers_in(column: pd.Series, where: str) -> np.ndarray:
 
 def pairs_of(chunks: Iterable[pd.DataFrame], number: Number, where: str, notes: list[str]) -> Pairs:
     known: dict[str, dict[str, int]] = {"user": {}, "item": {}}
-    parts, dropped = list[list[np.ndarray]](), 0
+    parts, dropped, padding = list[list[np.ndarray]](), 0, 0
     for table in chunks:
         ids = {role: as_text(_column(table, role, where)) for role in known}
         whole = ((ids["user"] != "") & (ids["item"] != "") & (ids["user"] != ids["user"].name)).to_numpy(bool)
         dropped += int((~whole).sum())
-        numbers = np.zeros(whole.sum(), np.float32)
-        if number:
-            numbers = numbers_in(_column(table, number, where)[whole], f"The {number} of {where}")
-            numbers = -numbers if number == "rank" else numbers
-            if len(wrong := np.flatnonzero(~(np.isfinite(numbers) | np.isneginf(numbers) & (number == "score")))):
-                row = table.index[whole][wrong[0]] + 1
-                raise UserError(
-                    f"{where}: the {number} in row {row} (user {ids['user'][whole].iloc[wrong[0]]}) is no number."
-                )
-        parts.append([*(_numbered(ids[role][whole], known[role]) for role in known), numbers])
+        table, ids = table[whole], {role: column[whole] for role, column in ids.items()}
+        numbers = _merits(table, ids["user"], number, where) if number else np.zeros(len(table), np.float32)
+        is_real = ~_is_padding(ids["item"], numbers, number)
+        padding += int((~is_real).sum())
+        parts.append([*(_numbered(ids[role][is_real], known[role]) for role in known), numbers[is_real]])
+    if padding:
+        notes.append(f"{padding:,} rows of {where} only fill up a list, as faiss's item -1 does, and are left out.")
     if not known["user"]:
         raise UserError(f"{where} has no row with both a user and an item.")
     if dropped:
@@ -77,6 +79,37 @@ def pairs_of(chunks: Iterable[pd.DataFrame], number: Number, where: str, notes: 
     users, items = by_user.argsort().astype(np.int32)[users], by_item.argsort().astype(np.int32)[items]
     shown = numbers > -np.inf
     return Pairs(names[0][by_user], names[1][by_item], users[shown], items[shown], numbers[shown], where)
+
+
+def _merits(table: pd.DataFrame, users: pd.Series, number: Number, where: str) -> np.ndarray:
+    """A number for each row, of which more is better. Lists without ranks go by their scores."""
+    has_ranks = bool(_named(table, "rank"))
+    role = "rank" if number == "rank" and (has_ranks or not _named(table, "score")) else "score"
+    numbers = numbers_in(_column(table, role, where), f"The {role} of {where}")
+    if len(wrong := np.flatnonzero(~(np.isfinite(numbers) | np.isneginf(numbers) & (role == "score")))):
+        row, user = table.index[wrong[0]] + 1, users.iloc[wrong[0]]
+        raise UserError(f"{where}: the {role} in row {row} (user {user}) is no number.")
+    if role == "score" and len(_named(table, "rank")) == 1:
+        _check_scores_fall(pd.factorize(users)[0], numbers_in(_column(table, "rank", where), where), numbers, where)
+    return -numbers if role == "rank" else numbers
+
+
+def _check_scores_fall(users: np.ndarray, ranks: np.ndarray, scores: np.ndarray, where: str) -> None:
+    order = np.lexsort([ranks, users])
+    users, ranks, scores = users[order], ranks[order], scores[order]
+    follows = (users[1:] == users[:-1]) & (ranks[1:] > ranks[:-1])
+    rises, falls = (scores[1:] > scores[:-1])[follows].sum(), (scores[1:] < scores[:-1])[follows].sum()
+    if rises > _MOSTLY * falls + 1:
+        raise UserError(
+            f"{where}: rank and score disagree, since the score rises down the lists. A higher score must be better, "
+            "so negate distances. If the scores are right, drop the column of ranks."
+        )
+
+
+def _is_padding(items: pd.Series, numbers: np.ndarray, number: Number) -> np.ndarray:
+    """faiss fills a short list with the item -1, at the largest score or the smallest. A list shows only the item."""
+    has_no_score = np.isfinite(numbers) & (np.abs(numbers) > _LARGEST_SCORE)
+    return has_no_score | ((items == "-1").to_numpy(bool) & (number == "rank"))
 
 
 def _numbered(ids: pd.Series, known: dict[str, int]) -> np.ndarray:

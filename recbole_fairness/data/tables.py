@@ -7,7 +7,6 @@ import itertools
 import lzma
 import re
 import unicodedata
-import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +25,7 @@ from recbole_fairness.data.parquet_folders import as_dataset, parts_of
 from recbole_fairness.data.sizes import check_batches, check_text
 from recbole_fairness.support.errors import UserError, list_names
 from recbole_fairness.support.limits import check_limit
+from recbole_fairness.support.warning_filters import own_filters
 
 TEXT = pd.StringDtype("pyarrow")
 
@@ -229,7 +229,7 @@ def _text_chunks(layout: _Layout) -> Iterator[pd.DataFrame]:
 @contextmanager
 def _explaining_rows(layout: _Layout) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+        with own_filters(action="error", category=pd.errors.ParserWarning):
             yield
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         raise UserError(

@@ -1,7 +1,6 @@
 """Numbers and times as people write them."""
 
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from recbole_fairness.data.atomic import to_numbers
 from recbole_fairness.data.attributes import NO_VALUE
 from recbole_fairness.data.tables import TEXT
 from recbole_fairness.support.errors import UserError, list_names
+from recbole_fairness.support.warning_filters import own_filters
 
 _NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
 _ZONE_NAME = (
@@ -87,7 +87,7 @@ def _check_one_unit(times: np.ndarray, where: str) -> None:
 def _read(texts: pd.Series, spelling: str, day_first: bool = False) -> pd.Series:
     # Read apart, since pandas gives a time without a zone that of the time before it.
     zoned = texts.str.contains(r":\d[\d.]*\s*(?:Z|[-+]\d[\d:]*)$")
-    with warnings.catch_warnings(action="ignore"):
+    with own_filters(action="ignore"):
         parts = [
             pd.to_datetime(part, format=spelling, dayfirst=day_first, utc=True, errors="coerce").dt.as_unit("ns")
             for part in (texts[zoned], texts[~zoned])
@@ -127,7 +127,7 @@ def _read_in_order(texts: pd.Series, day_first: bool) -> pd.Series:
     for _ in range(_SPELLINGS_TRIED):
         if pending.empty:
             break
-        with warnings.catch_warnings(action="ignore"):
+        with own_filters(action="ignore"):
             spelling = guess_datetime_format(pending.iloc[0], dayfirst=day_first)
         if spelling in tried:  # it would fail on the same texts again
             pending = pending.iloc[1:]

@@ -4,7 +4,7 @@ import itertools
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ from recbole_fairness.support.files import whole_file
 from recbole_fairness.support.limits import check_limit
 
 _NUMBERS_AT_ONCE = 2_000_000
+_UNNAMED = "column_1"
+"""What a table's reader calls a first column without a name, as pandas writes its index."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class VectorChunk(Vectors):
     id_name: str
     own_ids: np.ndarray
     total: int | None = None
+    is_half: bool = field(default=False, kw_only=True)
+
+    @property
+    def as_they_came(self) -> np.ndarray:
+        return self.values.numpy().astype(np.float16) if self.is_half else self.values.numpy()
 
 
 def is_npz(path: Path) -> bool:
@@ -58,10 +65,10 @@ def checked_vectors(ids: pd.Index, values: np.ndarray, rows: Sequence[int], wher
 def table_vectors(table: pd.DataFrame, role: str, where: object) -> VectorChunk:
     table = table.rename(columns=str)
     names = list(table.columns)
-    found = matching(names, role, None) or matching(names, role, "id")
+    found = matching(names, role, None) or matching(names, role, "id") or [*{_UNNAMED} & {*names[:1]}]
     if len(found) != 1:
         raise UserError(f"{where} needs exactly one column {role}_id, but has: {list_names(names)}.")
-    if "column_1" in names and "column_2" not in names and names[0] != found[0]:
+    if _UNNAMED in names and "column_2" not in names and names[0] != found[0]:
         raise UserError(f"The first column of {where} has no name. Remove it if it numbers the rows; else name it.")
     table = table[as_text(table[found[0]]) != found[0]]  # files that were joined repeat their header
     ids, columns = id_index(table[found[0]]), [name for name in names if name != found[0]]
@@ -74,6 +81,7 @@ def table_vectors(table: pd.DataFrame, role: str, where: object) -> VectorChunk:
                 f"{lengths[first]} numbers, not {usual}."
             )
         values = np.concatenate(table[columns[0]].to_numpy()).reshape(len(table), -1)
+        is_half = values.dtype == np.float16
     else:
         numbers = [numbers_in(table[name], f"Column '{name}' of {where}") for name in columns]
         for name in (name for name, own in zip(columns, numbers, strict=True) if len(own) > 1 and np.isnan(own).all()):
@@ -81,9 +89,9 @@ def table_vectors(table: pd.DataFrame, role: str, where: object) -> VectorChunk:
         values = np.array(numbers).reshape(len(columns), len(table)).T
         if not any(kind == np.float64 for kind in table[columns].dtypes):
             values = values.astype(np.float32)
-    return VectorChunk(
-        ids, checked_vectors(ids, values, table.index, where), found[0], table[found[0]].to_numpy(), columns=columns
-    )
+        is_half = (table[columns].dtypes == np.float16).all()
+    checked, id_name = checked_vectors(ids, values, table.index, where), "" if found == [_UNNAMED] else found[0]
+    return VectorChunk(ids, checked, id_name, table[found[0]].to_numpy(), columns=columns, is_half=is_half)
 
 
 def _npz_chunks(path: Path, role: str) -> Iterator[VectorChunk]:
@@ -116,7 +124,8 @@ def _chunks_in(archive: zipfile.ZipFile, path: Path, role: str) -> Iterator[Vect
             ids = id_index(np.char.decode(own_ids) if own_ids.dtype.kind == "S" else own_ids)
             flat = np.frombuffer(file.read(len(own_ids) * width * dtype.itemsize), dtype)
             values = flat.reshape(len(own_ids), width, order="F" if by_column else "C")
-            yield VectorChunk(ids, checked_vectors(ids, values, range(start, count), path), id_names[0], own_ids, count)
+            checked = checked_vectors(ids, values, range(start, count), path)
+            yield VectorChunk(ids, checked, id_names[0], own_ids, count, is_half=dtype == np.float16)
 
 
 def _npy_header(file: Any) -> Any:
@@ -124,7 +133,16 @@ def _npy_header(file: Any) -> Any:
     return (np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0)(file)
 
 
+def _check_has_ids(path: Path, role: str) -> None:
+    if path.suffix.lower() in (".npy", ".pt", ".pth", ".pkl", ".pickle"):
+        raise UserError(
+            f"{path} is a bare array or a pickle, which has no ids that can be read. "
+            f"Save both as an .npz: numpy.savez('vectors.npz', {role}_id=ids, vectors=vectors)."
+        )
+
+
 def vector_chunks(path: Path, role: str, encoding: str | None) -> Iterator[VectorChunk]:
+    _check_has_ids(path, role)
     if is_npz(path):
         return _npz_chunks(path, role)
     if path.is_dir():  # part by part, since a subfolder's name is no dimension
@@ -133,9 +151,11 @@ def vector_chunks(path: Path, role: str, encoding: str | None) -> Iterator[Vecto
     def is_id(name: str) -> bool:
         return bool(matching([name], role, None) or matching([name], role, "id"))
 
-    tables = read_chunks(
-        path, lambda cells: any(map(is_id, cells)), encoding, lambda name: f"{role}s" if is_id(name) else None
-    )
+    def is_header(cells: Sequence[str]) -> bool:
+        has_unnamed_index = bool(cells) and not cells[0].strip() and all(cell.strip() for cell in cells[1:])
+        return has_unnamed_index or any(map(is_id, cells))
+
+    tables = read_chunks(path, is_header, encoding, lambda name: f"{role}s" if is_id(name) or not name else None)
     return (table_vectors(table, role, path) for table in tables)
 
 
@@ -148,7 +168,7 @@ def read_vectors(path: Path, role: str, encoding: str | None, notes: list[str]) 
 
 
 def _as_table(chunk: VectorChunk) -> pa.Table:
-    values = chunk.values.numpy()
+    values = chunk.as_they_came
     if len(chunk.columns) == values.shape[1]:
         columns = list(values.T)
     else:
@@ -176,13 +196,13 @@ def _write_table(path: Path, first: VectorChunk, chunks: Iterator[VectorChunk], 
 
 
 def _write_npz(path: Path, first: VectorChunk, chunks: Iterator[VectorChunk]) -> None:
-    ids, rows = [], first.values.numpy()
+    ids, rows = [], first.as_they_came
     with zipfile.ZipFile(path, "w") as archive:
         with archive.open("vectors.npy", "w", force_zip64=True) as file:
             header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (first.total, rows.shape[1])}
             np.lib.format.write_array_header_1_0(file, header)
             for chunk in chunks:
-                file.write(chunk.values.numpy().tobytes())
+                file.write(chunk.as_they_came.tobytes())
                 ids.append(chunk.own_ids)
         with archive.open(f"{first.id_name}.npy", "w", force_zip64=True) as file:
             np.lib.format.write_array(file, np.concatenate(ids), allow_pickle=False)
@@ -192,5 +212,6 @@ def check_same_form(source: Path, output: Path) -> None:
     def form(path: Path) -> str:
         return ".npz" if is_npz(path) else ".parquet" if is_parquet(path) else ".csv"
 
+    _check_has_ids(source, "user")
     if form(source) != form(output) or is_workbook(output) or output.suffix.lower() in (".tsv", ".zip", ".xz"):
         raise UserError(f"Vectors are written in the form in which they came, so --output must end in {form(source)}.")

@@ -98,6 +98,8 @@ class Debiaser:
     """Whether it is meant to hide the users' attribute."""
     is_blind: ClassVar[bool] = False
     """Whether it serves a function of its input alone, and a fix of it may forget who was in the fit."""
+    may_follow_label: ClassVar[bool] = True
+    """Whether two users with the same input may be served differently because of their labels."""
     without_label: ClassVar[str] = ""
     """How it protects a user without a label, if it reads labels and does."""
 
@@ -115,6 +117,11 @@ class Debiaser:
     def is_label_free(self) -> bool:
         """Whether it is known to serve the same without any label. A debiaser that does not say so is not."""
         return self.is_blind
+
+    @property
+    def gives_labels_away(self) -> bool:
+        """Whether the users' labels can be worked out from what it stores."""
+        return False
 
     @property
     def numbers_a_candidate(self) -> int:

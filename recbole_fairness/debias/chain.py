@@ -30,6 +30,8 @@ class Chain:
     stages: Mapping[str, Debiaser] = field(default_factory=dict)
     strength: float = 1.0
     """From 0, the input as it came, to 1, the stages' output."""
+    unit_length: bool = False
+    """Whether vectors came with a length of 1, as for a search by cosine, and so are served with it."""
     carry: Carry | None = None
     """For a retrained model: the way into the space in which the stages were fitted, and back."""
 
@@ -51,6 +53,10 @@ class Chain:
     @property
     def is_label_free(self) -> bool:
         return all(stage.is_label_free for stage in self.stages.values())
+
+    @property
+    def may_follow_label(self) -> bool:
+        return any(stage.may_follow_label and not stage.is_label_free for stage in self.stages.values())
 
     @property
     def serves_anyone(self) -> bool:
@@ -90,7 +96,10 @@ class Chain:
             moved = stage(moved.to(stage.precision or moved.dtype), audience).to(moved.dtype)
         if self.carry:
             moved = self.carry.back(moved).to(vectors.dtype)
-        return self._blend(vectors, moved, strengths)
+        served = self._blend(vectors, moved, strengths)
+        if self.unit_length:
+            return served / served.square().sum(dim=1, keepdim=True).sqrt().clamp(min=1e-12)
+        return served
 
     def adjust(self, scores: Tensor, rows: Rows) -> Tensor:
         """The served scores of all items, from the incoming ones. Both are rows x items."""
@@ -153,16 +162,17 @@ class Chain:
         is_known = (rows.users != NEW_USER) | self.is_blind
         # A user whose label came after the fit, or whom its sample left out, is as new to that stage.
         knowing = [is_known & (stage.was_fitted_on(rows.users) | (labels != Labels.ALL)) for stage in stages.values()]
-        stale = torch.zeros_like(is_known) if rows.stale is None else rows.stale
+        stale, shared = (torch.zeros_like(is_known) if mask is None else mask for mask in (rows.stale, rows.shared))
         choices = torch.ones_like(labels) if rows.strengths is None else rows.strengths
-        facts = torch.stack([own.double() for own in (labels, choices, stale, is_known, *knowing)], dim=1)
+        facts = torch.stack([own.double() for own in (labels, choices, stale, shared, is_known, *knowing)], dim=1)
         distinct, case_of_row = np.unique(facts.cpu().numpy(), axis=0, return_inverse=True)
         cases = []
-        for own_labels, choice, is_stale, known, *known_to in distinct.tolist():
+        for own_labels, choice, is_stale, is_shared, known, *known_to in distinct.tolist():
             user = _User(
                 labels=Labels(int(own_labels)),
                 choice=choice,
                 is_stale=bool(is_stale),
+                is_shared=bool(is_shared),
                 is_new=not (known and all(known_to)),
             )
             reached = zip(stages.items(), known_to, strict=True)
@@ -219,9 +229,12 @@ class _User:
     labels: Labels
     choice: float
     is_stale: bool
+    is_shared: bool
     is_new: bool
 
     def treatment(self, *, is_protected: bool, lacks_label: bool) -> Treatment:
+        if self.is_shared:
+            return Treatment.SHARED
         if not is_protected:
             return Treatment.UNTOUCHED
         if self.is_stale:

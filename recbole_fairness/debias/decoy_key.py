@@ -1,5 +1,6 @@
 """The secret that decides who is whose decoy."""
 
+import secrets
 from pathlib import Path
 
 from recbole_fairness.support.errors import UserError
@@ -7,6 +8,10 @@ from recbole_fairness.support.files import write_text
 
 KEY = "decoy.key"
 _SHORTEST, _LONGEST = 16, 4096
+
+
+def new_key() -> str:
+    return secrets.token_hex(32)
 
 
 def read_key(path: Path) -> str:

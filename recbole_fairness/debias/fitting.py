@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.audit.results import Fit
-from recbole_fairness.core.groups import Segments
+from recbole_fairness.core.groups import Segments, enough_labels
 from recbole_fairness.core.hidden import Hidden
 from recbole_fairness.core.source import Origin, Source
 from recbole_fairness.core.supervision import Supervision
@@ -87,8 +87,9 @@ class Fitter:
         `users` are those that shared parameters may be fitted on; None is everyone. `start` holds the first stages,
         where they have been fitted already.
         """
-        segments = segments_of(source, hidden)
-        chain = Chain(hidden=hidden, table=segments.table, stages=start.stages if start else {})
+        segments = segments_of(_without_sharing(source, hidden) if self.recipe.may_follow_label else source, hidden)
+        stages = start.stages if start else {}
+        chain = Chain(hidden=hidden, table=segments.table, stages=stages, unit_length=source.has_unit_vectors)
         fits = []
         for name in list(self.recipe.stages)[len(chain.stages) :]:
             slot = Slot(hidden=hidden, name=name, purpose=purpose)
@@ -141,6 +142,15 @@ class Fitter:
         if origin is Origin.FILES:
             return seed_for(self.recipe.seed, slot.hidden, slot.name)
         return seed_for(self.recipe.seed, slot.hidden, slot.name, slot.purpose.value)
+
+
+def _without_sharing(source: Source, hidden: Hidden) -> Source:
+    """Users who share their input will be served without their labels, so those must not shape the fit."""
+    if not source.sharing.any():
+        return source
+    alone = ~source.sharing.cpu()
+    rest = replace(source, given=alone if source.given is None else alone & source.given)
+    return rest if all(enough_labels(rest.given_attributes[name]) for name in hidden.attributes) else source
 
 
 def segments_of(source: Source, hidden: Hidden) -> Segments:

@@ -75,6 +75,10 @@ class Recipe:
         return any(debiaser.hides for debiaser in self.debiasers.values())
 
     @property
+    def may_follow_label(self) -> bool:
+        return any(debiaser.may_follow_label for debiaser in self.debiasers.values())
+
+    @property
     def serves_new_users(self) -> bool:
         return not any(debiaser.per_user for debiaser in self.debiasers.values())
 

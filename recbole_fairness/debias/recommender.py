@@ -37,13 +37,14 @@ class Recommender:
 
     def rows(self, users: Tensor, strengths: Tensor | None = None) -> Rows:
         numbers = users if self.source.numbers is None else self.source.numbers[users]
-        return Rows(
+        rows = Rows(
             segments=self.segments[users],
             users=numbers if self.knows_users else torch.full_like(users, NEW_USER),
             strengths=None if strengths is None else strengths[users],
             seen=self.source.seen,
             seen_rows=users,
         )
+        return rows.nameless(self.source.sharing[users]) if self.chain.may_follow_label else rows
 
     def vectors(self, users: Tensor, strengths: Tensor | None = None) -> Tensor:
         assert self.source.backbone.vectors is not None

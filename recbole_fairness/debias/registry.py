@@ -2,10 +2,8 @@
 
 import inspect
 import re
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -13,6 +11,7 @@ from torch import Tensor
 from recbole_fairness.debias.base import Debiaser
 from recbole_fairness.debias.blind.lists import BlindLists, BlindListSettings
 from recbole_fairness.debias.blind.vectors import Blind, BlindSettings
+from recbole_fairness.debias.own_code import code_behind
 from recbole_fairness.debias.scores.decoy_lists import DecoyLists, DecoyListSettings
 from recbole_fairness.debias.scores.exposure import ExposureOffsets, ExposureSettings
 from recbole_fairness.debias.scores.item_exposure import ItemExposure, ItemExposureSettings
@@ -38,10 +37,7 @@ class Method:
         """The code of a method from outside, which may change while the release does not."""
         if self.debiaser.__module__.startswith("recbole_fairness."):
             return ""
-        try:
-            return Path(inspect.getfile(self.debiaser.fit)).read_text("utf-8")
-        except OSError:  # typed into a prompt, so nothing tells its versions apart
-            return uuid.uuid4().hex
+        return code_behind(self.debiaser)
 
 
 DEBIASERS: dict[str, Method] = {}

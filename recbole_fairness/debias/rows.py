@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from recbole_fairness.core.groups import UNKNOWN
 from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.debias.base import Audience
 
@@ -24,6 +25,8 @@ class Rows:
     """The user's own choice from 0 to 1, which multiplies the chain's strength."""
     stale: Tensor | None = None
     """Whether a user of the fit now comes with other input."""
+    shared: Tensor | None = None
+    """Whether other users have the same input, so that the row's label and id were set aside."""
     seen: Interactions | None = None
     """The items that lists leave out, for these users and perhaps others."""
     seen_rows: Tensor | None = None
@@ -36,6 +39,11 @@ class Rows:
         """Only the rows at these places."""
         chosen = {name: value[places] for name, value in vars(self).items() if isinstance(value, Tensor)}
         return replace(self, **chosen)  # type: ignore[arg-type]
+
+    def nameless(self, shared: Tensor) -> Self:
+        """The rows that the mask marks become those of new users without a label."""
+        segments, users = self.segments.masked_fill(shared, UNKNOWN), self.users.masked_fill(shared, NEW_USER)
+        return replace(self, segments=segments, users=users, shared=shared)
 
     def batches(self, most: int) -> list[Tensor]:
         """The rows' places, at most `most` at a time. A batch has users of the fit or new users, never both."""

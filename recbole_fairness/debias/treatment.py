@@ -18,6 +18,8 @@ class Treatment(Enum):
     """The chain reads labels and theirs is missing, so they got a weaker protection."""
     STALE = "stale"
     """They were in the fit, but their vector or candidates have changed since."""
+    SHARED = "shared"
+    """Other users have the same input, so they were served without regard to their label."""
     OPTED_OUT = "opted out"
     """They chose a strength of 0."""
     UNTOUCHED = "untouched"
@@ -66,9 +68,12 @@ class Outcome:
 
     @property
     def _label_remark(self) -> str:
-        if not self.lacks_label:
+        if self.treatment is Treatment.SHARED:
+            remark = "label not used"
+        elif self.lacks_label:
+            remark = "one label unknown" if self.labels is Labels.SOME else "label unknown"
+        else:
             return ""
-        remark = "one label unknown" if self.labels is Labels.SOME else "label unknown"
         if self.fallbacks:
             remark += f": {', '.join(self.fallbacks)}"
         return f" ({remark})"

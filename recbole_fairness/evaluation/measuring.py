@@ -145,6 +145,7 @@ class Evaluation:
             served=served,
             base=self.shown(BASE),
             held_out=output.new_users.cut(self.list_length),
+            without_labels=output.without_labels.cut(self.list_length),
             given=self.source.given,
             next_item=output.next_item.cut(self.list_length),
             in_use=hidden.attributes if self.in_use and hides else (),

@@ -10,6 +10,7 @@ from torch import Tensor
 from recbole_fairness.audit.observations import Shown
 from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
 from recbole_fairness.core.backbone import Backbone
+from recbole_fairness.core.groups import MANY_UNLABELLED
 from recbole_fairness.core.source import Source
 from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.recommender import Recommender
@@ -37,6 +38,7 @@ class Output:
     new_users: Shown
     """The same with the vectors, where those fits stand for users who arrive later."""
     next_item: Shown
+    without_labels: Shown
     quality: Quality
     validation: Quality
     treated: dict[str, np.ndarray]
@@ -71,10 +73,26 @@ def output_of(variant: Variant, halves: Sequence[Tensor], depth: int, *, served_
         judged_lists=judged_lists,
         new_users=new_users,
         next_item=next_item,
+        without_labels=_without_labels(variant, halves, depth),
         quality={} if lists is None or source.test is None else per_user_quality(lists, source.test),
         validation=_validation_quality(variant, halves),
         treated=_treated_otherwise(variant.served),
     )
+
+
+def _without_labels(variant: Variant, halves: Sequence[Tensor], depth: int) -> Shown:
+    """An estimate for the users whose label nobody has. `--label_share` measures the same directly."""
+    source, chain = variant.served.source, variant.served.chain
+    if source.given is not None or not chain.may_follow_label:
+        return Shown()
+    if max(source.attributes[name].unknown for name in chain.hidden.attributes) < MANY_UNLABELLED * source.n_users:
+        return Shown()
+    nobody = torch.zeros(source.n_users, dtype=torch.bool)
+    fits = tuple(replace(fit, source=replace(fit.source, given=nobody), knows_users=False) for fit in variant.judged)
+    unlabelled = replace(variant, held_out=fits)
+    vectors = None if source.backbone.vectors is None else _by_half(unlabelled, halves, Recommender.vectors)
+    lists = _by_half(unlabelled, halves, lambda fit, users: fit.lists(users, depth)[0]) if source.has_lists else None
+    return Shown(vectors, lists)
 
 
 def _treated_otherwise(served: Recommender) -> dict[str, np.ndarray]:

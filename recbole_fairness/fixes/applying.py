@@ -9,17 +9,22 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.core.groups import UNKNOWN
+from recbole_fairness.core.item_groups import NEAR_ENOUGH, ItemGroups
 from recbole_fairness.core.scoring import NO_ITEM, best_first
+from recbole_fairness.core.sharing import prints_of_candidates, prints_of_vectors
 from recbole_fairness.data.by_id import Gap, Pairs, Ranked, Vectors
 from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.rows import NEW_USER, Rows
 from recbole_fairness.debias.treatment import Outcomes
 from recbole_fairness.fixes.fitted import UNMET_ITEM, FittedFix
+from recbole_fairness.fixes.resemblance import Marks
 from recbole_fairness.fixes.summary import Summary
 from recbole_fairness.report.lists import list_table
 from recbole_fairness.support.errors import UserError, list_names
 
+_USERS_FOR_SHARES = 100
+"""The lists of fewer users cannot be expected to meet the items' targets."""
 _MANY_UNMET = 0.1
 """The share of the best candidates that may be new items before the audit no longer stands for the lists."""
 
@@ -66,7 +71,11 @@ class Application:
         rows = self._rows(vectors.ids)
         rows = replace(rows, stale=fix.known_users.have_changed(vectors, rows.users))
         marks = fix.resemblance.marks_of_vectors(vectors.values) if fix.resemblance else None
-        self._count(fix.chain.outcomes(rows, Target.VECTORS), marks)
+        self.notes += vectors.about_odd_columns("the vectors")
+        if fix.chain.may_follow_label:
+            rows = rows.nameless(fix.known_users.sharing(prints_of_vectors(vectors.values), vectors.ids))
+        agreement = fix.agreement.marks(vectors.values, rows.segments) if fix.agreement else None
+        self._count(fix.chain.outcomes(rows, Target.VECTORS), resemblance=marks, agreement=agreement)
         return fix.chain.move(vectors.values, rows)
 
     def scores(self, ranked: Ranked) -> Tensor:
@@ -96,14 +105,15 @@ class Application:
         else:
             served = replace(unseen, scores=fix.rescore(fix.item_numbers(unseen), unseen.scores, rows))
         items, scores = best_first(served.items, served.scores)
+        if fix.item_groups:
+            in_fit = fix.item_numbers(replace(served, items=items[:, :k]))
+            self._parts.append(_about_shares(fix.item_groups, in_fit))
         user_ids, item_ids = ranked.ids.to_numpy(), ranked.item_ids.to_numpy()
         return list_table(user_ids, item_ids, items[:, :k], scores[:, :k], outcomes.sentences())
 
-    def _count(self, outcomes: Outcomes, marks: Tensor | None) -> None:
-        part = Summary(counts=list(outcomes.counts().items()))
-        if marks is not None:
-            part.mark_sums, part.marked = marks.sum(dim=0).tolist(), len(marks)
-        self._parts.append(part)
+    def _count(self, outcomes: Outcomes, **marks: Tensor | None) -> None:
+        sums = {name: Marks.of(own) for name, own in marks.items() if own is not None}
+        self._parts.append(Summary.model_validate({"counts": list(outcomes.counts().items()), **sums}))
 
     def _rows(self, ids: pd.Index) -> Rows:
         nobody = torch.full((len(ids),), NEW_USER)
@@ -117,12 +127,16 @@ class Application:
     def _meet_candidates(self, ranked: Ranked, k: int) -> tuple[Rows, Outcomes]:
         fix = self.fix
         fix.check_takes_candidates()
-        rows, items, marks = self._rows(ranked.ids), fix.item_numbers(ranked), None
+        rows, items = self._rows(ranked.ids), fix.item_numbers(ranked)
+        marks = agreement = None
         if not fix.facts.width:  # else it knows its users and its model by their vectors
             rows = replace(rows, stale=fix.known_users.have_changed(ranked, rows.users))
             marks = fix.resemblance.marks_of_candidates(items) if fix.resemblance else None
+            agreement = fix.agreement.marks(items, rows.segments) if fix.agreement else None
+        if fix.chain.may_follow_label:
+            rows = rows.nameless(fix.known_users.sharing(prints_of_candidates(items, ranked.scores), ranked.ids))
         outcomes = fix.chain.outcomes(rows, Target.SCORES, k)
-        self._count(outcomes, marks)
+        self._count(outcomes, resemblance=marks, agreement=agreement)
 
         unmet = Gap.of(ranked.item_ids, fix.item_ids, "items", "the candidates", "the fit")
         are_many = (items[:, : fix.options.shared.list_length] == UNMET_ITEM).float().mean() > _MANY_UNMET
@@ -155,3 +169,18 @@ class Application:
         has_failed = 2 * max(len(unlisted.respelt), self._known_but_unlisted) > len(unlisted.missing)
         result = "They count as without a label."
         self.notes += unlisted.checked(result) if has_failed else unlisted.notes(result)
+
+
+def _about_shares(groups: ItemGroups, lists: Tensor) -> Summary:
+    """`lists` are in the fit's numbering. Items that it never met take exposure, and are in no group."""
+    if len(lists) < _USERS_FOR_SHARES:
+        return Summary()
+    with_unmet = replace(groups, n_items=groups.n_items + 1)
+    shares = with_unmet.shares(lists.masked_fill(lists == UNMET_ITEM, groups.n_items)).tolist()
+    reached = list(zip(groups.groups, shares, groups.targets.tolist(), strict=True))
+    texts = (f"{group} {share:.3f} (target {target:.3f})" for group, share, target in reached)
+    missed = [group for group, share, target in reached if target - share > NEAR_ENOUGH]
+    notes = [
+        f"These groups of {groups.name} miss their targets: {list_names(missed)}. Fit again on today's candidates."
+    ]
+    return Summary(reports=[f"exposure by {groups.name}: {list_names(texts)}"], notes=notes if missed else [])

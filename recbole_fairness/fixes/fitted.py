@@ -11,6 +11,7 @@ from torch import Tensor
 
 from recbole_fairness.audit.results import Results
 from recbole_fairness.core.groups import UNKNOWN
+from recbole_fairness.core.item_groups import ItemGroups
 from recbole_fairness.core.scoring import NO_ITEM, spread_out
 from recbole_fairness.core.source import Origin
 from recbole_fairness.data.by_id import Ranked
@@ -19,6 +20,7 @@ from recbole_fairness.debias.base import Audience, Target
 from recbole_fairness.debias.chain import Chain
 from recbole_fairness.debias.recommender import item_columns
 from recbole_fairness.debias.rows import Rows
+from recbole_fairness.fixes.agreement import Agreement
 from recbole_fairness.fixes.alignment import Anchors
 from recbole_fairness.fixes.known_users import KnownUsers
 from recbole_fairness.fixes.options import FileOptions
@@ -55,6 +57,8 @@ class FixFacts(Record):
     """A hash of the input, if that had no ids."""
     rises: dict[str, list[str]] = Field(default_factory=dict)
     """For vectors and for lists, the audit's warnings that are repeated at every use."""
+    leaks_found: dict[str, list[str]] = Field(default_factory=dict)
+    """Likewise, the clear leaks that the audit found, which are less than the base's."""
     tried_with_known_items: bool = False
     """Whether the audit had an attacker who knows some of each user's items."""
     first_leaks: dict[str, dict[str, float]] = Field(default_factory=dict)
@@ -68,7 +72,10 @@ class FittedFix:
     facts: FixFacts
     known_users: KnownUsers
     resemblance: Resemblance | None = None
+    agreement: Agreement | None = None
     anchors: Anchors | None = None
+    item_groups: ItemGroups | None = None
+    """For a chain that gives those their shares."""
     key: str | None = None
     findings: Findings | None = None
 

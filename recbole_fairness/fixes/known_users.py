@@ -1,6 +1,6 @@
 """How a fix knows the users of its fit, and notices that their input has changed. It holds no list of ids."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.core.scoring import NO_ITEM
+from recbole_fairness.core.sharing import are_shared, prints_of_candidates, prints_of_vectors
 from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.debias.rows import NEW_USER
 from recbole_fairness.support.digest import keyed_places
@@ -26,10 +27,21 @@ class KnownUsers:
     """Users x 3: the length of their input, and its sum under two fixed sets of weights. Format 1 has the length."""
     depth: int = 0
     """For candidates: how many of each user's best the signature covers, or 0 for all."""
+    shared: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
+    """The prints of the inputs that several of them had. Tomorrow one such user may come alone."""
 
     @classmethod
     def of(cls, fitted_on: Vectors | Ranked, depth: int = 0) -> Self:
-        return cls(hashes=_id_hashes(fitted_on.ids), signatures=_signatures(fitted_on, depth), depth=depth)
+        if isinstance(fitted_on, Vectors):
+            prints = prints_of_vectors(fitted_on.values)
+        else:
+            prints = prints_of_candidates(fitted_on.items, fitted_on.scores)
+        return cls(
+            hashes=_id_hashes(fitted_on.ids),
+            signatures=_signatures(fitted_on, depth),
+            depth=depth,
+            shared=prints[are_shared(prints)].unique(),
+        )
 
     @classmethod
     def nobody(cls) -> Self:
@@ -44,6 +56,12 @@ class KnownUsers:
         if not len(self.hashes):
             return torch.full((len(ids),), NEW_USER)
         return torch.from_numpy(self._index.get_indexer(_id_hashes(ids).numpy()))
+
+    def sharing(self, prints: Tensor, ids: pd.Index) -> Tensor:
+        """A mask of the rows whose input another user has, here or in the fit. A repeated id is no other user."""
+        is_first = torch.from_numpy(~ids.duplicated())
+        shared_here = prints[is_first][are_shared(prints[is_first])]
+        return torch.isin(prints, torch.cat([self.shared, shared_here]))
 
     def have_changed(self, today: Vectors | Ranked, users: Tensor) -> Tensor:
         """A mask of the rows whose user was in the fit with other input."""

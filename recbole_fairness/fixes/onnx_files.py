@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 import logging
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from recbole_fairness.fixes.fitted import FittedFix
 from recbole_fairness.support.errors import UserError
 from recbole_fairness.support.files import write_bytes
 from recbole_fairness.support.global_state import own_randomness
+from recbole_fairness.support.warning_filters import own_filters
 
 _OPSET = 18
 _EXAMPLE_USERS, _EXAMPLE_SEEN = 3, 5
@@ -120,7 +120,7 @@ def _quietly() -> Iterator[None]:
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with own_randomness(), warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        with own_randomness(), own_filters(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             yield
     finally:
         logging.disable(level)

@@ -39,6 +39,8 @@ class FileOptions:
     own: FileSettings
     shared: SharedSettings
     chain: Mapping[str, Settings]
+    names_seed: bool
+    """Whether the user chose the seed, and so wants a fit that can be repeated."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -57,7 +59,12 @@ class FileOptions:
         defaults = shipped_defaults() | declared_defaults() | read_yaml(SHIPPED / "properties" / "files.yaml")
         values = defaults | dict(given)
         shared = SharedSettings.pick(values)
-        return cls(own=FileSettings.pick(values), shared=shared, chain=shared.stage_settings(values))
+        return cls(
+            own=FileSettings.pick(values),
+            shared=shared,
+            chain=shared.stage_settings(values),
+            names_seed="seed" in given,
+        )
 
     @property
     def recipe(self) -> Recipe:

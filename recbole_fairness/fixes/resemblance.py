@@ -4,18 +4,60 @@ Each row gets a few marks. A mark is high on average for rows like the fit's, an
 turned or its catalogue is another. Marks add up, so the parts of a large input can be marked apart.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
+
+from recbole_fairness.support.records import Record
 
 _MOST_USERS = 20_000
 _LEAST_SHARE = 0.5
 """Of the fit's mean mark. Tomorrow's users of the same model stay well above it."""
 _ERRORS = 4
 _TOP = 10
+
+
+class Marks(Record):
+    """Those of some rows, summed."""
+
+    sums: list[float] = Field(default_factory=list)
+    count: int = 0
+
+    @classmethod
+    def of(cls, marks: Tensor) -> Self:
+        return cls(sums=marks.sum(dim=0).tolist(), count=len(marks))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        columns = zip(*(part.sums for part in parts if part.count), strict=True)
+        return cls(sums=[sum(column) for column in columns], count=sum(part.count for part in parts))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expectation:
+    """The mean and the spread of each mark, among users of the fit who did not shape how rows are marked."""
+
+    expected: Tensor
+    spread: Tensor
+
+    @classmethod
+    def of(cls, marks: Tensor) -> Self:
+        """A mark that the fit's own users do not clearly reach can show nothing, and gets an endless spread."""
+        expected, spread = marks.mean(dim=0), marks.std(dim=0, correction=0)
+        is_clear = _LEAST_SHARE * expected > _ERRORS * spread / max(len(marks), 1) ** 0.5
+        return cls(expected=expected, spread=spread.where(is_clear, torch.inf))
+
+    def is_missed_by(self, marks: Marks) -> bool:
+        """Whether the rows fall clearly short. A few rows never do."""
+        if not marks.count:
+            return False
+        means = torch.tensor(marks.sums) / marks.count
+        return bool((means < _LEAST_SHARE * self.expected - _ERRORS * self.spread / marks.count**0.5).any())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +73,11 @@ class Resemblance:
     """For a fix on candidates: how much more often than the average each item stood at the top."""
     expected: Tensor
     spread: Tensor
-    """Of each mark, among users of the fit who did not shape the above."""
+    """These two are the `Expectation`."""
 
     @classmethod
     def of_vectors(cls, vectors: Tensor) -> Self:
-        shaping, checking = _halves(vectors)
+        shaping, checking = split_for_checking(vectors)
         directions = functional.normalize(shaping.float())
         centre, scale = directions.mean(dim=0), directions.std(dim=0).clamp(min=1e-6)
         pairs = (directions - centre).T @ (directions - centre) / len(directions)
@@ -54,7 +96,7 @@ class Resemblance:
 
     @classmethod
     def of_candidates(cls, items: Tensor, n_items: int) -> Self:
-        shaping, checking = _halves(items[:, :_TOP])
+        shaping, checking = split_for_checking(items[:, :_TOP])
         counts = shaping[shaping >= 0].bincount(minlength=n_items).float().log1p()
         nothing = counts[:0]
         blank = dict.fromkeys(("centre", "scale", "of_mean", "of_pairs", "of_skew", "expected", "spread"), nothing)
@@ -62,10 +104,7 @@ class Resemblance:
         return unchecked._checked_on(unchecked.marks_of_candidates(checking))
 
     def _checked_on(self, marks: Tensor) -> Self:
-        """A mark that the fit's own users do not clearly reach can show nothing, and gets an endless spread."""
-        expected, spread = marks.mean(dim=0), marks.std(dim=0)
-        is_clear = _LEAST_SHARE * expected > _ERRORS * spread / len(marks) ** 0.5
-        return type(self)(**vars(self) | {"expected": expected, "spread": spread.where(is_clear, torch.inf)})
+        return replace(self, **vars(Expectation.of(marks)))
 
     def marks_of_vectors(self, vectors: Tensor) -> Tensor:
         """Rows x 3."""
@@ -80,13 +119,12 @@ class Resemblance:
         top = items[:, :_TOP]
         return (self.of_items[top.clamp(min=0)] * (top >= 0)).mean(dim=1, keepdim=True)
 
-    def is_lost(self, sums: list[float], count: int) -> bool:
-        """Whether `count` rows with these sums of marks fall clearly short. A few rows never do."""
-        means = torch.tensor(sums) / count
-        return bool((means < _LEAST_SHARE * self.expected - _ERRORS * self.spread / count**0.5).any())
+    @property
+    def expectation(self) -> Expectation:
+        return Expectation(expected=self.expected, spread=self.spread)
 
 
-def _halves(rows: Tensor) -> tuple[Tensor, Tensor]:
+def split_for_checking(rows: Tensor) -> tuple[Tensor, Tensor]:
     order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_MOST_USERS]
     return rows[order[::2]], rows[order[1::2]]
 

@@ -3,18 +3,22 @@
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from recbole_fairness.audit.results import Results
 from recbole_fairness.core.hidden import Hidden
+from recbole_fairness.core.item_groups import ItemGroups
 from recbole_fairness.debias.carry import Carry
 from recbole_fairness.debias.chain import Chain
 from recbole_fairness.debias.decoy_key import KEY, key_in, write_key
 from recbole_fairness.debias.registry import restore_stage
+from recbole_fairness.fixes.agreement import Agreement
 from recbole_fairness.fixes.alignment import Anchors
 from recbole_fairness.fixes.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fixes.known_users import KnownUsers
 from recbole_fairness.fixes.options import FileOptions
 from recbole_fairness.fixes.resemblance import Resemblance
-from recbole_fairness.support.errors import UserError
+from recbole_fairness.support.errors import UserError, caution
 from recbole_fairness.support.files import locked, whole_folder, write_json, write_text
 from recbole_fairness.support.manifests import MANIFEST, FolderKind
 from recbole_fairness.support.tensor_files import prefixed, read_tensors, under, write_tensors
@@ -33,6 +37,8 @@ class _StoredFacts(FixFacts):
     settings: dict[str, Any]
     signature_depth: int = 0
     anchor_ids: list[str] | None = None
+    item_group_names: list[str] | None = None
+    unit_length: bool = False
 
 
 def check_audit_folder(path: Path, overwrite: bool) -> None:
@@ -60,33 +66,54 @@ def write_audit(path: Path, findings: Findings, overwrite: bool) -> None:
         _write_findings(scratch, findings)
 
 
-def write_fix(path: Path, fix: FittedFix, overwrite: bool) -> None:
+def _tensors_of(fix: FittedFix) -> dict[str, Tensor]:
     known = fix.known_users
     tensors = {"table": fix.chain.table, "hashes": known.hashes, "signatures": known.signatures}
     for name, stage in fix.chain.stages.items():
         tensors |= prefixed(name, stage.tensors())
     # A debiaser's name has no colon, so these cannot clash with one.
-    if fix.resemblance:
-        tensors |= prefixed(":resemblance", vars(fix.resemblance))
+    tensors |= prefixed(":known", {"shared": known.shared})
+    for name, part in {":resemblance": fix.resemblance, ":agreement": fix.agreement, ":carry": fix.chain.carry}.items():
+        tensors |= prefixed(name, vars(part) if part else {})
     if fix.anchors:
         tensors[":anchors"] = fix.anchors.vectors
-    if fix.chain.carry:
-        tensors |= prefixed(":carry", vars(fix.chain.carry))
+    if groups := fix.item_groups:
+        tensors |= prefixed(":items", {"items": groups.items, "members": groups.members, "targets": groups.targets})
+    return tensors
+
+
+def write_fix(path: Path, fix: FittedFix, overwrite: bool) -> None:
+    known = fix.known_users
+    gives_labels_away = any(stage.gives_labels_away for stage in fix.chain.stages.values())
     facts = _StoredFacts(
         **dict(fix.facts),
         settings=fix.options.values(),
         signature_depth=known.depth,
+        unit_length=fix.chain.unit_length,
+        item_group_names=list(fix.item_groups.groups) if fix.item_groups else None,
         anchor_ids=fix.anchors.item_ids if fix.anchors else None,
     )
     with locked(path.resolve().parent, wait=-1), whole_folder(path) as scratch:
         check_fix_folder(path, overwrite)
-        write_tensors(scratch / _TENSORS, tensors)
+        if fix.key and key_in(path) not in (None, fix.key):
+            caution(f"{path} had another {KEY}, which is replaced. Releases under different keys add up to a leak.")
+        write_tensors(scratch / _TENSORS, _tensors_of(fix))
         write_json(scratch / FACTS, facts.as_json())
         if fix.key:
             write_key(scratch, fix.key)
         if fix.findings:
             _write_findings(scratch, fix.findings)
         _FIX.seal(scratch, [scratch / FACTS, scratch / _TENSORS])
+        if gives_labels_away:
+            _keep_private(scratch)
+    if gives_labels_away:  # a folder that is replaced passes on its mode
+        _keep_private(path)
+
+
+def _keep_private(folder: Path) -> None:
+    folder.chmod(0o700)
+    for file in folder.iterdir():
+        file.chmod(0o600)
 
 
 def _write_findings(folder: Path, findings: Findings) -> None:
@@ -112,20 +139,33 @@ def read_fix(folder: Path) -> FittedFix:
         table=tensors["table"],
         stages={name: restore_stage(name, under(name, tensors)) for name in options.chain},
         strength=options.shared.debias_strength,
+        unit_length=stored.unit_length,
         carry=Carry(**carry) if carry else None,
     )
-    resemblance = under(":resemblance", tensors)
+    resemblance, agreement = under(":resemblance", tensors), under(":agreement", tensors)
     return FittedFix(
         options=options,
         chain=chain,
         facts=FixFacts(**{name: getattr(stored, name) for name in FixFacts.model_fields}),
         known_users=KnownUsers(
-            hashes=tensors["hashes"], signatures=tensors["signatures"], depth=stored.signature_depth
+            hashes=tensors["hashes"],
+            signatures=tensors["signatures"],
+            depth=stored.signature_depth,
+            **under(":known", tensors),
         ),
+        agreement=Agreement(**agreement) if agreement else None,
+        item_groups=_item_groups(stored, under(":items", tensors)),
         resemblance=Resemblance(**resemblance) if resemblance else None,
         anchors=Anchors(item_ids=stored.anchor_ids, vectors=tensors[":anchors"]) if stored.anchor_ids else None,
         key=key_in(folder),
     )
+
+
+def _item_groups(stored: _StoredFacts, tensors: dict[str, Tensor]) -> ItemGroups | None:
+    if stored.item_group_names is None:
+        return None
+    name, groups = stored.settings["item_attribute"], tuple(stored.item_group_names)
+    return ItemGroups(name=name, groups=groups, n_items=len(stored.item_ids), **tensors)
 
 
 def read_findings(folder: Path) -> Findings | None:

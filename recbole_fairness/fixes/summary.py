@@ -9,10 +9,13 @@ from pydantic import Field
 from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.treatment import Outcome, Treatment
 from recbole_fairness.fixes.fitted import FittedFix
+from recbole_fairness.fixes.resemblance import Marks
 from recbole_fairness.report.account import account_of, count_of, losses_in
 from recbole_fairness.report.cautions import about_moving_by_label
 from recbole_fairness.support.errors import ProtectionLostError, caution
 from recbole_fairness.support.records import Record
+
+_KINDS = {Target.VECTORS: "vectors", Target.SCORES: "lists"}
 
 
 class Summary(Record):
@@ -20,19 +23,21 @@ class Summary(Record):
     notes: list[str] = Field(default_factory=list)
     losses: list[str] = Field(default_factory=list)
     """Notes on protection that falls short of the audit."""
-    mark_sums: list[float] = Field(default_factory=list)
-    marked: int = 0
-    """With `mark_sums`: how much the input resembles that of the fit."""
+    resemblance: Marks = Field(default_factory=Marks)
+    agreement: Marks = Field(default_factory=Marks)
+    """How much the input resembles that of the fit, and how well the labels go with it."""
+    reports: list[str] = Field(default_factory=list)
+    """Further lines of the account."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        sums = [part.mark_sums for part in parts if part.marked]
         return cls(
             counts=[count for part in parts for count in part.counts],
             notes=_each_once(note for part in parts for note in part.notes),
             losses=_each_once(loss for part in parts for loss in part.losses),
-            mark_sums=[sum(column) for column in zip(*sums, strict=True)],
-            marked=sum(part.marked for part in parts),
+            resemblance=Marks.joined([part.resemblance for part in parts]),
+            agreement=Marks.joined([part.agreement for part in parts]),
+            reports=[line for part in parts for line in part.reports],
         )
 
     @property
@@ -52,13 +57,13 @@ class Summary(Record):
             raise ProtectionLostError(" ".join(all_losses))
         for loss in losses:
             caution(loss)
-        return account_of(tally)
+        return account_of(tally) + self.reports
 
     def _losses(self, fix: FittedFix, target: Target, tally: Counter[Outcome]) -> list[str]:
         losses = list(self.losses)
         if not fix.chain.hides:
             return losses
-        if self.marked and fix.resemblance and fix.resemblance.is_lost(self.mark_sums, self.marked):
+        if fix.resemblance and fix.resemblance.expectation.is_missed_by(self.resemblance):
             remedy = (
                 "Carry the fix over with 'fit --previous', or fit again." if fix.chain.serves_anyone else "Fit again."
             )
@@ -66,11 +71,17 @@ class Summary(Record):
                 "The input no longer resembles what the fix was fitted on, so its audit does not hold. The model may "
                 f"have been retrained. {remedy}"
             )
-        return losses + losses_in(tally) + fix.facts.rises.get("vectors" if target is Target.VECTORS else "lists", [])
+        elif fix.agreement and fix.agreement.expectation.is_missed_by(self.agreement):
+            losses.append(
+                "The labels do not go with the input as they did in the fit. If they are exchanged or shuffled, the "
+                "output leaks more than the input."
+            )
+        return losses + losses_in(tally) + fix.facts.rises.get(_KINDS[target], [])
 
 
 def _standing_notes(fix: FittedFix, target: Target) -> list[str]:
     notes = [] if fix.facts.tried_with_known_items else about_moving_by_label(fix.chain.moving_by_label)
+    notes += fix.facts.leaks_found.get(_KINDS[target], [])
     later = fix.chain.acting_on(Target.SCORES)
     if target is Target.VECTORS and later and not fix.chain.is_blind:
         notes.append(

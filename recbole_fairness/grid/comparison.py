@@ -5,12 +5,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from recbole_fairness.audit.results import AUDIT_VERSION
 from recbole_fairness.grid import budget
 from recbole_fairness.grid.cells import Cell, CellMaker, Job, read_cells
 from recbole_fairness.grid.execution import run_jobs
-from recbole_fairness.grid.file import SEEDS, GridFile
+from recbole_fairness.grid.file import SEEDS, GridFile, value_text
 from recbole_fairness.grid.sections import Section, notes_on
 from recbole_fairness.grid.statistics import long_table, make_rows, results_of
 from recbole_fairness.grid.tuning import tuned_cells
@@ -66,6 +67,10 @@ def _check_against(wanted: dict[str, str], cells: Sequence[Cell]) -> None:
             raise unknown_name(f"value of {key} in --against:", value, sorted(values))
 
 
+def _settings_text(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {value_text(value)}" for key, value in settings.items()) or "as given"
+
+
 def compare(request: Request) -> Comparison:
     output, file, run = request.output, GridFile.read(request.grid), _Runner(request)
     if (output / CONFIG).is_file():
@@ -91,7 +96,7 @@ def compare(request: Request) -> Comparison:
         points=[section.points() for section in sections],
         notes=notes_on(tables)
         + [
-            f"Tuned in {file.tune.trials} trials, {name}: {own or 'as given'}."
+            f"Tuned in {file.tune.trials} trials, {name}: {_settings_text(own)}."
             for name, own in tuned.items()
             if file.tune
         ],

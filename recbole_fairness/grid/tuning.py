@@ -24,6 +24,8 @@ class _Search:
     swept: dict[str, Any]
     space: dict[str, Range | list[Any]]
     study: Any
+    whole_numbers: set[str]
+    """The settings of `space` that take no fractions."""
     tried: list[tuple[float, float, dict[str, Any]]] = field(default_factory=list)
     """Each trial's validation NDCG@10, its leak, and its settings."""
     best_base: float = 0.0
@@ -32,7 +34,7 @@ class _Search:
         def value(key: str, own: Range | list[Any]) -> Any:
             if isinstance(own, list):
                 return own[trial.suggest_categorical(key, range(len(own)))]
-            if isinstance(own.low, int) and isinstance(own.high, int):
+            if key in self.whole_numbers:
                 return trial.suggest_int(key, own.low, own.high, log=own.log)
             return float(f"{trial.suggest_float(key, own.low, own.high, log=own.log):.3g}")
 
@@ -66,6 +68,17 @@ def _method(swept: dict[str, Any]) -> str:
     return repr([value for key, value in swept.items() if key not in SEEDS])
 
 
+def _is_whole(maker: CellMaker, swept: dict[str, Any], key: str, bounds: Range) -> bool:
+    """The setting's own check decides, since people write 0 and 1 for the bounds of a share."""
+    if not (isinstance(bounds.low, int) and isinstance(bounds.high, int)):
+        return False
+    try:
+        maker.cell(swept, {key: bounds.low + 0.5})
+    except UserError:
+        return True
+    return False
+
+
 def _searches(maker: CellMaker, tuning: Tuning) -> dict[str, _Search]:
     import optuna  # slow to import
 
@@ -75,7 +88,9 @@ def _searches(maker: CellMaker, tuning: Tuning) -> dict[str, _Search]:
     for swept in maker.file.combinations():
         if _method(swept) not in searches and maker.cell(swept).job:
             sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=max(2, tuning.trials // 3))
-            searches[_method(swept)] = _Search(swept, tuning.space_of(swept), optuna.create_study(sampler=sampler))
+            space, study = tuning.space_of(swept), optuna.create_study(sampler=sampler)
+            whole = {key for key, own in space.items() if isinstance(own, Range) and _is_whole(maker, swept, key, own)}
+            searches[_method(swept)] = _Search(swept, space, study, whole)
     optuna.logging.set_verbosity(verbosity)
     return searches
 

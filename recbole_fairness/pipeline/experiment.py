@@ -42,6 +42,7 @@ from recbole_fairness.store.outputs import (
     stand_in_for,
     take_place,
     to_be_replaced,
+    undone_if_refused,
 )
 from recbole_fairness.support.digest import digest
 from recbole_fairness.support.errors import UserError
@@ -87,15 +88,17 @@ def run_experiment(
     progress = Progress(plan.run.show_progress)
     with progress.stage("data"):
         corpus = read_corpus(plan)
+    was_there = output_dir is not None and Path(output_dir).exists()
     target = (
         dated_folder(plan.run.model, plan.run.dataset, *plan.run.debias) if output_dir is None else Path(output_dir)
     )
     with locked(target):
         check_output(target, overwrite)  # again, as another process may have come first
         if is_unused(target):
-            carry_out(plan, RunFolder(target), progress, corpus, started=started)
+            with undone_if_refused(target, keep_folder=was_there):
+                carry_out(plan, RunFolder(target), progress, corpus, started=started)
         else:
-            with locked(path := stand_in_for(target)):
+            with locked(path := stand_in_for(target)), undone_if_refused(path, keep_folder=False):
                 carry_out(plan, RunFolder(path), progress, corpus, started=started)
                 take_place(path, target)
     return Run(target)

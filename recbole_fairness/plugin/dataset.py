@@ -71,6 +71,11 @@ class FairDataset(Dataset):
         # The defaults ask for ratings and times wherever there are any. Missing ids have a message of their own.
         for name in sorted((load or set()) - types.keys() - {*_USUAL_FIELDS, self.uid_field, self.iid_field}):
             raise UserError(f"load_col, for {filepath}: {unknown_name('column', name, types)}")
+        histories = f"{self.iid_field}{self.config['LIST_SUFFIX']}"
+        if histories in types and self._is_sequential and not any(histories in text for text in self.warnings):
+            self.warnings.append(
+                f"The column {histories} is not used. A user's history is made from their rows, in the order of time."
+            )
         for name, kind in types.items():
             if (load is not None and name not in load) or name in (unload or ()):
                 del table[name]
@@ -86,6 +91,10 @@ class FairDataset(Dataset):
                 table[name] = to_numbers(number_texts(table[name], where), where)
         return table
 
+    @property
+    def _is_sequential(self) -> bool:
+        return bool(self.config["MODEL_TYPE"] == ModelType.SEQUENTIAL)
+
     def _least(self, kind: str) -> float:
         limits = self._parse_intervals_str(self.config[f"{kind}_inter_num_interval"])
         return min(limit[1] for limit in limits) if limits and self.benchmark_filename_list is None else 0
@@ -99,6 +108,11 @@ class FairDataset(Dataset):
             if self.config["rm_dup_inter"]:
                 repeated = self.inter_feat.duplicated([self.uid_field, self.iid_field], self.config["rm_dup_inter"])
                 self._keep(~repeated, "repeated pairs")
+                if repeated.any() and self._is_sequential:
+                    self.warnings.append(
+                        f"{int(repeated.sum()):,} interactions repeat an earlier one, and were dropped. A sequential "
+                        "model can learn from them: keep them with --rm_dup_inter=~."
+                    )
             self._filter_by_counts()
         else:
             self.notes.append("The split is ready-made (benchmark_filename), so no filter was applied.")

@@ -11,6 +11,8 @@ _KNOWN, _NEW, _UNLABELLED = "known users", "new users", "users without a label"
 def _whom(outcome: Outcome) -> str:
     if outcome.is_blind:
         return "users"
+    if outcome.treatment is Treatment.SHARED:
+        return "users whose input others have too"
     if outcome.labels is not Labels.ALL:
         return _UNLABELLED
     return _NEW if outcome.is_new else _KNOWN

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from recbole_fairness.audit.results import OUTSIDE, ItemFigures, KnownItems, Leak, Reading, Results, Situation, Verdict
+from recbole_fairness.core.groups import MANY_UNLABELLED
 from recbole_fairness.core.hidden import BASE, Hidden
 from recbole_fairness.core.item_groups import NEAR_ENOUGH
 from recbole_fairness.report.advice import next_steps
@@ -87,11 +88,22 @@ def _attribute_card(results: Results, served: Hidden, name: str, is_hidden: bool
         heading = "no leak was found" if all(_is_safe(leak) for leak in leaks.values()) else "can be learned"
     if served != BASE and not is_hidden:
         heading = f"not protected, and {heading}"
-    parts = {"Who can learn it": _who_learns(leaks)}
+    parts = {"Who can learn it": _who_learns(leaks) + _coverage(results, name)}
     if is_hidden:
         parts["What it cost, and to whom"] = _cost(results, served, name)
     parts["What to do next"] = next_steps(results, name, leaks, is_judged=is_judged)
     return Card(heading=f"{name}: {heading}", verdict=verdict if is_judged else None, parts=parts)
+
+
+def _coverage(results: Results, name: str) -> list[str]:
+    attribute = results.attributes[name]
+    labelled = sum(attribute.groups.values())
+    if attribute.unknown < MANY_UNLABELLED * (labelled + attribute.unknown):
+        return []
+    return [
+        f"These scores cover the {labelled:,} users with a label. The other {attribute.unknown:,} cannot be attacked, "
+        "so a score for users without a label is an estimate."
+    ]
 
 
 def _is_safe(leak: Leak) -> bool:

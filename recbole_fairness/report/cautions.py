@@ -22,6 +22,7 @@ from recbole_fairness.audit.results import (
 from recbole_fairness.core.groups import SMALLEST_GROUP
 from recbole_fairness.core.hidden import BASE, Hidden
 from recbole_fairness.core.item_groups import NEAR_ENOUGH
+from recbole_fairness.data.item_groups import NO_GROUP
 from recbole_fairness.report.advice import REMEDIES
 from recbole_fairness.report.summary import group_cost_text
 from recbole_fairness.report.wording import listed, situation_text
@@ -47,6 +48,7 @@ def warnings_about(results: Results, needs_label: bool) -> list[str]:
             subject = f"Hiding {variant}" if results.protocol.hides else f"With {','.join(results.protocol.debias)}"
             found += [f"{subject}: {text}" for text in _about_variant(variant, figures, results.protocol)]
             found += about_fits(variant, figures.fits)
+            found += _about_items_without_group(results.variants[BASE], figures)
     return found + about_moving_by_label(results.protocol.moves_by_label)
 
 
@@ -62,6 +64,16 @@ def _about_variant(variant: Hidden, figures: VariantFigures, protocol: Protocol)
         for shortfall, group in (items.worst_shortfall for items in figures.item_groups.values()):
             if shortfall > NEAR_ENOUGH:
                 yield f"the item group {group} is {shortfall:.3f} below its target."
+
+
+def _about_items_without_group(base: VariantFigures, served: VariantFigures) -> Iterator[str]:
+    for name, items in served.item_groups.items():
+        before, after = (own.shares.get(NO_GROUP, 0) for own in (base.item_groups[name], items))
+        if before - after > NEAR_ENOUGH and not items.targets[NO_GROUP]:
+            yield (
+                f"The items without a {name} have no target, and their share of the exposure falls from {before:.3f} "
+                f"to {after:.3f}. To protect them, give them a group of their own."
+            )
 
 
 def about_moving_by_label(stages: Sequence[str]) -> list[str]:
@@ -81,6 +93,19 @@ def leaks_in(results: Results, variant: Hidden) -> dict[str, dict[str, float]]:
         for kind, leak in results.variants[variant].attributes[name].by_kind().items():
             if kind in found:
                 found[kind][name] = max(leak.bacc, leak.floor or 0)
+    return found
+
+
+def clear_leaks(results: Results, variant: Hidden) -> dict[str, list[str]]:
+    """For vectors and for lists, a warning for each leak whose whole interval lies above its floor."""
+    found: dict[str, list[str]] = {kind: [] for kind in REMEDIES}
+    for name in variant.attributes if results.protocol.hides else ():
+        for kind, leak in results.variants[variant].attributes[name].by_kind().items():
+            if kind in found and leak.ci[0] > (leak.floor or 1) and not leak.worse_than_base:
+                found[kind].append(
+                    f"The fix's own audit found a leak: {name} reads {leak.bacc:.3f} from the {kind}, where chance is "
+                    f"{leak.chance:.3f}."
+                )
     return found
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from recbole_fairness.audit.results import KINDS, Leak, Results, Situation
+from recbole_fairness.core.groups import SMALLEST_GROUP
 from recbole_fairness.core.hidden import BASE
 from recbole_fairness.report.wording import situation_text
 
@@ -22,8 +23,19 @@ def _failure(name: str, kind: str, situation: Situation, leak: Leak) -> str:
     return text if situation is Situation.PLAIN else f"{text} {situation_text(situation, leak)}"
 
 
+def _unattacked(results: Results) -> list[str]:
+    """A gate passes only on what it has seen."""
+    return [
+        f"Failed: the group {group} of {name} has only {size} users, too few to attack. Merge it with another, or "
+        "leave their labels empty."
+        for name, attribute in results.attributes.items()
+        for group, size in attribute.groups.items()
+        if 0 < size < SMALLEST_GROUP
+    ]
+
+
 def above_chance(results: Results, most: float) -> list[str]:
-    failures = []
+    failures = _unattacked(results)
     for name, kind, leak in _leaks(results):
         for situation, reading in leak.readings().items():
             if situation in _FROM_FILES_ALONE and reading.bacc - leak.chance > most:
@@ -45,7 +57,7 @@ def above_chance(results: Results, most: float) -> list[str]:
 
 
 def above_base(results: Results, most: float) -> list[str]:
-    return [
+    return _unattacked(results) + [
         f"{_failure(name, kind, situation, leak)}, more than {most:g} above the base's {reading.base_bacc:.3f}."
         for name, kind, leak in _leaks(results)
         for situation, reading in leak.readings().items()

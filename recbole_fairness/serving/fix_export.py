@@ -12,13 +12,14 @@ from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.decoy_key import key_in
+from recbole_fairness.fixes.agreement import Agreement
 from recbole_fairness.fixes.alignment import Anchors
 from recbole_fairness.fixes.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fixes.known_users import KnownUsers
 from recbole_fairness.fixes.options import FileOptions
 from recbole_fairness.fixes.resemblance import Resemblance
 from recbole_fairness.fixes.storing import write_fix
-from recbole_fairness.report.cautions import leaks_in, repeated_warnings, was_tried_with_known_items
+from recbole_fairness.report.cautions import clear_leaks, leaks_in, repeated_warnings, was_tried_with_known_items
 from recbole_fairness.serving.query import Query
 from recbole_fairness.serving.served import Served
 from recbole_fairness.store.manifest import REPORT
@@ -46,6 +47,7 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
         candidates=min(options.recipe.candidate_count, len(served.corpus.item_ids) // 2) if on_scores else 0,
         used_seen=not served.corpus.repeatable,
         rises=repeated_warnings(served.results, hidden),
+        leaks_found=clear_leaks(served.results, hidden),
         first_leaks=leaks_in(served.results, hidden),
         tried_with_known_items=was_tried_with_known_items(served.results, hidden),
     )
@@ -56,6 +58,8 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
         known_users=KnownUsers.nobody() if chain.is_blind else _known_users(served, by_vectors=bool(on_vectors)),
         resemblance=_resemblance(served, by_vectors=bool(on_vectors)),
         anchors=_anchors(served) if on_vectors and chain.serves_anyone else None,
+        agreement=_agreement(served, hidden, by_vectors=bool(on_vectors)) if chain.may_follow_label else None,
+        item_groups=served.source.item_groups if options.recipe.needing_item_groups else None,
         key=key_in(run),
         findings=_findings(served, run, hidden) if query.strength == 1 else None,
     )
@@ -99,6 +103,14 @@ def _resemblance(served: Served, by_vectors: bool) -> Resemblance:
         return Resemblance.of_vectors(source.backbone.vectors)
     items, _ = served.recommenders[BASE].lists(source.users, _SIGNED_ITEMS)
     return Resemblance.of_candidates(items, len(source.item_ids))
+
+
+def _agreement(served: Served, hidden: Hidden, by_vectors: bool) -> Agreement:
+    source, recommender = served.source, served.recommenders[hidden]
+    rows = source.backbone.vectors if by_vectors else served.recommenders[BASE].lists(source.users, _SIGNED_ITEMS)[0]
+    assert rows is not None
+    segments = recommender.rows(source.users).segments
+    return Agreement.of(rows, segments, n_segments=len(recommender.chain.table), n_items=len(source.item_ids))
 
 
 def _anchors(served: Served) -> Anchors | None:

@@ -1,6 +1,5 @@
 """A finished run, for use from Python."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +16,7 @@ from recbole_fairness.store.folder import RunFolder
 from recbole_fairness.store.lists import KEPT_LENGTH, KeptLists
 from recbole_fairness.store.manifest import RESULTS
 from recbole_fairness.support.errors import UserError
+from recbole_fairness.support.warning_filters import own_filters
 
 
 def load_run(path: str | Path) -> "Run":
@@ -194,7 +194,7 @@ class Run:
         Raises:
             UserError: If the table cannot be read, or names an unknown user or attribute.
         """
-        with warnings.catch_warnings():  # the attackers are slow to import, and their libraries add filters
+        with own_filters():  # the attackers are slow to import, and their libraries add filters
             from recbole_fairness.serving.opt_in import audit_choices
 
         query = Query(hide=hide, strength=strength, preferences=preferences, encoding=encoding)

@@ -1,6 +1,5 @@
 """A finished run's model and debiasers, addressed in the users' own ids."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,6 +29,7 @@ from recbole_fairness.store.model import TrainedModel, read_model
 from recbole_fairness.support.errors import Caution, UserError, caution, list_names, unknown_name
 from recbole_fairness.support.settings import split_commas
 from recbole_fairness.support.spreadsheets import write_table
+from recbole_fairness.support.warning_filters import own_filters
 
 _IDS_SHOWN = 5
 
@@ -108,6 +108,8 @@ class Served:
         texts = list(hide) if isinstance(hide, Iterable) and not isinstance(hide, str) else [hide]
         if not all(isinstance(text, str) for text in texts):
             raise UserError(f"What to hide must be names of attributes, or 'none', not {hide!r}.")
+        if not texts:
+            return BASE
         names = split_commas(",".join(texts).replace("+", ",").replace(";", ","))
         if not names:
             raise UserError("What to hide is blank. Name attributes, write 'none', or leave it out to hide all.")
@@ -188,7 +190,7 @@ class Served:
         """Everyone's, as served by default, with the warnings that go with them."""
         items, scores = items[:, :KEPT_LENGTH].cpu(), scores[:, :KEPT_LENGTH].float().cpu()
         choices = self.same_for_all(Query())
-        with warnings.catch_warnings(action="ignore", category=Caution):
+        with own_filters(action="ignore", category=Caution):
             table = self.described(torch.arange(len(items)), items, scores, choices)
         table.attrs[WARNINGS] = self.rises(choices.variants[0], "lists")
         write_table(folder.path / LISTS, table)

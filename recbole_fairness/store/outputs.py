@@ -1,6 +1,9 @@
 """Claiming a folder to write to."""
 
 import itertools
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -59,6 +62,20 @@ def stand_in_for(target: Path) -> Path:
     path = new_folder(target.with_name(f"{target.name}.new"))
     write_json(path / _REPLACES, {"name": target.name, "state": _state_of(target)})
     return path
+
+
+@contextmanager
+def undone_if_refused(path: Path, *, keep_folder: bool) -> Iterator[None]:
+    """For a folder that was empty. A run that its settings rule out cannot be resumed, so nothing of it is kept."""
+    try:
+        yield
+    except UserError:
+        for entry in path.iterdir():
+            remove = shutil.rmtree if entry.is_dir() else Path.unlink
+            remove(entry)
+        if not keep_folder:
+            path.rmdir()
+        raise
 
 
 def _state_of(path: Path) -> list[str]:

@@ -106,3 +106,15 @@ def test_a_registration_that_cannot_work_is_refused(toy, arguments, message):
     with pytest.raises(UserError, match=message):
         register_debiaser(*arguments)
         run_experiment(**toy)
+
+
+def test_a_grid_notices_a_change_in_a_module_that_the_debiaser_imports(monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("mine.py").write_text(f"from first_helper import FACTOR\n{EXAMPLE.read_text()}")
+    Path("first_helper.py").write_text("from second_helper import FACTOR")
+    Path("second_helper.py").write_text("FACTOR = 1")
+    runpy.run_path("mine.py")
+    before = DEBIASERS["centre"].source()
+    assert DEBIASERS["centre"].source() == before
+    Path("second_helper.py").write_text("FACTOR = -1")
+    assert DEBIASERS["centre"].source() != before

@@ -1,6 +1,7 @@
 """Tuning, tests between rows, and figures for a paper."""
 
 import json
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,6 +12,7 @@ import yaml
 from scipy import stats
 
 from recbole_fairness.audit.uncertainty import Difference
+from recbole_fairness.report.tables import Table, latex
 from recbole_fairness.serving.run import load_run
 from recbole_fairness.store.folder import RunFolder
 
@@ -79,3 +81,21 @@ def test_a_difference_has_twice_the_variance_of_a_stratified_mean():
     found, error = Difference.of(change.to_numpy(), groups.to_numpy()), np.sqrt(2 * (parts.sem() ** 2).sum()) / 2
     assert found.value == pytest.approx(parts.mean().mean())
     assert stats.norm.isf(found.p_value / 2) == pytest.approx(abs(found.value) / error, rel=0.06)
+
+
+def test_the_settings_type_decides_whether_fractions_are_tried_and_the_caption_is_in_words(cli, toy):
+    space = {"debias_strength": {"low": 0, "high": 1}, "d2d_steps": {"low": 1, "high": 3}}
+    write(toy, {"debias": ["d2d"]}, tune={"trials": 3, "search": [{"match": {"debias": "d2d"}, "space": space}]})
+    cli("compare", "grid.yaml", "--output_dir=out")
+    tried = [RunFolder(path).settings() for path in Path("out/cells").iterdir()]
+    assert sum(0 < settings["debias_strength"] < 1 for settings in tried) == 2
+    assert re.search(r"d2d: (as given|debias\\_strength [\d.]+, d2d\\_steps \d)\.", Path("out/table.tex").read_text())
+
+
+def test_a_wide_table_is_set_in_parts_that_each_name_their_rows():
+    measures = [f"measure {number}" for number in range(12)]
+    rows = [["BPR", debias, *["0.500 ± 0.010"] * 12] for debias in ("leace", "decoy")]
+    headers = re.findall(r"\\hline\n(model.*) \\\\", latex([Table("wide", ["model", "debias", *measures], rows)], []))
+    parts = [header.split(" & ") for header in headers]
+    assert [name for part in parts for name in part[2:]] == measures
+    assert all(part[:2] == ["model", "debias"] and len(part) <= 6 for part in parts)

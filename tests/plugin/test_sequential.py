@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import yaml
@@ -14,7 +15,9 @@ from sklearn.preprocessing import scale
 
 from recbole_fairness import Audience, UserError, audit_arrays, load_run, run_experiment
 from recbole_fairness.audit.results import Results
+from recbole_fairness.config.plan import make_plan
 from recbole_fairness.debias.fitting import Purpose, Slot
+from recbole_fairness.pipeline.loading import read_corpus
 from recbole_fairness.report.cautions import warnings_about
 from recbole_fairness.store.folder import RunFolder
 
@@ -99,3 +102,12 @@ def test_a_continuous_attribute_is_audited_by_regression_and_erased_directly(bas
     found = run.results["variants"]["base"]["attributes"]["age"]["vector_leakage"]["regression"]
     expected = cross_val_score(Ridge(100), scale(before), ages, cv=2).mean()
     assert 0.05 < expected - 0.05 < found["plain_r2"] <= found["r2"] < expected + 0.15
+
+
+def test_a_column_of_histories_and_dropped_repeats_are_warned_of(tmp_path):
+    rows, users, _ = toy_tables()
+    again = rows.head(50).assign(timestamp=1_700_000_000)
+    data = write_atomic_files(tmp_path, "again", pd.concat([rows, again]).assign(item_id_list="001"), users)
+    for model, is_warned in (("GRU4Rec", True), ("BPR", False)):
+        warnings = " ".join(read_corpus(make_plan(data | {"model": model})).warnings)
+        assert ("item_id_list is not used" in warnings) == ("--rm_dup_inter" in warnings) == is_warned

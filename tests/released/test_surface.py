@@ -18,6 +18,9 @@ from recbole_fairness.fixes.options import FileOptions
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SURFACES = {release: json.loads((FIXTURES / f"surface_{release}.json").read_text()) for release in ("0.1", "0.2")}
 
+CORRECTED = {("Fix.transform", "k")}
+"""Defaults that gave a wrong result. This one cut lists to 10, whatever length was fitted and audited."""
+
 
 def released(part):
     """Each entry of this part of the surface, with its release."""
@@ -40,7 +43,7 @@ def test_every_argument_keeps_its_place_and_default(release, name):
     for place, (argument, kind, *default) in enumerate(SURFACES[release]["calls"][name]):
         assert found[argument].kind.name == kind
         assert kind != "POSITIONAL_OR_KEYWORD" or list(found)[place] == argument
-        assert not default or [found[argument].default] == default
+        assert not default or (name, argument) in CORRECTED or [found[argument].default] == default
     added = [p for p in found.values() if p.name not in {entry[0] for entry in SURFACES[release]["calls"][name]}]
     assert all(parameter.default is not parameter.empty for parameter in added)
 

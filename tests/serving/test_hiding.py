@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import BRIEF, QUICK
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_fairness import UserError, run_experiment
+from recbole_fairness import UserError, load_run, run_experiment
 from recbole_fairness.support.errors import Caution
 
 PROTECTED = "gender+age by leace"
@@ -26,7 +27,7 @@ def test_a_missing_choice_in_a_table_follows_the_default(debiased, blank):
     assert debiased("leace").recommend("u050", preferences=table)["protection"][0] == PROTECTED
 
 
-@pytest.mark.parametrize("hide", ["", " ", ",", [], [""], False, 0])
+@pytest.mark.parametrize("hide", ["", " ", ",", [""], False, 0])
 def test_a_blank_hide_is_refused(debiased, hide):
     with pytest.raises(UserError, match="What to hide"):
         debiased("leace").recommend("u050", hide=hide)
@@ -49,3 +50,16 @@ def test_a_debiaser_that_raised_the_leak_says_so_at_every_use(toy, cli):
     assert "rose" not in cli("recommend", run.path, "--user=u050", "--hide=none").err
     with pytest.warns(Caution, match="not protected"):
         run.recommend("u050")
+
+
+@pytest.mark.parametrize("nothing", [[], (), "none", ["none"]])
+def test_an_empty_list_hides_nothing_as_in_the_first_release(base, debiased, nothing):
+    pd.testing.assert_frame_equal(debiased("leace").recommend("u050", hide=nothing), base.recommend("u050"), atol=1e-5)
+
+
+def test_a_loaded_run_does_not_serve_from_the_run_that_replaced_it(base):
+    settings = QUICK | BRIEF | {"base": base.path, "output_dir": "run"}
+    old = load_run(run_experiment(debias="transport", **settings).path)
+    run_experiment(debias="leace", overwrite=True, **settings)
+    with pytest.raises(UserError, match="replaced"):
+        old.recommend("u050")

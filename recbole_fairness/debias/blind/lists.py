@@ -41,6 +41,7 @@ class BlindLists(Debiaser):
 
     acts_on: ClassVar[Literal["vectors", "scores"]] = "scores"
     is_blind: ClassVar[bool] = True
+    may_follow_label: ClassVar[bool] = False
 
     candidate_factors: Tensor
     history_factors: Tensor

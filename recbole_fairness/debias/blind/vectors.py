@@ -41,6 +41,7 @@ class Blind(Debiaser):
     """
 
     is_blind: ClassVar[bool] = True
+    may_follow_label: ClassVar[bool] = False
 
     centre: Tensor
     to_dropped: Tensor

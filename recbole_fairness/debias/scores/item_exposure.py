@@ -38,6 +38,7 @@ class ItemExposureSettings(Settings):
 class ItemExposure(Debiaser):
     acts_on: ClassVar[Literal["vectors", "scores"]] = "scores"
     hides: ClassVar[bool] = False
+    may_follow_label: ClassVar[bool] = False
     needs_item_groups: ClassVar[bool] = True
 
     prices: Tensor

@@ -1,10 +1,9 @@
 """The convex program of Zhang et al., stated in cvxpy. It is the reference for the dual solver."""
 
-import warnings
-
 import numpy as np
 
 from recbole_fairness.support.errors import UserError, caution
+from recbole_fairness.support.warning_filters import own_filters
 
 MAX_VARIABLES = 20_000
 
@@ -46,7 +45,7 @@ def attempt_program(p: np.ndarray, groups: np.ndarray, tolerance: np.ndarray) ->
     simplex = [cp.sum(y, axis=1) == 1, *([] if allowed.all() else [y[~allowed] == 0])]
     problem = cp.Problem(cp.Minimize(cp.sum(cp.rel_entr(y[allowed], p[allowed]))), fair + simplex)
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with own_filters(action="ignore", category=UserWarning):
             problem.solve(solver=cp.CLARABEL)
     except cp.SolverError as error:
         raise UserError("cvxpy failed on this problem. Use --exposure_solver=dual.") from error

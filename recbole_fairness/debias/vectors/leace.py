@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -18,6 +18,8 @@ from recbole_fairness.support.settings import Settings
 @dataclass(frozen=True)
 class LinearEraser(Debiaser):
     """x - (x - mean) @ reader @ writer. Curved boundaries can still tell the groups apart."""
+
+    may_follow_label: ClassVar[bool] = False
 
     mean: Tensor
     reader: Tensor

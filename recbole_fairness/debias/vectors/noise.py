@@ -23,6 +23,7 @@ class NoiseSettings(Settings):
 @dataclass(frozen=True)
 class Noise(Debiaser):
     per_user: ClassVar[bool] = True
+    may_follow_label: ClassVar[bool] = False
 
     noise: Tensor
 

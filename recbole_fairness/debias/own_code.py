@@ -1,0 +1,61 @@
+"""The code of a debiaser from outside, which may change while the release does not."""
+
+import ast
+import importlib.util
+import inspect
+import sys
+import sysconfig
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from types import FunctionType
+
+_INSTALLED = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "platstdlib", "purelib", "platlib")]
+_THIS_PACKAGE = Path(__file__).parents[1]
+
+
+def code_behind(kind: type) -> str:
+    """The text of the files that define the class and its parents, and of the user's own files that those import."""
+    try:
+        waiting = [Path(inspect.getfile(part)) for part in _parts_of(kind)]
+        packages = {Path(file): module.__package__ for module in [*sys.modules.values()] if (file := _file_of(module))}
+        texts: dict[Path, bytes] = {}
+        while waiting:
+            path = waiting.pop()
+            if path not in texts and not path.is_relative_to(_THIS_PACKAGE):
+                texts[path] = path.read_bytes()
+                waiting += _own_imports(texts[path], packages.get(path))
+    except (OSError, TypeError):  # typed into a prompt, so nothing tells its versions apart
+        return uuid.uuid4().hex
+    return repr(sorted(texts.values()))
+
+
+def _parts_of(kind: type) -> list[FunctionType]:
+    """Methods know their file also where their module is gone, as after `runpy`."""
+    members = [getattr(member, "__func__", member) for parent in kind.__mro__ for member in vars(parent).values()]
+    return [own for own in members if inspect.isfunction(own) and own.__name__ in ("fit", "__call__")]
+
+
+def _file_of(module: object) -> str | None:
+    file = vars(module).get("__file__") if inspect.ismodule(module) else None
+    return file if isinstance(file, str) else None
+
+
+def _own_imports(code: bytes, package: str | None) -> Iterator[Path]:
+    for name in _imported_names(code, package):
+        try:
+            spec = importlib.util.find_spec(name)
+        except (ImportError, ValueError):  # a name within a module, or an optional package that is missing
+            continue
+        path = Path(spec.origin) if spec and spec.origin else None
+        if path and path.suffix == ".py" and not any(path.is_relative_to(place) for place in _INSTALLED):
+            yield path
+
+
+def _imported_names(code: bytes, package: str | None) -> Iterator[str]:
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
