@@ -29,7 +29,7 @@ def write_files(folder: Path, seed: int = 1) -> None:
     with threadpool_limits(1, "blas"):
         model = AlternatingLeastSquares(factors=32, regularization=30, alpha=2, random_state=seed, use_gpu=False)
         model.fit(matrix, show_progress=False)
-        best, scores = model.recommend(np.arange(len(user_ids)), matrix, N=min(100, len(item_ids) // 2))
+        best, scores = model.recommend(np.arange(len(user_ids)), matrix, N=min(200, len(item_ids) * 3 // 4))
 
     atomic_file(folder, "user").to_csv("users.csv", index=False)
     for name, part in (("seen.csv", seen), ("test.csv", rows[late])):

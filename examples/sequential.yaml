@@ -3,7 +3,6 @@ settings:
   dataset: ml-1m
   audit_attribute: []
   probe_epochs: 0
-  debias: decoy,decoy_lists
   MAX_ITEM_LIST_LENGTH: 10
   hidden_size: 64
   train_batch_size: 1024
@@ -16,4 +15,7 @@ settings:
   dropout_prob: 0.0
 grid:
   model: [SASRec, GRU4Rec]
+  debias: ["decoy,decoy_lists"]
   seed: [1]
+also:
+  - {model: [SASRec], debias: ["blind,blind_lists"], seed: [1, 2, 3]}

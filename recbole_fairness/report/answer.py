@@ -41,6 +41,11 @@ class Answer:
     """What was done, and how to read the figures."""
     cards: list[Card]
 
+    @property
+    def in_short(self) -> list[str]:
+        """The verdicts alone, which need no term explained."""
+        return [f"{card.heading}." for card in self.cards if "Who can learn it" in card.parts]
+
 
 def answer(results: Results) -> Answer:
     served = list(results.variants)[-1]
@@ -117,7 +122,7 @@ def _who_learns(leaks: dict[str, Leak]) -> list[str]:
     for kind, leak in leaks.items():
         adds_nothing = kind == "both" and (leak.bacc <= alone + 0.005 or leak.at_chance)
         if not adds_nothing:
-            paragraphs.append(" ".join(_about_output(kind, leak)))
+            paragraphs += _about_output(kind, leak)
     return paragraphs
 
 
@@ -127,10 +132,10 @@ def _about_output(kind: str, leak: Leak) -> list[str]:
     if kind == "both":
         return sentences
     for situation in _worth_telling(readings):
-        sentences.append(f"{_WHO[situation]}, the score is {_score(readings[situation], situation)}.")
+        sentences.append(f"{_WHO[situation]}, {OUTPUTS[kind]} give {_score(readings[situation], situation)}.")
     few = leak.worst_slice
     if few and few.is_exposed and leak.at_chance:
-        sentences.append(f"But among {few.name} ({few.users:,} users) it is {few.bacc:.1%}, which is a leak.")
+        sentences.append(f"But among {few.name} ({few.users:,} users) they give {few.bacc:.1%}, which is a leak.")
     return sentences
 
 
@@ -154,6 +159,8 @@ def _score(reading: Reading, situation: Situation = Situation.PLAIN) -> str:
         return f"{text}; those items alone give {reading.alone_bacc:.1%}"
     if reading.floor is None:
         return text
+    if not reading.at_chance and f"{reading.bacc:.1%}" == f"{reading.floor:.1%}":
+        return f"{text}, which is a leak: it lies just above the floor"
     return f"{text}, which is {'at chance' if reading.at_chance else 'a leak'}: the floor is {reading.floor:.1%}"
 
 

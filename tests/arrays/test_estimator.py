@@ -57,8 +57,8 @@ def test_candidates_give_the_same_lists_as_a_table_and_as_a_sparse_matrix():
     scores = VECTORS @ ITEMS.T
     matrix = sparse.coo_matrix(np.where(scores > np.median(scores, axis=1, keepdims=True), scores, 0))
     table = pd.DataFrame({"user_id": matrix.row, "item_id": matrix.col, "score": matrix.data})
-    fix = Fix("decoy_lists").fit(table, pd.Series(LABELS), audit=False)
-    new = Fix("decoy_lists").fit_transform(matrix, LABELS, audit=False).toarray()
+    fix = Fix("decoy_lists", seed=1).fit(table, pd.Series(LABELS), audit=False)
+    new = Fix("decoy_lists", seed=1).fit_transform(matrix, LABELS, audit=False).toarray()
     firsts = fix.transform(table, pd.Series(LABELS)).query("rank == 1")["item_id"].astype(int)
     assert firsts.tolist() == np.where(new == 0, -np.inf, new).argmax(axis=1).tolist()
 

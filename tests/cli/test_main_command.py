@@ -40,7 +40,7 @@ def test_the_main_job_prints_its_table_and_takes_both_flag_forms(cli, toy):
         ("--model=DeepFM", "neither a general nor a sequential"),
         ("--debias=advv", "Did you mean 'adv'"),
         ("--debias=exposure,leace", "must come before"),
-        ("--model=EASE --debias=leace", "use decoy_lists or exposure or pco"),
+        ("--model=EASE --debias=leace", "use blind_lists"),
         ("--attribute=gendr", "Did you mean 'gender'"),
         ("--attribute=zip_code", "792 groups; the limit is 500"),
         ("--dataset=ml-100", "Did you mean 'ml-100k'"),

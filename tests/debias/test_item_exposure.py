@@ -90,7 +90,7 @@ def test_the_served_lists_hold_the_targets_of_a_file(genres, base, debias, open_
     assert lists["protection"].iloc[-1] == f"{hides}; item_exposure"
     text = open_page(run.path / "report.html").inner_text("body")
     assert "Exposure of items by genre" in text
-    assert ("With nothing hidden" in text) == (hides == "none")
+    assert ("gender: not protected" in text) == ("Hiding gender" not in text) == (hides == "none")
 
 
 @pytest.mark.parametrize(

@@ -239,7 +239,7 @@ def test_warnings_follow_the_figures(debiased):
         return any(w.startswith("Hiding gender:") and phrase in w for w in warnings_about(Results(**results), False))
 
     assert warned(0.55, 0.751, "gender leakage rose in the vectors")
-    assert warned(0.55, 0.96, "--debias=decoy")
+    assert warned(0.55, 0.96, "--debias=blind")
     assert warned(0.55, 0.70, "disagree")
     assert warned(0.5, 0.6, "too alike in the vectors", inverted=True)
     assert not warned(0.55, 0.749, "gender leakage rose in the vectors")

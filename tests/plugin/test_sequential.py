@@ -36,8 +36,8 @@ def test_the_next_item_is_audited_as_history_serves_it(toy):
     assert found["bacc"] == expected["bacc"]
     results = Results.model_validate(run.results)
     later = results.variants["gender"].attributes["gender"].vector_leakage.next_item
-    for later.bacc, later.at_chance in ((0.51, False), (0.99, False)):
-        assert any("after one more item" in text for text in warnings_about(results, False)) == (later.bacc > 0.9)
+    for later.worse_than_base in (False, True):
+        assert any("after one more item" in text for text in warnings_about(results, False)) == later.worse_than_base
 
 
 def history_of(user):

@@ -52,13 +52,17 @@ def test_a_fix_serves_known_new_and_unlabelled_users_what_it_served(cli, case):
     assert [line.strip() for line in printed.out.splitlines()[1:]] == ACCOUNTS[case]
 
 
+def flattened(figures):
+    return pd.json_normalize(figures).iloc[0].to_dict()
+
+
 def test_a_fix_keeps_its_audit_and_its_key_when_it_is_saved_again():
     shutil.copytree(RELEASE / "fixes/decoy", "old")
     Path("old/report.html").touch()  # the fixtures leave out the pages, for their size
     Fix.load("old").save("new")
     before = json.loads(Path("old/results.json").read_text())["variants"]["gender"]["attributes"]["gender"]
     after = Fix.load("new").results_["variants"]["gender"]["attributes"]["gender"]
-    assert before["vector_leakage"].items() <= after["vector_leakage"].items()
+    assert flattened(before).items() <= flattened(after).items()
     assert Path("new/decoy.key").read_text() == Path("old/decoy.key").read_text()
     vectors, users = read(RELEASE / "files/all_vectors.csv"), read(RELEASE / "files/users.csv")
     assert_same(Fix.load("new").transform(vectors, users), read(RELEASE / "served/decoy-vectors.csv"))

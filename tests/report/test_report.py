@@ -10,7 +10,7 @@ def test_the_report_works_offline_and_shows_the_results(debiased, open_page, wid
     assert (run.path / "report.html").stat().st_size < 6e6
     page = open_page(run.path / "report.html", width)
     text = page.inner_text("body")
-    order = "An attacker is a program", "gender: ", "Who can learn it", "What it cost", "What to do next", "Warnings"
+    order = "gender: ", "An attacker is a program", "Who can learn it", "What it cost", "What to do next", "Warnings"
     assert [text.index(phrase) for phrase in order] == sorted(text.index(phrase) for phrase in order)
     assert "This answer is about the variant 'hide gender+age'" in text
     assert text.index("NDCG@10") == text.index("NDCG@10 measures")
