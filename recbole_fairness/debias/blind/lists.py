@@ -16,7 +16,14 @@ from recbole_fairness.debias.blind.bonuses import Pool, fit_pull, fit_tables, it
 from recbole_fairness.debias.blind.guessing import Guess, learn_guess
 from recbole_fairness.debias.blind.network import Network
 from recbole_fairness.debias.blind.settings import BlindMethodSettings
-from recbole_fairness.debias.blind.tastes import DEPTH, USERS_AT_ONCE, Tastes, summaries_of, summary_of_history
+from recbole_fairness.debias.blind.tastes import (
+    DEPTH,
+    USERS_AT_ONCE,
+    Tastes,
+    by_parts,
+    summaries_of,
+    summary_of_history,
+)
 from recbole_fairness.debias.scores.list_balance import Candidates
 from recbole_fairness.support.errors import UserError
 
@@ -92,10 +99,10 @@ class BlindLists(Debiaser):
 
         tastes = Tastes.fit(candidates, history)
         of_history, has_history = summaries_of(history, tastes.history_factors)
-        features = tastes(candidates, of_history, has_history)
+        features = tastes.of_many(candidates, of_history, has_history)
         tolerated = settings.tolerated_separation
         guess, raw_leans = learn_guess(features, task.segments, users, tolerated=tolerated)
-        leans_without_history = guess(tastes(candidates, of_history, torch.zeros_like(has_history)))
+        leans_without_history = guess(tastes.of_many(candidates, of_history, torch.zeros_like(has_history)))
         lean_scales = _lean_scales(raw_leans, leans_without_history, has_history)
         leans = (raw_leans * lean_scales[(~has_history).long()]).float()
 
@@ -106,8 +113,7 @@ class BlindLists(Debiaser):
             candidates.items, candidates.merit, context, leans, factors=pull_factors, depth=depths[0], steps=steps
         )
         moves = network(context.double(), leans.double()).float()
-        batches = zip(moves.split(USERS_AT_ONCE), candidates.items.split(USERS_AT_ONCE), strict=True)
-        pulled = torch.cat([_pulled(move, pull_factors, own_items) for move, own_items in batches])
+        pulled = by_parts(lambda rows: _pulled(moves[rows], pull_factors, candidates.items[rows]), len(moves))
         pool = Pool(items=candidates.items, merit=candidates.merit, pulled=pulled)
         tables = fit_tables(pool, leans, depths, [depth >= _PULLED_FROM for depth in depths], len(pull_factors))
 

@@ -1,5 +1,6 @@
 """What `blind_lists` knows of a user: a summary of their candidates and, where it has one, of their history."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -37,13 +38,13 @@ class Tastes:
         in_top = Interactions.of(rows, top.items[rows, ranks], history.n_users, history.n_items)
         candidate_factors = _item_factors(in_top, _CANDIDATE_FACTORS)
         history_factors = _item_factors(history, _HISTORY_FACTORS)
-        of_candidates = _summary_of_candidates(candidates, candidate_factors)
+        of_candidates = _summaries_of_candidates(candidates, candidate_factors)
         of_history, has_history = summaries_of(history, history_factors)
 
         inputs = torch.cat([of_candidates, torch.ones_like(of_candidates[:, :1])], dim=1)
         stand_in = torch.linalg.pinv(inputs[has_history]) @ of_history[has_history]
         of_history = of_history.where(has_history[:, None], inputs @ stand_in)
-        parts = of_history, of_candidates
+        parts = [part for part in (of_history, of_candidates) if part.shape[1]]
         scales = torch.cat([part.var(dim=0).sum().sqrt().clamp(min=1e-12).expand(part.shape[1]) for part in parts])
         summary = torch.cat(parts, dim=1)
         variances, axes = torch.linalg.eigh(covariance(summary / scales))
@@ -54,6 +55,12 @@ class Tastes:
             stand_in=stand_in,
             centre=summary.mean(dim=0),
             whitener=(axes[:, varying] / variances[varying].sqrt()).flip(1) / scales[:, None],
+        )
+
+    def of_many(self, candidates: Candidates, of_history: Tensor, has_history: Tensor) -> Tensor:
+        """As a call, a part at a time."""
+        return by_parts(
+            lambda rows: self(candidates.of_users(rows), of_history[rows], has_history[rows]), len(of_history)
         )
 
     def __call__(self, candidates: Candidates, of_history: Tensor, has_history: Tensor) -> Tensor:
@@ -86,6 +93,21 @@ def _summary_of_candidates(candidates: Candidates, factors: Tensor) -> Tensor:
     weights = top.filled.double() / (ranks + 2).double().log2()
     weights = weights / weights.sum(dim=1, keepdim=True).clamp(min=1e-12)
     return (weights[:, None] @ functional.embedding(top.items, factors))[:, 0]
+
+
+def _summaries_of_candidates(candidates: Candidates, factors: Tensor) -> Tensor:
+    return by_parts(lambda rows: _summary_of_candidates(candidates.of_users(rows), factors), len(candidates.items))
+
+
+def by_parts(rows_of: Callable[[slice], Tensor], n_users: int) -> Tensor:
+    """A row for each user. Filling one tensor keeps the parts' large temporaries from fragmenting the memory."""
+    first = rows_of(slice(USERS_AT_ONCE))
+    result = first.new_empty(n_users, *first.shape[1:])
+    result[:USERS_AT_ONCE] = first
+    for start in range(USERS_AT_ONCE, n_users, USERS_AT_ONCE):
+        rows = slice(start, start + USERS_AT_ONCE)
+        result[rows] = rows_of(rows)
+    return result
 
 
 def _item_factors(pairs: Interactions, count: int) -> Tensor:

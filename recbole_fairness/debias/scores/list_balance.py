@@ -31,6 +31,9 @@ class Candidates:
         spread = (centred.square().sum(dim=1, keepdim=True) / count).sqrt().clamp(min=1e-30)
         return cls(items.clamp(min=0), (centred / spread).float().masked_fill(~filled, -torch.inf))
 
+    def of_users(self, rows: slice) -> Self:
+        return type(self)(self.items[rows], self.merit[rows])
+
     def lists(self, k: int) -> "Lists":
         return Lists(self.items[:, :k], self.merit[:, :k].isfinite().float())
 
