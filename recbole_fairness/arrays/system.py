@@ -1,5 +1,6 @@
 """What is known of a system outside RecBole, joined by id."""
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -59,7 +60,7 @@ class System:
     ) -> Self:
         if vectors:
             _check_is_not_transposed(vectors, users.values.index, name)
-        most_users = max(len(own.ids) for own in (vectors, ranked) if own)
+        everyone = functools.reduce(pd.Index.union, [own.ids for own in (vectors, ranked) if own])
         if vectors and ranked:
             vectors, ranked = _of_the_same_users(vectors, ranked, notes)
         rows = vectors or ranked
@@ -67,7 +68,7 @@ class System:
         ids, listed = rows.ids, users.values.index
         remedy = "List users whose label you do not know with an empty cell."
         notes += Gap.of(ids, listed, "users", name, users.where).checked("They count as without a label.", remedy)
-        notes += Gap.of(listed, ids, "users", users.where, name).notes("They are left out.")
+        notes += Gap.of(listed, everyone, "users", users.where, name).notes("They are left out.")
         labellings, attributes = {}, {}
         for key in users.values:
             spec = options.shared.attributes.get(key)
@@ -80,7 +81,7 @@ class System:
             labellings=labellings,
             vectors=vectors,
             ranked=ranked,
-            has_left_users_out=len(ids) < most_users,
+            has_left_users_out=len(ids) < len(everyone),
             notes=notes,
         )
 

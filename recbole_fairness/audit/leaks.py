@@ -79,11 +79,8 @@ class _Order:
         views = {key: shown.view(kind) for key, kind in kinds.items()}
         return {key: self.auditor.order(labels, view, by_halves=by_halves) for key, view in views.items() if view}
 
-    def _in_use(self, view: View | None, labels: Tensor | None = None, by_halves: bool = False) -> Attacks:
-        if view is None:
-            return {}
-        labels = self.labels if labels is None else labels
-        return {"in use: ": self.auditor.order(labels, view, by_halves=by_halves, in_use=True)}
+    def _in_use(self, view: View) -> Attacks:
+        return {"in use: ": self.auditor.order(self.labels, view, in_use=True)}
 
     def _held_out(self) -> Shown:
         """A chain that leaves the vectors alone gives new users the same ones."""
@@ -161,11 +158,12 @@ class _Order:
         # A release that is the same again adds nothing. That is so for the base.
         differing = [view for view in others if not view.parts[0].equal(served.parts[0])]
         both = in_use.together([served, *differing]) if differing else served
-        return Pair(
-            labels=labels,
-            on_served=self._in_use(both, labels, by_halves),
-            on_base=self._in_use(self.seen.base.view(self.kind), labels, by_halves),
+        # All attackers take part, since releases often differ in their spread or in faint directions alone.
+        on_served, on_base = (
+            {"": self.auditor.order(labels, view, by_halves=by_halves)} if view else {}
+            for view in (both, self.seen.base.view(self.kind))
         )
+        return Pair(labels=labels, on_served=on_served, on_base=on_base)
 
     def leak(self, attacks: int) -> Leak:
         """`attacks` is how many are tested against the base for this attribute."""

@@ -48,7 +48,7 @@ def numbers_in(column: pd.Series, where: str) -> np.ndarray:
     """Anything that is no number becomes NaN, for the caller to refuse by its row."""
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
-    texts = as_text(column)
+    texts = as_text(column).str.replace("\N{MINUS SIGN}", "-", regex=False)
     with contextlib.suppress(UserError):
         return to_numbers(texts, where)
     readable = pd.to_numeric(texts.str.replace(",", ".").astype(object), errors="coerce").notna()

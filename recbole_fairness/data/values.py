@@ -26,7 +26,7 @@ def _blank_missing(texts: pd.Series) -> pd.Series:
 
 def number_texts(texts: pd.Series, where: str) -> pd.Series:
     """The same numbers with a decimal point. They stay text, so that no digit is lost."""
-    texts = _blank_missing(texts)
+    texts = _blank_missing(texts).str.replace("\N{MINUS SIGN}", "-", regex=False)
     with_comma = texts[texts.str.contains(",", regex=False)]
     if len(with_comma) and with_comma.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
         raise UserError(

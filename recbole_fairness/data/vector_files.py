@@ -152,7 +152,8 @@ def vector_chunks(path: Path, role: str, encoding: str | None) -> Iterator[Vecto
         return bool(matching([name], role, None) or matching([name], role, "id"))
 
     def is_header(cells: Sequence[str]) -> bool:
-        has_unnamed_index = bool(cells) and not cells[0].strip() and all(cell.strip() for cell in cells[1:])
+        is_named = [bool(cell.strip()) for cell in cells]
+        has_unnamed_index = is_named[:2] == [False, True] and all(is_named[1:-1])  # a row may end in a separator
         return has_unnamed_index or any(map(is_id, cells))
 
     tables = read_chunks(path, is_header, encoding, lambda name: f"{role}s" if is_id(name) or not name else None)

@@ -11,7 +11,6 @@ from torch import Tensor
 from recbole_fairness.debias.base import Debiaser
 from recbole_fairness.debias.blind.lists import BlindLists, BlindListSettings
 from recbole_fairness.debias.blind.vectors import Blind, BlindSettings
-from recbole_fairness.debias.own_code import code_behind
 from recbole_fairness.debias.scores.decoy_lists import DecoyLists, DecoyListSettings
 from recbole_fairness.debias.scores.exposure import ExposureOffsets, ExposureSettings
 from recbole_fairness.debias.scores.item_exposure import ItemExposure, ItemExposureSettings
@@ -25,6 +24,7 @@ from recbole_fairness.debias.vectors.scaling import AdversarySettings, MmdSettin
 from recbole_fairness.debias.vectors.transport import Transport, TransportSettings
 from recbole_fairness.debias.vectors.u2u import U2u, U2uSettings
 from recbole_fairness.support.errors import UserError, unknown_name
+from recbole_fairness.support.own_code import code_behind
 from recbole_fairness.support.settings import Settings, shipped_defaults
 
 
@@ -35,8 +35,6 @@ class Method:
 
     def source(self) -> str:
         """The code of a method from outside, which may change while the release does not."""
-        if self.debiaser.__module__.startswith("recbole_fairness."):
-            return ""
         return code_behind(self.debiaser)
 
 

@@ -15,11 +15,13 @@ from recbole_fairness.config.plan import NotApplicableError, known_settings, mak
 from recbole_fairness.debias.registry import DEBIASERS, OTHER_NAMES
 from recbole_fairness.grid.file import GridFile, value_text
 from recbole_fairness.pipeline.loading import ensure_data, read_corpus
+from recbole_fairness.plugin.catalogue import find_model
 from recbole_fairness.store.folder import RunFolder
 from recbole_fairness.store.manifest import MODEL
 from recbole_fairness.support.digest import digest
 from recbole_fairness.support.errors import UserError
 from recbole_fairness.support.files import file_hash
+from recbole_fairness.support.own_code import code_behind
 from recbole_fairness.support.settings import Stage, shipped_defaults
 
 # Fixed, so that a cell's figures do not depend on the machine or the number of workers.
@@ -124,9 +126,11 @@ def _job(said: dict[str, Any], runs_dir: Path, hash_of: Callable[[Path], str], r
     if plan.recipe.key_path:
         paths["decoy_key_path"] = str(plan.recipe.key_path)
 
+    model_code = code_behind(find_model(run.model))
+
     def key(stages: Iterable[Stage], *more: object) -> str:
         deciding = {k: v for k, v in plan.deciding(Stage.SOURCE, Stage.TRAINING, *stages).items() if v is not None}
-        return f"{run.model}-{digest(__version__, [*map(hash_of, files)], deciding, *more)[:12]}"
+        return f"{run.model}-{digest(__version__, [*map(hash_of, files)], deciding, model_code, *more)[:12]}"
 
     absolute = {name: os.path.abspath(os.path.expanduser(path)) for name, path in paths.items() if path}
     settings = said | absolute | {"show_progress": False}

@@ -19,6 +19,9 @@ def figures(printed):
 
 def test_pandas_default_header_is_read_and_written_back(shop):
     pd.DataFrame(shop.vectors, shop.ids).to_csv("default.csv")
+    text = Path("default.csv").read_text()
+    Path("typed.csv").write_text(text.replace("\n", ",\n").replace("-", "\N{MINUS SIGN}"), encoding="utf-8")
+    assert figures(shop.audit("--vectors=typed.csv")) == figures(shop.audit("--vectors=default.csv"))
     assert figures(shop.audit("--vectors=default.csv")) == figures(shop.audit("--vectors=vectors.npz"))
     shop.fit("--debias=leace", "--vectors=default.csv")
     shop.apply("--vectors=default.csv")

@@ -1,5 +1,6 @@
 import json
 import runpy
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from helpers import QUICK, flags, toy_tables, warned
 
 from recbole_fairness import Debiaser, Fix, Settings, UserError, load_run, register_debiaser, run_experiment
 from recbole_fairness.debias.registry import DEBIASERS
+from recbole_fairness.support.own_code import code_behind
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_debiaser.py"
 
@@ -118,3 +120,12 @@ def test_a_grid_notices_a_change_in_a_module_that_the_debiaser_imports(monkeypat
     assert DEBIASERS["centre"].source() == before
     Path("second_helper.py").write_text("FACTOR = -1")
     assert DEBIASERS["centre"].source() != before
+
+
+def test_the_code_of_an_own_model_counts_too_and_that_of_recboles_does_not():
+    shutil.copy(EXAMPLE.with_name("own_model.py"), "model.py")
+    model = runpy.run_path("model.py")["UnitBPR"]
+    before = code_behind(model)
+    Path("model.py").write_text("# changed")
+    assert code_behind(model) != before
+    assert code_behind(model.__mro__[1]) == ""

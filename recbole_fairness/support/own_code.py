@@ -1,4 +1,4 @@
-"""The code of a debiaser from outside, which may change while the release does not."""
+"""The code of a debiaser or a model from outside, which may change while the release does not."""
 
 import ast
 import importlib.util
@@ -11,11 +11,14 @@ from pathlib import Path
 from types import FunctionType
 
 _INSTALLED = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "platstdlib", "purelib", "platlib")]
+_TELLING_METHODS = ("fit", "__call__", "calculate_loss", "predict", "full_sort_predict")
 _THIS_PACKAGE = Path(__file__).parents[1]
 
 
 def code_behind(kind: type) -> str:
     """The text of the files that define the class and its parents, and of the user's own files that those import."""
+    if kind.__module__.startswith(("recbole_fairness.", "recbole.")):
+        return ""
     try:
         waiting = [Path(inspect.getfile(part)) for part in _parts_of(kind)]
         packages = {Path(file): module.__package__ for module in [*sys.modules.values()] if (file := _file_of(module))}
@@ -33,7 +36,7 @@ def code_behind(kind: type) -> str:
 def _parts_of(kind: type) -> list[FunctionType]:
     """Methods know their file also where their module is gone, as after `runpy`."""
     members = [getattr(member, "__func__", member) for parent in kind.__mro__ for member in vars(parent).values()]
-    return [own for own in members if inspect.isfunction(own) and own.__name__ in ("fit", "__call__")]
+    return [own for own in members if inspect.isfunction(own) and own.__name__ in _TELLING_METHODS]
 
 
 def _file_of(module: object) -> str | None:
