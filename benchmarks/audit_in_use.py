@@ -10,11 +10,12 @@ from scipy import stats
 from recbole_fairness import run_experiment
 from recbole_fairness.audit.auditor import Auditor
 from recbole_fairness.audit.packing import unpack
-from recbole_fairness.audit.results import Leak, Results
+from recbole_fairness.audit.results import Leak, Results, Situation
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.uncertainty import Difference
 
 _USERS, _WIDTH = 1500, 8
+_KNOWING = Situation.FEW_ITEMS, Situation.MANY_ITEMS
 
 
 def _two_attacks(seed: int, best: float) -> tuple[list[Leak], np.ndarray]:
@@ -42,7 +43,7 @@ def levels(bench: Bench) -> Iterator[str]:
 
 
 def attackers_in_use(bench: Bench) -> Iterator[str]:
-    """The default attackers in use beside all of them."""
+    """The attackers that are given known items by default, beside all of them."""
     everyone = {"in_use_attackers": AttackSettings.defaults().attackers}
     brief = {"base": bench.base, "audit_attribute": [], "probe_epochs": 0, "show_progress": False}
     for debias in ("decoy,decoy_lists", "blind,blind_lists"):
@@ -50,9 +51,9 @@ def attackers_in_use(bench: Bench) -> Iterator[str]:
         variants = [list(Results(**run.results).variants.values())[-1] for run in runs]
         usual, fullest = (variant.attributes["gender"].by_kind() for variant in variants)
         for kind in ("vectors", "lists"):
-            pairs = zip(usual[kind].readings().items(), fullest[kind].readings().values(), strict=True)
-            figures = [f"{situation.value} {few.bacc:.3f}/{full.bacc:.3f}" for (situation, few), full in pairs]
-            yield f"{debias}, {kind} ({usual[kind].verdict}/{fullest[kind].verdict}): {', '.join(figures)}"
+            few, full = (own[kind].readings() for own in (usual, fullest))
+            figures = [f"{own.value} items {few[own].bacc:.3f} against {full[own].bacc:.3f}" for own in _KNOWING]
+            yield f"{debias}, {kind}: {', '.join(figures)}"
 
 
 BENCHMARKS = {"levels": levels, "in_use": attackers_in_use}

@@ -131,7 +131,7 @@ class _Order:
     def _order_deep_list(self) -> Pair | None:
         def attacks(shown: Shown) -> Attacks:
             views = in_use.deep_list(shown, self._depth)
-            return {key: self.auditor.order(self.labels, view, in_use=True) for key, view in views.items()}
+            return {key: self.auditor.order(self.labels, view) for key, view in views.items()}
 
         on_served, on_base = attacks(self.seen.served), attacks(self.seen.base)
         if not on_served:

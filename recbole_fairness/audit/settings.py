@@ -37,7 +37,7 @@ class InUseSettings(AttackSettings):
     in_use: bool
     """Whether to attack what is hidden as it is used: with known items, a deep list and a second release."""
     in_use_attackers: Names | None = Field(min_length=1)
-    """Those for known items and a deep list. Empty: whichever of `linear`, `lda` and `mlp` are among `attackers`."""
+    """Those that are given known items. Empty: whichever of `linear`, `lda` and `mlp` are among `attackers`."""
 
     @field_validator("in_use_attackers")
     @classmethod

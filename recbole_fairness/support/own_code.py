@@ -11,7 +11,6 @@ from pathlib import Path
 from types import FunctionType
 
 _INSTALLED = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "platstdlib", "purelib", "platlib")]
-_TELLING_METHODS = ("fit", "__call__", "calculate_loss", "predict", "full_sort_predict")
 _THIS_PACKAGE = Path(__file__).parents[1]
 
 
@@ -27,7 +26,7 @@ def code_behind(kind: type) -> str:
             path = waiting.pop()
             if path not in texts and not path.is_relative_to(_THIS_PACKAGE):
                 texts[path] = path.read_bytes()
-                waiting += _own_imports(texts[path], packages.get(path))
+                waiting += [] if _is_installed(path) else _own_imports(texts[path], packages.get(path))
     except (OSError, TypeError):  # typed into a prompt, so nothing tells its versions apart
         return uuid.uuid4().hex
     return repr(sorted(texts.values()))
@@ -36,7 +35,16 @@ def code_behind(kind: type) -> str:
 def _parts_of(kind: type) -> list[FunctionType]:
     """Methods know their file also where their module is gone, as after `runpy`."""
     members = [getattr(member, "__func__", member) for parent in kind.__mro__ for member in vars(parent).values()]
-    return [own for own in members if inspect.isfunction(own) and own.__name__ in _TELLING_METHODS]
+    return [own for own in members if inspect.isfunction(own) and not _is_generated(own)]
+
+
+def _is_generated(method: FunctionType) -> bool:
+    """As a dataclass's `__init__` is."""
+    return method.__name__.startswith("__") and method.__code__.co_filename == "<string>"
+
+
+def _is_installed(path: Path) -> bool:
+    return any(path.is_relative_to(place) for place in _INSTALLED)
 
 
 def _file_of(module: object) -> str | None:
@@ -51,7 +59,7 @@ def _own_imports(code: bytes, package: str | None) -> Iterator[Path]:
         except (ImportError, ValueError):  # a name within a module, or an optional package that is missing
             continue
         path = Path(spec.origin) if spec and spec.origin else None
-        if path and path.suffix == ".py" and not any(path.is_relative_to(place) for place in _INSTALLED):
+        if path and path.suffix == ".py" and not _is_installed(path):
             yield path
 
 
