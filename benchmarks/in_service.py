@@ -108,7 +108,7 @@ def recommend(bench: Bench) -> Iterator[str]:
             float(subprocess.check_output([sys.executable, "-Wignore", "-c", _RECOMMEND, run, str(k)], cwd=checkout))
             for checkout, run in runs.items()
         )
-        yield f"k={k}, from {source}: {before:.2f} ms before, {now:.2f} ms now: {now / before:.2f} of the time"
+        yield f"k={k}, from {source}: {before:.2f} ms before, {now:.2f} ms now: {now / before:.3f} of the time"
 
 
 def _read_together(model: AlsModel, releases: Sequence[pd.DataFrame]) -> str:

@@ -5,7 +5,7 @@ settings:
   probe_epochs: 0
 grid:
   model: [ProtoMF]
-  debias: ["blind,blind_lists", blind, "decoy,decoy_lists", decoy, leace, adv, exposure]
+  debias: ["blind,blind_lists", blind, "decoy,decoy_lists", leace, adv, exposure]
   seed: [1, 2, 3]
 also:
   - {model: [BPR], debias: [blind]}
