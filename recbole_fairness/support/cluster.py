@@ -39,12 +39,15 @@ class Workers:
     def client(self, *, threads: int, shared: Path) -> Iterator[Any]:
         """`threads` is how many each task uses, and `shared` a folder that all workers must see."""
         try:
+            import dask
             import distributed
         except ImportError as error:
             raise UserError(
                 "--workers and --scheduler need Dask. Install this package with its extra: pip install '.[dask]'"
             ) from error
         with ExitStack() as stack:
+            # Dask gives a local worker up for good if it is absent some seconds after a death, as when it dies again.
+            stack.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "365 days"}))
             address = self.scheduler or stack.enter_context(_local_cluster(distributed, self.count or 1, threads))
             try:
                 client = stack.enter_context(distributed.Client(address, timeout=20))

@@ -128,7 +128,7 @@ def test_a_task_that_ends_its_worker_takes_no_other_with_it(tmp_path):
     import dask
 
     with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        dask.config.set({"distributed.scheduler.allowed-failures": 0, "distributed.deploy.lost-worker-timeout": "1ms"}),
         Workers(count=1).client(threads=1, shared=tmp_path) as client,
     ):
         assert dict(run_on_cluster(client, work, range(4))) == {0: None, 1: 10, 2: 20, 3: 30}
