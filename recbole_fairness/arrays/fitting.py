@@ -12,14 +12,13 @@ from recbole_fairness.audit.results import Results
 from recbole_fairness.core.hidden import Hidden
 from recbole_fairness.core.scoring import NO_ITEM
 from recbole_fairness.core.source import Source, sample_rows
-from recbole_fairness.data.by_id import Vectors
 from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.decoy_key import new_key
 from recbole_fairness.debias.fitting import Fitter
 from recbole_fairness.debias.recipe import Recipe
 from recbole_fairness.debias.recommender import Recommender
 from recbole_fairness.debias.variants import fit_variant
-from recbole_fairness.fixes.agreement import Agreement
+from recbole_fairness.fixes.agreement import agreement_in
 from recbole_fairness.fixes.alignment import Anchors
 from recbole_fairness.fixes.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fixes.known_users import KnownUsers
@@ -95,7 +94,7 @@ def fit_system(
         known_users=KnownUsers.nobody() if chain.is_blind else KnownUsers.of(system.input),
         resemblance=system.resemblance(system.item_ids),
         anchors=Anchors.of(system.items, source.seen.popularity) if system.items and can_be_carried else None,
-        agreement=_agreement(system, Recommender(source, chain)),
+        agreement=agreement_in(system.input, Recommender(source, chain)),
         item_groups=source.item_groups if options.recipe.needing_item_groups else None,
         key=fitter.key,
         findings=findings,
@@ -117,14 +116,6 @@ def _key(options: FileOptions, system: System, earlier_key: str | None) -> str |
     if given := options.recipe.named_key() or earlier_key:
         return given
     return digest("decoy key", options.own.seed, system.numbers.float()) if options.names_seed else new_key()
-
-
-def _agreement(system: System, served: Recommender) -> Agreement | None:
-    if not served.chain.may_follow_label:
-        return None
-    rows = system.input.values if isinstance(system.input, Vectors) else system.input.items
-    segments = served.rows(served.source.users).segments
-    return Agreement.of(rows, segments, n_segments=len(served.chain.table), n_items=len(system.item_ids))
 
 
 def _about_scores(options: FileOptions, served: Recommender) -> list[str]:

@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from recbole_fairness.core.groups import UNKNOWN
+from recbole_fairness.data.by_id import Ranked, Vectors
+from recbole_fairness.debias.recommender import Recommender
 from recbole_fairness.fixes.resemblance import Expectation, split_for_checking
 
 _TOP = 10
@@ -50,6 +52,15 @@ class Agreement:
     @property
     def expectation(self) -> Expectation:
         return Expectation(expected=self.expected, spread=self.spread)
+
+
+def agreement_in(fitted_on: Vectors | Ranked, served: Recommender) -> Agreement | None:
+    """Of the input that the chain of `served` was fitted on. None, if labels do not matter to that chain."""
+    if not served.chain.may_follow_label:
+        return None
+    rows = fitted_on.values if isinstance(fitted_on, Vectors) else fitted_on.items
+    segments = served.rows(served.source.users).segments
+    return Agreement.of(rows, segments, n_segments=len(served.chain.table), n_items=len(served.source.item_ids))
 
 
 def _sums_by_segment(rows: Tensor, segments: Tensor, n_segments: int, n_items: int) -> Tensor:

@@ -12,7 +12,7 @@ from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.decoy_key import key_in
-from recbole_fairness.fixes.agreement import Agreement
+from recbole_fairness.fixes.agreement import agreement_in
 from recbole_fairness.fixes.alignment import Anchors
 from recbole_fairness.fixes.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fixes.known_users import KnownUsers
@@ -51,14 +51,16 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
         first_leaks=leaks_in(served.results, hidden),
         tried_with_known_items=was_tried_with_known_items(served.results, hidden),
     )
+    fitted_on = _base_output(served, by_vectors=bool(on_vectors))
+    signed_depth = 0 if on_vectors else _SIGNED_ITEMS
     fix = FittedFix(
         options=options,
         chain=chain,
         facts=facts,
-        known_users=KnownUsers.nobody() if chain.is_blind else _known_users(served, by_vectors=bool(on_vectors)),
-        resemblance=_resemblance(served, by_vectors=bool(on_vectors)),
+        known_users=KnownUsers.nobody() if chain.is_blind else KnownUsers.of(fitted_on, signed_depth),
+        resemblance=_resemblance(fitted_on),
         anchors=_anchors(served) if on_vectors and chain.serves_anyone else None,
-        agreement=_agreement(served, hidden, by_vectors=bool(on_vectors)) if chain.may_follow_label else None,
+        agreement=agreement_in(fitted_on, served.recommenders[hidden]),
         item_groups=served.source.item_groups if options.recipe.needing_item_groups else None,
         key=key_in(run),
         findings=_findings(served, run, hidden) if query.strength == 1 else None,
@@ -87,30 +89,20 @@ def _options(served: Served, hidden: Hidden, strength: float) -> FileOptions:
     return FileOptions.picked_from(values | own)
 
 
-def _known_users(served: Served, by_vectors: bool) -> KnownUsers:
+def _base_output(served: Served, by_vectors: bool) -> Vectors | Ranked:
+    """What stands for the fix's input: the base's vectors, or the top of its lists."""
     source, ids = served.source, served.ids["user"]
     if by_vectors:
         assert source.backbone.vectors is not None
-        return KnownUsers.of(Vectors(ids, source.backbone.vectors))
+        return Vectors(ids, source.backbone.vectors)
     items, scores = served.recommenders[BASE].lists(source.users, _SIGNED_ITEMS)
-    return KnownUsers.of(Ranked(ids, pd.Index(source.item_ids), items, scores), depth=_SIGNED_ITEMS)
+    return Ranked(ids, pd.Index(source.item_ids), items, scores)
 
 
-def _resemblance(served: Served, by_vectors: bool) -> Resemblance:
-    source = served.source
-    if by_vectors:
-        assert source.backbone.vectors is not None
-        return Resemblance.of_vectors(source.backbone.vectors)
-    items, _ = served.recommenders[BASE].lists(source.users, _SIGNED_ITEMS)
-    return Resemblance.of_candidates(items, len(source.item_ids))
-
-
-def _agreement(served: Served, hidden: Hidden, by_vectors: bool) -> Agreement:
-    source, recommender = served.source, served.recommenders[hidden]
-    rows = source.backbone.vectors if by_vectors else served.recommenders[BASE].lists(source.users, _SIGNED_ITEMS)[0]
-    assert rows is not None
-    segments = recommender.rows(source.users).segments
-    return Agreement.of(rows, segments, n_segments=len(recommender.chain.table), n_items=len(source.item_ids))
+def _resemblance(fitted_on: Vectors | Ranked) -> Resemblance:
+    if isinstance(fitted_on, Vectors):
+        return Resemblance.of_vectors(fitted_on.values)
+    return Resemblance.of_candidates(fitted_on.items, len(fitted_on.item_ids))
 
 
 def _anchors(served: Served) -> Anchors | None:
