@@ -10,6 +10,13 @@ import numpy as np
 import pandas as pd
 from harness import COMMAND, Bench
 
+_USER, _ITEM = "user_id:token", "item_id:token"
+
+
+def _five_core(rows: pd.DataFrame) -> pd.DataFrame:
+    fewest = np.minimum(*(rows.groupby(column)[column].transform("size") for column in (_USER, _ITEM)))
+    return rows.copy() if fewest.min() >= 5 else _five_core(rows[fewest >= 5])
+
 
 @dataclass(frozen=True, kw_only=True)
 class AlsModel:
@@ -18,14 +25,27 @@ class AlsModel:
     @classmethod
     def train(cls, bench: Bench, seed: int, share: float = 1) -> Self:
         """With a `share` below 1, on that part of the interactions, as on an earlier night."""
-        source, folder = Path(bench.data_path, "ml-1m"), bench.new_folder()
-        (dataset := folder / "ml-1m").mkdir(parents=True)
-        (dataset / "ml-1m.user").symlink_to(source / "ml-1m.user")
+        source = Path(bench.data_path, "ml-1m")
         rows = pd.read_csv(source / "ml-1m.inter", sep="\t")
-        place = rows.groupby("user_id:token")["timestamp:float"].rank(method="first", pct=True)
-        rows[place <= share].to_csv(dataset / "ml-1m.inter", sep="\t", index=False)
+        place = rows.groupby(_USER)["timestamp:float"].rank(method="first", pct=True)
+        return cls._train_on(rows[place <= share], source, bench.new_folder(), seed=seed)
+
+    @classmethod
+    def train_on_music(cls, bench: Bench, name: str, seed: int) -> Self:
+        """These data have no times, so a random fifth of each user's items is held out."""
+        source = Path(bench.data_path, name)
+        rows = _five_core(pd.read_csv(source / f"{name}.inter", sep="\t", usecols=[_USER, _ITEM]).drop_duplicates())
+        rows["timestamp:float"] = np.random.default_rng(seed).permutation(len(rows))
+        return cls._train_on(rows, source, bench.new_folder(), seed=seed, alpha=10, test_share=0.2)
+
+    @classmethod
+    def _train_on(cls, rows: pd.DataFrame, source: Path, folder: Path, **options: float) -> Self:
+        name = source.name
+        (dataset := folder / name).mkdir(parents=True)
+        (dataset / f"{name}.user").symlink_to(source / f"{name}.user")
+        rows.to_csv(dataset / f"{name}.inter", sep="\t", index=False)
         with contextlib.chdir(folder):
-            runpy.run_path(str(COMMAND.parent / "examples/implicit_als.py"))["write_files"](dataset, seed)
+            runpy.run_path(str(COMMAND.parent / "examples/implicit_als.py"))["write_files"](dataset, **options)
         return cls(folder=folder)
 
     def vectors(self, role: str = "user") -> pd.DataFrame:

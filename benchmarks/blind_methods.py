@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from als_model import AlsModel
 from harness import Bench
+from outside_attack import attack, whitened
 from synthetic import population
 
 from recbole_fairness import Fix, audit_arrays, load_run
 from recbole_fairness.store.folder import RunFolder
 
 _SEEDS = (1, 2, 3)
+_MUSIC, _MUSIC_SEED = ("lfm2b-sample", "deezer-europe"), 21
 _FIT = """
 import sys, numpy, torch
 from recbole_fairness import Fix
@@ -61,6 +63,25 @@ def on_files(bench: Bench) -> Iterator[str]:
         yield f"{debias}: " + ", ".join(f"{name} {_spread(list(own))}" for name, own in pd.DataFrame(rows).items())
 
 
+def on_music(bench: Bench) -> Iterator[str]:
+    """The defaults of `blind` on ALS models of two data sets, which must have been imported under these names."""
+    for name in _MUSIC:
+        if not Path(bench.data_path, name).is_dir():
+            yield f"{name}: not in {bench.data_path}"
+            continue
+        model = AlsModel.train_on_music(bench, name, _MUSIC_SEED)
+        vectors = model.vectors()
+        fix = Fix("blind", "gender", seed=_MUSIC_SEED).fit(vectors, model.gender, **model.fit_inputs)
+        variant = (fix.results_ or {})["variants"]["gender"]
+        leak = variant["attributes"]["gender"]["vector_leakage"]
+        groups = model.gender.reindex(vectors.index).dropna()
+        served = whitened(fix.transform(vectors).loc[groups.index].to_numpy())
+        figures = {"base": leak["base_bacc"], "audit": leak["bacc"], "new users": leak["new_users"]["bacc"]}
+        figures |= attack(served, groups.factorize()[0], ["svm", "network"])
+        figures["NDCG lost"] = variant["cost"]["relative"]
+        yield f"{name}: " + ", ".join(f"{key} {value:.3f}" for key, value in figures.items())
+
+
 def half_in_stock(run_folder: Path, scratch: Path, seed: int) -> dict[str, float]:
     """For a run of blind_lists: the leak of its top ten, once the caller has taken half of the items out."""
     run = load_run(run_folder)
@@ -95,4 +116,4 @@ def out_of_stock(bench: Bench) -> Iterator[str]:
     yield "EASE, top ten of half of the items: " + ", ".join(f"{name} {_spread(list(leaks[name]))}" for name in leaks)
 
 
-BENCHMARKS = {"blind": fit_time, "blind_files": on_files, "stock": out_of_stock}
+BENCHMARKS = {"blind": fit_time, "blind_files": on_files, "music": on_music, "stock": out_of_stock}

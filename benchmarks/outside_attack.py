@@ -2,7 +2,7 @@
 
 python benchmarks/outside_attack.py runs/field/grid.json [--svm]
 
-It shares no code with the audit, and sees only what `export` and `recommend --all` give.
+It shares no code with the audit, and sees only what `export` and `recommend --all` give. Vectors are whitened.
 """
 
 import argparse
@@ -13,11 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import StratifiedKFold
 from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import scale
+from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 from sklearn.utils.class_weight import compute_sample_weight
 from xgboost import XGBClassifier
@@ -25,6 +26,19 @@ from xgboost import XGBClassifier
 from recbole_fairness import load_run
 
 _NEIGHBOURS, _COMMON_ITEMS = 50, 300
+_ROUNDING = 1e-5
+
+
+def whitened(vectors: np.ndarray) -> np.ndarray:
+    """Every direction that holds more than rounding errors, at the same spread."""
+    turn = PCA(whiten=True, svd_solver="full").fit(vectors.astype(np.float64))
+    spreads = np.sqrt(turn.explained_variance_)
+    return turn.transform(vectors.astype(np.float64))[:, spreads > _ROUNDING * spreads[0]]
+
+
+def _network(known: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> MLPClassifier:
+    network = MLPClassifier((128,), alpha=0.1, early_stopping=True, validation_fraction=0.15, random_state=0)
+    return network.fit(known, labels, sample_weight=weights)
 
 
 def _beliefs(name: str, known: np.ndarray, labels: np.ndarray, unknown: np.ndarray) -> np.ndarray:
@@ -35,6 +49,8 @@ def _beliefs(name: str, known: np.ndarray, labels: np.ndarray, unknown: np.ndarr
     if name == "svm":
         margins = SVC().fit(known, labels, weights).decision_function(unknown)
         return margins if margins.ndim == 2 else np.stack([-margins, margins], axis=1)
+    if name == "network":
+        return _network(known, labels, weights).predict_proba(unknown)
     if name == "regression":
         return LogisticRegression(C=0.1).fit(known, labels, weights).predict_proba(unknown)
     rounds = 80 if labels.max() == 1 else 30
@@ -66,7 +82,8 @@ def attack_run(path: Path, names: list[str]) -> list[dict[str, object]]:
         with tempfile.TemporaryDirectory() as folder:
             run.export(folder)
             with np.load(f"{folder}/user_vectors.npz") as stored:
-                views["vector_leakage"] = scale(pd.DataFrame(stored["vectors"], stored["user_id"]).loc[groups.index])
+                vectors = pd.DataFrame(stored["vectors"], stored["user_id"]).loc[groups.index]
+        views["vector_leakage"] = whitened(vectors.to_numpy())
     cell, labels = (
         {"model": protocol["model"], "debias": ",".join(protocol["debias"]), "hides": hidden},
         groups.factorize()[0],
@@ -82,7 +99,7 @@ def main() -> None:
     parser.add_argument("paths", nargs="+", type=Path, help="grid.json files, or run folders")
     parser.add_argument("--svm", action="store_true", help="add the kernel SVM, which is slow")
     options = parser.parse_args()
-    names, runs = ["regression", "xgboost", "neighbours", *["svm"] * options.svm], []
+    names, runs = ["regression", "xgboost", "neighbours", "network", *["svm"] * options.svm], []
     for path in options.paths:
         cells = [{"run": path.name}] if path.is_dir() else json.loads(path.read_text())["cells"]
         runs += [path.parent / cell["run"] for cell in cells if cell["run"]]

@@ -7,7 +7,7 @@ from recbole_fairness.config.options import GENERAL_SETTINGS
 from recbole_fairness.config.plan import keys_of, known_settings
 from recbole_fairness.data.attributes import AttributeSpec
 from recbole_fairness.data.features import FeatureSettings
-from recbole_fairness.debias.registry import DEBIASERS
+from recbole_fairness.debias.registry import DEBIASERS, PUBLISHED
 from recbole_fairness.fixes.options import FileSettings
 from recbole_fairness.plugin.models.protomf import ProtoMFSettings
 from recbole_fairness.plugin.support import models_table
@@ -47,6 +47,7 @@ def _row(name: str, default: Any, meaning: str = "") -> str:
 def page() -> str:
     defaults = known_settings("FM") | known_settings("ProtoMF") | read_yaml(SHIPPED / "properties" / "files.yaml")
     debiasers = {f"`{name}`": [method.settings] for name, method in DEBIASERS.items()}
+    debiasers |= {f"`{name}` as published": [method.settings] for name, method in PUBLISHED.items()}
     sections: dict[str, list[type[Settings]]] = {
         "Runs and the audit": GENERAL_SETTINGS,
         "ProtoMF": [ProtoMFSettings],
@@ -62,12 +63,10 @@ def page() -> str:
             continue
         lines += [f"## {title}", ""]
         if shared := [name for name in fields if name in owner]:
-            lines += [f"Also {', '.join(f'`{name}`' for name in shared)}, under {owner[shared[0]]}.", ""]
-        lines += [
-            *header,
-            *(_row(n, defaults[n], f.description or "") for n, f in fields.items() if n not in owner),
-            "",
-        ]
+            above = " and ".join(dict.fromkeys(owner[name] for name in shared))
+            lines += [f"It reads {', '.join(f'`{name}`' for name in shared)}, which stand under {above}.", ""]
+        if rows := [_row(n, defaults[n], f.description or "") for n, f in fields.items() if n not in owner]:
+            lines += [*header, *rows, ""]
         owner = dict.fromkeys(fields, title) | owner
     lines += ["## Inside `attributes.NAME`", "", *header]
     lines += [

@@ -18,16 +18,16 @@ def atomic_file(folder: Path, suffix: str) -> pd.DataFrame:
     return table.rename(columns=lambda name: name.partition(":")[0])
 
 
-def write_files(folder: Path, seed: int = 1) -> None:
+def write_files(folder: Path, seed: int = 1, alpha: float = 2, test_share: float = 0.1) -> None:
     rows = atomic_file(folder, "inter")
     rows = rows[rows["rating"].astype(float) > 3.5] if "rating" in rows else rows
-    # Each user's last tenth is held out.
-    late = rows["timestamp"].astype(float).groupby(rows["user_id"]).rank(method="first", pct=True) > 0.9
+    # Each user's last items are held out.
+    late = rows["timestamp"].astype(float).groupby(rows["user_id"]).rank(method="first", pct=True) > 1 - test_share
     seen = rows[~late]
     (users, user_ids), (items, item_ids) = (pd.factorize(seen[name], sort=True) for name in ("user_id", "item_id"))
     matrix = sparse.csr_matrix((np.ones(len(seen), np.float32), (users, items)))
     with threadpool_limits(1, "blas"):
-        model = AlternatingLeastSquares(factors=32, regularization=30, alpha=2, random_state=seed, use_gpu=False)
+        model = AlternatingLeastSquares(factors=32, regularization=30, alpha=alpha, random_state=seed, use_gpu=False)
         model.fit(matrix, show_progress=False)
         best, scores = model.recommend(np.arange(len(user_ids)), matrix, N=min(200, len(item_ids) * 3 // 4))
 

@@ -2,6 +2,7 @@
 model: ProtoMF
 dataset: ml-100k
 debias: none
+as_published: false
 debias_strength: 1.0
 label_share: 1.0
 base: ~
@@ -34,7 +35,7 @@ valid_metric: NDCG@10
 
 list_length: 10
 chunk_cells: 4000000
-attackers: [linear, lda, qda, mlp, whitened_mlp, trees]
+attackers: [linear, lda, qda, mlp, whitened_mlp, trees, kernel]
 attack_folds: 5
 floor_refits: 0
 in_use: true

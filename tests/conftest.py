@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import QUICK, toy_tables, write_atomic_files
+from helpers import PUBLISHED, QUICK, toy_tables, write_atomic_files
 from hypothesis import settings
 
 import recbole_fairness.plugin  # noqa: F401 (before any test imports from RecBole)
@@ -52,9 +52,10 @@ def debiased(base, tmp_path_factory):
     """debiased("adv") is a run for gender, age and both over the shared base."""
 
     @functools.cache
-    def make(debias):
+    def make(debias, as_published=False):
         folder = tmp_path_factory.mktemp("run")
         settings = QUICK | {"item_attribute": "popularity"} if debias == "item_exposure" else QUICK
+        settings = settings | PUBLISHED if as_published else settings
         return run_experiment(output_dir=folder, base=base.path, debias=debias, attribute="gender,age", **settings)
 
     return make

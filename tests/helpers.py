@@ -21,8 +21,6 @@ QUICK = {
     "attackers": ["lda"],
     "attack_folds": 2,
     "probe_epochs": 1,
-    "adv_epochs": 6,
-    "mmd_epochs": 6,
     "pco_epochs": 2,
     "d2d_steps": 10,
     "u2u_steps": 10,
@@ -35,6 +33,8 @@ QUICK = {
     "use_gpu": False,
     "show_progress": False,
 }
+PUBLISHED = {"as_published": True, "adv_epochs": 6, "mmd_epochs": 6}
+"""Beside `QUICK`, for the papers' own forms."""
 ON_OUTPUTS = [name for name, method in DEBIASERS.items() if method.debiaser.acts_on != "features"]
 """The debiasers that work on any model's vectors or scores."""
 BRIEF = {"audit_attribute": [], "probe_epochs": 0}

@@ -1,5 +1,6 @@
 # The published schedule of the scaling weights, with the values for gender on ML-1M.
 # For age, add scaling-age.yaml after this file; for LFM2B-DemoBias, lfm2b-db.yaml last.
+as_published: true
 scaling_scope: paper
 scaling_schedule: interactions
 scaling_target: interactions

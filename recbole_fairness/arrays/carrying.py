@@ -27,7 +27,15 @@ from recbole_fairness.support.errors import UserError, list_names
 from recbole_fairness.support.progress import Progress
 
 _USERS_FOR_SPREAD = 20_000
-_FIXED_BY_THE_FIT = ("debias", "debias_strength", "label_share", "list_length", "attributes", "temperature")
+_FIXED_BY_THE_FIT = (
+    "debias",
+    "as_published",
+    "debias_strength",
+    "label_share",
+    "list_length",
+    "attributes",
+    "temperature",
+)
 
 
 @dataclass(frozen=True)

@@ -42,9 +42,9 @@ class Fix:
     and SciPy's sparse matrices go by position. Threads may share a fitted fix.
 
     Args:
-        debias: A debiaser or a chain, as for `--debias`. `adv` and `mmd` need a run.
+        debias: A debiaser or a chain, as for `--debias`.
         attribute: The name of what to hide, or several. For a DataFrame of labels, its columns.
-        **settings: Those of `recbole-fair fit`, such as `seed` or `decoy_balance`.
+        **settings: Those of `recbole-fair fit`, such as `seed` or `max_above_chance`.
 
     Attributes:
         results_: After `fit`, its audit, as in `results.json`; None without one.
@@ -55,7 +55,7 @@ class Fix:
     """
 
     def __init__(
-        self, debias: str | Sequence[str] = "decoy", attribute: str | Sequence[str] = "label", **settings: Any
+        self, debias: str | Sequence[str] = "blind", attribute: str | Sequence[str] = "label", **settings: Any
     ) -> None:
         self._configure(FileOptions.of({"debias": debias, **settings}), split_commas(attribute))
         self._options.check_can_be_fitted()
@@ -101,7 +101,7 @@ class Fix:
             labels: A Series, a DataFrame or one value for each row. None, NaN and empty text mean unknown.
             item_vectors: With these, users are moved by what matters to their dot products.
             seen: Items that lists leave out: a DataFrame of `user_id, item_id`, or a users x items matrix.
-            test: Likewise, the items on which the cost is measured.
+            test: Likewise, the items on which the cost is measured. `max_loss` needs them.
             items: A table of `item_id` and the column that the setting `item_attribute` names.
             audit: Whether to attack the output, which takes most of the time.
 
@@ -111,7 +111,7 @@ class Fix:
         Raises:
             UserError: If a vector is not finite, a join loses most users, or the chain cannot work on these inputs.
         """
-        if test is not None and not audit:
+        if test is not None and not (audit or self._options.recipe.has_budget):
             raise UserError("Test items are only used by the audit.")
         notes: list[str] = []
         if self._options.recipe.acting_on(Target.VECTORS) or item_vectors is not None:

@@ -72,7 +72,7 @@ def findings_on(
     base_lists = evaluation.shown(BASE).lists
     protocol = Protocol(
         model=OUTSIDE,
-        **options.shared.model_dump(include={"debias", "debias_strength", "label_share"}),
+        **options.shared.model_dump(include={"debias", "as_published", "debias_strength", "label_share"}),
         seed=options.own.seed,
         list_length=0 if base_lists is None else base_lists.shape[1],
         vector_size=audited.backbone.width,

@@ -1,8 +1,10 @@
 """From another system's joined files to a fix, or to an audit. The fit and the evaluation are those of a run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
+import torch
 
 from recbole_fairness.arrays.context import OtherFiles
 from recbole_fairness.arrays.findings import audited_part, findings_on
@@ -10,6 +12,7 @@ from recbole_fairness.arrays.system import System
 from recbole_fairness.audit.auditor import Auditor
 from recbole_fairness.audit.results import Results
 from recbole_fairness.core.hidden import Hidden
+from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.core.scoring import NO_ITEM
 from recbole_fairness.core.source import Source, sample_rows
 from recbole_fairness.debias.base import Target
@@ -30,6 +33,7 @@ from recbole_fairness.report.cautions import (
     repeated_warnings,
     was_tried_with_known_items,
 )
+from recbole_fairness.report.target import missed_targets
 from recbole_fairness.support.digest import digest
 from recbole_fairness.support.errors import UserError, caution
 from recbole_fairness.support.progress import Progress
@@ -57,6 +61,8 @@ def fit_system(
     """`earlier_key` is the secret of the fix that this one replaces."""
     check_inputs(options, has_vectors=system.vectors is not None, has_item_vectors=system.items is not None)
     source, hidden = system.as_source(options), Hidden.of(system.attributes)
+    if options.recipe.has_budget:
+        source = _with_validation(source, system.notes)
     options.shared.check_labels_left(source.given_attributes.values())
     fitter = Fitter(recipe=options.recipe, key=_key(options, system, earlier_key), progress=progress)
     findings, leaks_found = None, {}
@@ -72,7 +78,7 @@ def fit_system(
         leaks_found["lists"] += about_scores
     else:
         chain, fits = fitter.fit_chain(source, hidden)
-        for warning in about_fits(hidden, fits):
+        for warning in [*missed_targets(hidden, fits), *about_fits(hidden, fits)]:
             caution(warning)
     facts = FixFacts(
         labellings=system.labellings,
@@ -99,6 +105,22 @@ def fit_system(
         key=fitter.key,
         findings=findings,
     )
+
+
+def _with_validation(source: Source, notes: list[str]) -> Source:
+    """Files have no validation items. So some users' test items become those, and no longer count as test items."""
+    test = source.test
+    if test is None:
+        raise UserError("max_loss is a budget of NDCG@10, so it needs test items and item vectors.")
+    with_items = test.counts.nonzero()[:, 0]
+    if len(with_items) < 2:
+        raise UserError("max_loss needs the test items of at least two users.")
+    chosen = torch.isin(test.users, with_items[sample_rows(len(with_items), len(with_items) // 2)])
+    valid, rest = (
+        Interactions.of(test.users[pairs], test.items[pairs], test.n_users, test.n_items) for pairs in (chosen, ~chosen)
+    )
+    notes.append("max_loss was kept to on the test items of half of the users. The cost is that of the other half.")
+    return replace(source, valid=valid, test=rest, seen_at_validation=source.seen)
 
 
 def audit_system(

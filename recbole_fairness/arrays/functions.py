@@ -3,7 +3,7 @@
 Labels may be text or numbers, one for each row; None, NaN and empty text mean unknown.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -32,9 +32,8 @@ from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.data.vector_files import checked_vectors
 from recbole_fairness.debias.base import Audience, Debiaser
 from recbole_fairness.debias.fitting import Fitter
-from recbole_fairness.debias.recipe import Recipe
-from recbole_fairness.debias.registry import DEBIASERS
-from recbole_fairness.debias.scores.exposure import ExposureSettings
+from recbole_fairness.debias.recipe import ChainSettings, Recipe
+from recbole_fairness.debias.registry import find_method, with_form
 from recbole_fairness.fixes.options import FileOptions
 from recbole_fairness.report.cautions import about_fits
 from recbole_fairness.support.errors import UserError, caution, list_names, unknown_name
@@ -42,7 +41,7 @@ from recbole_fairness.support.progress import Progress
 from recbole_fairness.support.settings import shipped_defaults
 
 Transform = Callable[..., np.ndarray]
-"""A fitted debiaser: call it with rows and, unless it is LEACE, their labels."""
+"""A fitted debiaser: call it with rows and, if it reads them, their labels."""
 
 
 def audit_arrays(
@@ -92,7 +91,7 @@ def erase_vectors(
         vectors: Users x dimensions.
         labels: One for each user.
         method: `leace` or `transport`.
-        **settings: The method's own, as in a run.
+        **settings: The method's own, as in a run. With `as_published=True`, LEACE makes the means exactly equal.
 
     Returns:
         A function from (vectors, labels) to erased vectors. LEACE's needs no labels.
@@ -102,7 +101,7 @@ def erase_vectors(
     """
     if method not in ("leace", "transport"):
         raise unknown_name("method", method, ["leace", "transport"])
-    DEBIASERS[method].settings.defaults(**settings)  # no others are taken here
+    _recipe(method, settings)  # no other settings are taken here
     # With no scores to go by, no direction may count as faint.
     settings = ({"transport_keep": 1.0} if method == "transport" else {}) | settings
     labelling, attribute = _labelling(labels)
@@ -121,10 +120,11 @@ def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float
         scores: Users x items. Minus infinity, or a number as good as that, marks an item that cannot be shown.
         labels: One for each user.
         temperature: Exposure is softmax(scores / temperature).
-        **settings: Those of `exposure`, as in a run.
+        **settings: Those of `exposure`, as in a run. With `as_published=True`, the offsets go by the label.
 
     Returns:
-        A function from (scores, labels) to new scores. It comes with a warning if the solver did not converge.
+        A function from (scores, labels) to new scores, which needs the labels only as published. It comes with a
+        warning if the solver did not converge.
 
     Raises:
         UserError: If the shapes disagree, a score is no number, or a setting is wrong.
@@ -149,11 +149,23 @@ def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float
         temperature=temperature,
         chunk_cells=shipped_defaults()["chunk_cells"],
     )
-    recipe = Recipe(stages={"exposure": ExposureSettings.defaults(**settings)}, strength=1, list_length=10, seed=0)
-    chain, fits = Fitter(recipe=recipe, progress=Progress(False)).fit_chain(source, Hidden("label"))
+    chain, fits = Fitter(recipe=_recipe("exposure", settings), progress=Progress(False)).fit_chain(
+        source, Hidden("label")
+    )
     for warning in about_fits(chain.hidden, fits):
         caution(warning)
-    return _Transform(debiaser=chain.stages["exposure"], labelling=labelling, width=rows.shape[1])
+    return _Transform(
+        debiaser=chain.stages["exposure"], labelling=labelling, width=rows.shape[1], temperature=temperature
+    )
+
+
+def _recipe(method: str, settings: Mapping[str, Any]) -> Recipe:
+    """Of this method alone, from no other settings than its own."""
+    said = with_form({"debias": method, **settings})
+    chain = ChainSettings.defaults(debias=method, as_published=said.get("as_published", False))
+    own = {key: value for key, value in settings.items() if key != "as_published"}
+    stage = find_method(method, chain.as_published).settings.defaults(**own)
+    return chain.recipe({method: stage}, list_length=10, seed=0)
 
 
 def _column(labels: ArrayLike) -> pd.Series:
@@ -181,6 +193,8 @@ class _Transform:
     debiaser: Debiaser
     labelling: Labelling
     width: int
+    temperature: float | None = None
+    """Of scores, by which those that mark an item as seen are told."""
 
     def __call__(self, values: ArrayLike, labels: ArrayLike | None = None) -> np.ndarray:
         if labels is None and self.debiaser.needs_label:
@@ -193,7 +207,11 @@ class _Transform:
         segments = torch.full((len(rows),), UNKNOWN) if codes is None else codes
         if self.debiaser.may_follow_label:
             segments = segments.masked_fill(are_shared(prints_of_vectors(rows)), UNKNOWN)
-        return self.debiaser(rows, Audience(segments)).numpy()
+        seen = None
+        if self.temperature is not None:
+            seen_rows, seen_items = torch.from_numpy(is_mask(rows.numpy(), self.temperature)).nonzero().T
+            seen = seen_rows, seen_items
+        return self.debiaser(rows, Audience(segments, seen=seen)).numpy()
 
     def _codes(self, labels: ArrayLike) -> Tensor:
         codes, strangers = self.labelling.apply(_column(labels))

@@ -5,7 +5,6 @@ and a seed. It returns folds x users x groups probabilities, of which only those
 """
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,15 +13,16 @@ import torch
 from scipy.linalg.lapack import dtrtri
 from scipy.special import softmax
 from torch import Tensor
+from torch.nn import functional
 
 from recbole_fairness.audit.features import TREE_BASICS, Features
 from recbole_fairness.audit.network import balanced, network_beliefs
 from recbole_fairness.audit.own import OwnAttacker
 from recbole_fairness.audit.regression import Regression
 from recbole_fairness.core.groups import stratified_folds
+from recbole_fairness.core.linear_algebra import kernel_features
 from recbole_fairness.support.errors import UserError
 from recbole_fairness.support.global_state import own_randomness
-from recbole_fairness.support.warning_filters import own_filters
 
 Attacker = Callable[[Features, np.ndarray, np.ndarray, int], np.ndarray]
 
@@ -31,6 +31,8 @@ _ENOUGH_TO_HOLD_OUT = 10
 _ONE_WATCHED_IN = 7
 _NARROW = 16  # among so few features, trees that draw some would miss their interactions
 _LEAST_VARIANCE = 0.01
+_LANDMARKS = 512
+_INTERCEPT = 3.0  # larger than the other terms, so that its penalty hardly counts
 
 
 def _weights(labels: np.ndarray) -> np.ndarray:
@@ -162,17 +164,22 @@ def qda(features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndar
     return softmax(np.stack(densities, axis=1), axis=1)
 
 
-@_fold_by_fold
-def kernel(features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int) -> Any:
-    """A Gaussian-kernel SVM. No default was tuned against it, so it can confirm them. It is slow past 20,000 users."""
-    from sklearn.svm import SVC
-
-    model = SVC(C=0.5, break_ties=True, random_state=seed)
-    with own_filters():
-        warnings.filterwarnings("ignore", "The number of unique classes")  # the audit warns of small groups itself
-        model.fit(features.dense[train], labels, _weights(labels))
-    margins = model.decision_function(features.dense[test])
-    return softmax(margins if margins.ndim == 2 else np.stack([-margins, margins], axis=1), axis=1)
+def kernel(features: Features, codes: np.ndarray, taught: np.ndarray, seed: int) -> np.ndarray:
+    """Least squares under a Gaussian kernel. With a fixed number of landmarks, its time grows only as the users do."""
+    points, labels = torch.from_numpy(features.polar), torch.tensor(codes)
+    landmarks = torch.randperm(len(points), generator=torch.Generator().manual_seed(seed))[:_LANDMARKS]
+    terms = functional.pad(kernel_features(points, points[landmarks]), (0, 1), value=_INTERCEPT)
+    members = functional.one_hot(labels).float()
+    weighted = terms * torch.from_numpy(_weights(codes)).float()[:, None]
+    of_everyone = weighted.T @ terms
+    penalty = torch.eye(len(of_everyone), dtype=torch.float64)
+    beliefs = []
+    for rows in torch.tensor(taught):
+        is_most = 2 * rows.sum() > len(rows)
+        products = of_everyone - weighted[~rows].T @ terms[~rows] if is_most else weighted[rows].T @ terms[rows]
+        slopes = torch.linalg.solve(products.double() + penalty, (weighted.T @ (members * rows[:, None])).double())
+        beliefs.append((terms @ slopes.float()).softmax(dim=1))
+    return torch.stack(beliefs).numpy()
 
 
 ATTACKERS: dict[str, Attacker] = {

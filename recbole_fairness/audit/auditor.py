@@ -18,7 +18,7 @@ from recbole_fairness.audit.pool import AttackPool
 from recbole_fairness.audit.probe import paper_probe
 from recbole_fairness.audit.results import AUDIT_VERSION, Explained, Leak, Probe
 from recbole_fairness.audit.settings import AttackSettings, InUseSettings, ProbeSettings
-from recbole_fairness.core.groups import Attribute, halves_of, judged, users_of
+from recbole_fairness.core.groups import UNKNOWN, Attribute, halves_of, judged, users_of
 from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.support.digest import digest
 from recbole_fairness.support.records import Record
@@ -126,7 +126,17 @@ class Auditor:
         return self._once(Explained, ["regression", view.kind, values, *view.parts, folds], work)
 
     def probe(self, name: str, vectors: Tensor, counts: Tensor, settings: ProbeSettings) -> Pending[Probe]:
-        settings, labels = ProbeSettings.pick(dict(settings)), self.labels[name]
+        return self._probe(self.labels[name], vectors, counts, settings)
+
+    def probe_floor(self, name: str, vectors: Tensor, counts: Tensor, settings: ProbeSettings) -> Pending[Probe]:
+        """The same probe, with the known labels shuffled."""
+        labels = self.labels[name].clone()
+        known = (labels != UNKNOWN).nonzero()[:, 0]
+        labels[known] = labels[known[torch.randperm(len(known), generator=torch.Generator().manual_seed(self.seed))]]
+        return self._probe(labels, vectors, counts, settings)
+
+    def _probe(self, labels: Tensor, vectors: Tensor, counts: Tensor, settings: ProbeSettings) -> Pending[Probe]:
+        settings = ProbeSettings.pick(dict(settings))
         inputs = ["probe", labels, vectors, counts, settings.model_dump()]
         return self._once(Probe, inputs, partial(paper_probe, vectors.cpu().clone(), labels, counts.cpu(), settings))
 

@@ -15,6 +15,7 @@ _COMMON_ITEMS = 48
 _ITEM_FACTORS = 32
 _BINS = 32
 _NOISE_FLOOR = 1e-5
+_SHORTEST = 0.01
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:
@@ -79,6 +80,20 @@ class Features:
         centred = self.dense - self.dense.mean(axis=0, dtype=np.float64)
         variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
         return (centred @ axes / np.sqrt(variances.clip(min=0) + _NOISE_FLOOR)).astype(np.float32)
+
+    @cached_property
+    def polar(self) -> np.ndarray:
+        """Whitened vectors, as their direction from the middle and their distance from it.
+
+        Users with few items crowd around one point. Only their direction tells them apart, and so can give them away.
+        Rare items would be blown up by whitening, so lists and histories stay as they are.
+        """
+        if self.items is not None:
+            return self.dense
+        offsets = self.whitened - np.median(self.whitened, axis=0)
+        lengths = np.linalg.norm(offsets, axis=1, keepdims=True) + _SHORTEST
+        usual_length = np.sqrt(self.whitened.var(axis=0).sum())
+        return np.hstack([usual_length * offsets / lengths, _standardised(np.log(lengths))])
 
     @cached_property
     def binned(self) -> np.ndarray:

@@ -10,7 +10,7 @@ from recbole_fairness.core.hidden import Hidden
 from recbole_fairness.support.machine import Machine
 from recbole_fairness.support.records import Record
 
-AUDIT_VERSION = 3
+AUDIT_VERSION = 4
 """Raise this when a measure changes, so that neither stored attacks nor a grid's finished cells are reused.
 
 Results of an earlier version must still be read, so a field that it lacks needs a default.
@@ -160,6 +160,8 @@ class GroupCost(Record):
 class Probe(Record):
     bacc: float
     acc: float
+    floor: float | None = None
+    """What it reads on shuffled labels."""
 
 
 class ExposureGaps(Record):
@@ -193,12 +195,43 @@ class Cost(Record):
     relative_ci: list[float] | None
 
 
+class PathPoint(Record):
+    """One protection that a fit attacked. The leak is of the attribute that lies furthest above its limit."""
+
+    weight: float
+    leak: float
+    chance: float
+    limit: float
+    """Chance plus the target, or the floor where that is higher."""
+    change: float
+    """The share of the scores' variance that it changes."""
+    loss: float | None
+    """The share of NDCG@10 that it loses on the validation items, if there are any."""
+
+
+class FitPath(Record):
+    target: float
+    max_loss: float | None
+    points: list[PathPoint]
+    chosen: int
+
+    @property
+    def end(self) -> PathPoint:
+        return self.points[self.chosen]
+
+    @property
+    def is_over_budget(self) -> bool:
+        """Whether it was the budget that stopped the fit."""
+        return self.max_loss is not None and (self.points[-1].loss or 0) > self.max_loss
+
+
 class Fit(Record, extra="allow"):
     """With whatever else the debiaser reported."""
 
     method: str
     hides: Hidden
     held_out_half: int | None
+    path: FitPath | None = None
     curve: list[dict[str, float]] = Field(default_factory=list, exclude=True)
     seconds: float = Field(0, exclude=True)
 
@@ -271,6 +304,8 @@ class Protocol(Record):
     moves_by_label: list[str] = Field(default_factory=list)
     """The stages that move each user according to their label."""
     machine: Machine | None = None
+    as_published: bool = True
+    """Whether the debiasers that have two forms have their papers'. Earlier releases had no other."""
 
 
 class Results(Record):

@@ -14,10 +14,12 @@ usage: recbole-fair --model=ProtoMF --dataset=ml-1m --debias=blind,blind_lists [
   --model         ProtoMF, or a general, sequential or context-aware recommender of RecBole
   --dataset       ml-100k (built in), ml-1m (downloaded), or one that you imported
   --debias        none, blind (vectors), blind_lists (lists), or a chain: blind,blind_lists
-                  also decoy, decoy_lists, adv, mmd, leace, transport, d2d, u2u, lego,
-                  exposure, pco and noise;
+                  the papers' adv and mmd (vectors), exposure and pco (lists);
+                  also decoy, decoy_lists, leace, transport, d2d, u2u, lego and noise;
                   mask keeps the attribute from a model that reads it, such as FM;
                   item_exposure gives groups of items their share (see --item_attribute)
+  --as_published  true runs adv, mmd, exposure, pco and leace as in their papers, which can leak
+  --max_above_chance, --max_loss  the target of blind, adv and mmd (0.035), and a budget of NDCG
   --attribute     what to hide; gender,age fits a debiaser for each and one for both
   --base          a run folder or a RecBole .pth checkpoint whose model to reuse
   --data_path     the folder that holds <dataset>/<dataset>.inter

@@ -84,9 +84,7 @@ class Options:
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(
-            stages=self.chain, strength=self.run.debias_strength, list_length=self.audit.list_length, seed=self.run.seed
-        )
+        return self.run.recipe(self.chain, list_length=self.audit.list_length, seed=self.run.seed)
 
     @property
     def variants(self) -> list[Hidden]:

@@ -1,7 +1,7 @@
 """From what the user said to a complete and checked set of settings."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,14 @@ from recbole_fairness.data.features import ONLY_FOR_PAIRS
 from recbole_fairness.data.importing import check_dataset_name
 from recbole_fairness.data.known import dataset_defaults
 from recbole_fairness.debias.base import Target
-from recbole_fairness.debias.registry import DEBIASERS, OTHER_NAMES, declared_defaults, settings_of
+from recbole_fairness.debias.registry import (
+    OTHER_NAMES,
+    all_methods,
+    all_settings,
+    declared_defaults,
+    settings_of,
+    with_form,
+)
 from recbole_fairness.plugin.catalogue import (
     find_model,
     is_context_aware,
@@ -43,19 +50,19 @@ _INHERITED = Effect.PLACE, Effect.SOURCE, Effect.LABELS, Effect.CHOICE, Effect.T
 _LABELS_TRAINED_ON = ("attribute", "attributes", "min_group_size", "label_share")
 
 
-def _idle(model: str, chain: Iterable[str]) -> set[str]:
+def _idle(run: RunSettings) -> set[str]:
     """Debiasers' settings that neither this chain nor the model reads."""
-    of_model = _shared_settings(model) | set(_LABELS_TRAINED_ON * trains_on_labels(model))
-    return settings_of(DEBIASERS) - settings_of(chain) - of_model
+    of_model = _shared_settings(run.model) | set(_LABELS_TRAINED_ON * trains_on_labels(run.model))
+    return all_settings() - settings_of(run.chain, run.as_published) - of_model
 
 
 def _settings_classes(model: str) -> list[type[Settings]]:
-    return [*GENERAL_SETTINGS, *(method.settings for method in DEBIASERS.values()), *model_settings_classes(model)]
+    return [*GENERAL_SETTINGS, *(method.settings for method in all_methods()), *model_settings_classes(model)]
 
 
 def _shared_settings(model: str) -> set[str]:
     """Debiasers' settings that a model from outside reads too."""
-    return {key for method in DEBIASERS.values() for key in method.settings.model_fields} & {*settings_read_by(model)}
+    return {key for method in all_methods() for key in method.settings.model_fields} & {*settings_read_by(model)}
 
 
 def _by_first_names(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,7 +121,7 @@ class Plan(Options):
 
     def deciding(self, *stages: Effect) -> dict[str, Any]:
         """The settings with these tags, but for those of debiasers that the chain does not have."""
-        idle = _idle(self.run.model, self.chain)
+        idle = _idle(self.run)
         return {key: self.values[key] for key in keys_of(self.values, *stages) if key not in idle}
 
     def raised_sizes(self) -> dict[str, Any]:
@@ -159,7 +166,7 @@ def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
     model, dataset = str(outline["model"]), str(outline["dataset"])
     check_dataset_name(dataset)
     defaults = known_settings(model)
-    said = _by_first_names(said, defaults)
+    said = with_form(_by_first_names(said, defaults))
     if inherited and model != inherited["model"]:
         raise UserError(f"The base is a {inherited['model']} model, but --model is {model}.")
     inherited = {key: value for key, value in inherited.items() if key in defaults}
@@ -220,9 +227,10 @@ def _without_effect(values: Mapping[str, Any], defaults: Mapping[str, Any], flag
     for key in changed.intersection(keys_of(values, Effect.UNUSED)):
         yield f"{key} has no effect on a run."
     # Files often hold the settings of several debiasers, so only flags are remarked on.
-    idle = _idle(values["model"], RunSettings.pick(values).chain)
+    idle = _idle(RunSettings.pick(values))
     if ignored := sorted(changed & idle & flags.keys()):
-        yield f"With --debias={','.join(values['debias'])}, these have no effect: {list_names(ignored)}."
+        form = " as published" if values["as_published"] and "as_published" not in idle else ""
+        yield f"With --debias={','.join(values['debias'])}{form}, these have no effect: {list_names(ignored)}."
     if "epochs" in changed and "pretrain" in str(values.get("train_stage")) and "pretrain_epochs" in values:
         yield f"epochs has no effect in this stage of {values['model']}: see --pretrain_epochs."
 
@@ -258,7 +266,7 @@ def _check_combination(plan: Plan) -> None:
     plan.items.check_needed_by(plan.recipe.needing_item_groups)
     plan.recipe.check()
     plan.audit.check_names()
-    for key in _shared_settings(model) & settings_of(plan.chain):
+    for key in _shared_settings(model) & settings_of(plan.chain, plan.run.as_published):
         raise UserError(f"{model} and the debiaser both read the setting '{key}'. Rename the model's.")
     for name in plan.recipe.acting_on(Target.VECTORS):
         if reason := why_no_vectors(model):

@@ -7,6 +7,7 @@ from torch import Tensor
 
 RELATIVE_FLOOR = 1e-10
 """Directions with less than this share of the largest variance hold only rounding error."""
+_KERNEL_FLOOR = 1e-4
 
 
 def covariance(rows: Tensor) -> Tensor:
@@ -21,6 +22,12 @@ def matrix_power(matrix: Tensor, power: float) -> Tensor:
     return (axes * torch.where(kept, values.clamp(min=1e-300) ** power, 0).unsqueeze(-2)) @ axes.mT
 
 
+def regression(rows: Tensor, targets: Tensor) -> Tensor:
+    """The slopes of least squares, with an intercept."""
+    centred = rows - rows.mean(dim=0)
+    return matrix_power(covariance(rows), -1) @ (centred.T @ targets) / len(rows)
+
+
 def main_coordinates(vectors: Tensor, metric: Tensor, keep: float) -> tuple[Tensor, Tensor]:
     """Into and out of the fewest coordinates that hold `keep` of the variance, as `metric` measures it.
 
@@ -33,6 +40,21 @@ def main_coordinates(vectors: Tensor, metric: Tensor, keep: float) -> tuple[Tens
     needed = (values.cumsum(0) - values < keep * values.sum()) & (values > RELATIVE_FLOOR**0.5 * values[0])
     lengths, axes = values[needed].sqrt(), axes[:, needed]
     return matrix_power(spread, -0.5) @ axes * lengths, (axes / lengths).T @ root
+
+
+def kernel_features(points: Tensor, landmarks: Tensor) -> Tensor:
+    """Columns whose products are a Gaussian kernel's, as far as the landmarks span it (Nyström), the main ones first.
+
+    The kernel is exp(-|x - y|^2 / v), for the points' total variance v.
+    """
+    width = points.var(dim=0).sum().clamp(min=1e-12)
+
+    def kernel(rows: Tensor) -> Tensor:
+        return torch.cdist(rows, landmarks).square_().div_(-width).clamp_(min=-30).exp_()
+
+    sizes, axes = (part.flip(-1) for part in torch.linalg.eigh(kernel(landmarks).double()))
+    is_clear = sizes > _KERNEL_FLOOR
+    return kernel(points) @ (axes[:, is_clear] / sizes[is_clear].sqrt()).to(points.dtype)
 
 
 def main_factors(matrix: "scipy.sparse.csr_matrix", count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

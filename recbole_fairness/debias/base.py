@@ -1,6 +1,6 @@
 """What a debiaser is, and what it is given."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from functools import cached_property
@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 import torch
 from torch import Tensor
 
+from recbole_fairness.audit.results import FitPath
 from recbole_fairness.core.backbone import Backbone
 from recbole_fairness.core.groups import Segments
 from recbole_fairness.core.interactions import Interactions
@@ -62,10 +63,14 @@ class Task:
     """The groups of items whose shares the lists are to hold, if a stage has `needs_item_groups`."""
     is_served: bool = True
     """False for a fit that is only measured."""
-    facts: dict[str, float | bool] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
     """What a fit enters here stands under `fits` in `results.json`."""
     history: Interactions | None = field(default=None, kw_only=True)
     """For candidates, whose `seen` is empty since they hold no seen item: the items that an `Audience` has seen."""
+    validation_loss: Callable[["Debiaser"], float] | None = field(default=None, kw_only=True)
+    """If there are validation items: the share of the base's NDCG@10 on them that the chain loses with this stage."""
+    served_path: FitPath | None = field(default=None, kw_only=True)
+    """For a fit that is only measured: where the fit that is served stopped, so that this one can stand for it."""
 
     @property
     def vectors(self) -> Tensor:

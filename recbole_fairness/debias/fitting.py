@@ -1,6 +1,7 @@
 """The one loop that fits a chain, for runs and files alike."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 import torch
 from torch import Tensor
 
-from recbole_fairness.audit.results import Fit
+from recbole_fairness.audit.results import Fit, FitPath
 from recbole_fairness.core.groups import Segments, enough_labels
 from recbole_fairness.core.hidden import Hidden
 from recbole_fairness.core.source import Origin, Source
@@ -18,7 +19,7 @@ from recbole_fairness.debias.base import Debiaser, Target
 from recbole_fairness.debias.chain import Chain
 from recbole_fairness.debias.recipe import Recipe
 from recbole_fairness.debias.recommender import Recommender
-from recbole_fairness.debias.tasks import task_for
+from recbole_fairness.debias.tasks import task_for, validation_loss
 from recbole_fairness.support.digest import seed_for
 from recbole_fairness.support.global_state import own_randomness
 from recbole_fairness.support.products import quick_products
@@ -82,28 +83,30 @@ class Fitter:
         purpose: Purpose = Purpose.SERVING,
         users: Tensor | None = None,
         start: Chain | None = None,
+        served: Sequence[Fit] = (),
     ) -> tuple[Chain, list[Fit]]:
         """Fit each stage on what those before it give at full strength. Also returns the facts of each fit.
 
         `users` are those that shared parameters may be fitted on; None is everyone. `start` holds the first stages,
-        where they have been fitted already.
+        where they have been fitted already. `served` has the facts of the served fit, if this one stands for it.
         """
         segments = segments_of(_without_sharing(source, hidden) if self.recipe.may_follow_label else source, hidden)
         stages = start.stages if start else {}
         chain = Chain(hidden=hidden, table=segments.table, stages=stages, unit_length=source.has_unit_vectors)
+        paths = {fit.method: fit.path for fit in served}
         fits = []
         for name in list(self.recipe.stages)[len(chain.stages) :]:
             slot = Slot(hidden=hidden, name=name, purpose=purpose)
             if self.store and self.store.has(slot):
                 stage, fit = self.store.read(slot)
             else:
-                stage, fit = self._fit_stage(slot, Recommender(source, chain), segments, users)
+                stage, fit = self._fit_stage(slot, Recommender(source, chain), segments, users, paths.get(name))
             chain = chain.followed_by(name, stage)
             fits.append(fit)
         return replace(chain, strength=self.recipe.strength), fits
 
     def _fit_stage(
-        self, slot: Slot, so_far: Recommender, segments: Segments, users: Tensor | None
+        self, slot: Slot, so_far: Recommender, segments: Segments, users: Tensor | None, served_path: FitPath | None
     ) -> tuple[Debiaser, Fit]:
         debiaser = self.recipe.debiasers[slot.name]
         settings = self.recipe.stages[slot.name]
@@ -121,6 +124,8 @@ class Fitter:
             list_length=self.recipe.list_length,
             item_groups=task.item_groups if self.recipe.needing_item_groups else None,
             is_served=slot.purpose is Purpose.SERVING,
+            validation_loss=validation_loss(so_far, slot.name),
+            served_path=served_path,
         )
         debiaser.check(settings, len(task.users), task.seen.n_items)
         label = f"Fitting {slot.name} for {slot.hidden}{_REMARKS[slot.purpose]}"

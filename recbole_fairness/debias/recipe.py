@@ -10,6 +10,7 @@ from torch import Tensor
 
 from recbole_fairness.core.groups import Attribute, enough_labels
 from recbole_fairness.debias.base import Debiaser, Target
+from recbole_fairness.debias.blind.vectors import VectorSettings
 from recbole_fairness.debias.decoy_key import read_key
 from recbole_fairness.debias.decoys import DecoyGroupSettings
 from recbole_fairness.debias.registry import chain_of, check_order, find_method
@@ -23,6 +24,8 @@ _USUAL_CANDIDATES = 100
 class ChainSettings(Settings):
     debias: Names = Field(min_length=1)
     """`none`, a debiaser, or a chain such as `transport,exposure`."""
+    as_published: bool
+    """Whether `adv`, `mmd`, `leace`, `exposure` and `pco` work from the label, as in their papers. That can leak."""
     debias_strength: float = Field(ge=0, le=1)
     """Blends from the base model (0) to the fitted debiaser (1), in the audit and in serving."""
     label_share: float = Field(gt=0, le=1)
@@ -39,7 +42,16 @@ class ChainSettings(Settings):
 
     def stage_settings(self, values: Mapping[str, Any]) -> dict[str, Settings]:
         """Each stage's name, and its own settings out of a complete set."""
-        return {name: find_method(name).settings.pick(values) for name in self.chain}
+        return {name: find_method(name, self.as_published).settings.pick(values) for name in self.chain}
+
+    def recipe(self, stages: Mapping[str, Settings], *, list_length: int, seed: int) -> "Recipe":
+        return Recipe(
+            stages=stages,
+            as_published=self.as_published,
+            strength=self.debias_strength,
+            list_length=list_length,
+            seed=seed,
+        )
 
     def given(self, user_ids: Iterable[str], seed: int) -> Tensor | None:
         """A mask of the users whose labels the debiasers get, where that is not everyone."""
@@ -59,13 +71,18 @@ class ChainSettings(Settings):
 class Recipe:
     stages: Mapping[str, Settings]
     """Each stage's name, and its own settings."""
+    as_published: bool
     strength: float
     list_length: int
     seed: int
 
     @property
     def debiasers(self) -> dict[str, type[Debiaser]]:
-        return {name: find_method(name).debiaser for name in self.stages}
+        return {name: find_method(name, self.as_published).debiaser for name in self.stages}
+
+    def restore(self, name: str, tensors: Mapping[str, Tensor]) -> Debiaser:
+        """A fitted stage, from what its `tensors()` gave."""
+        return self.debiasers[name](**tensors)
 
     def acting_on(self, target: Target) -> list[str]:
         return [name for name, debiaser in self.debiasers.items() if debiaser.acts_on == target]
@@ -89,6 +106,11 @@ class Recipe:
     @property
     def needing_training_data(self) -> list[str]:
         return [name for name, debiaser in self.debiasers.items() if debiaser.needs_training_data]
+
+    @property
+    def has_budget(self) -> bool:
+        """Whether a stage needs validation items, on which to keep to `max_loss`."""
+        return any(isinstance(own, VectorSettings) and own.max_loss is not None for own in self.stages.values())
 
     @property
     def candidate_count(self) -> int:

@@ -6,11 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
-
 from recbole_fairness.debias.base import Debiaser, Target
+from recbole_fairness.debias.blind.exposure import (
+    GuessedExposure,
+    GuessedExposureSettings,
+    GuessedPco,
+    GuessedPcoSettings,
+)
 from recbole_fairness.debias.blind.lists import BlindLists, BlindListSettings
-from recbole_fairness.debias.blind.vectors import Blind, BlindSettings
+from recbole_fairness.debias.blind.vectors import (
+    AdvOmega,
+    AdvOmegaSettings,
+    Blind,
+    BlindSettings,
+    MmdOmega,
+    MmdOmegaSettings,
+)
 from recbole_fairness.debias.mask import Mask
 from recbole_fairness.debias.scores.decoy_lists import DecoyLists, DecoyListSettings
 from recbole_fairness.debias.scores.exposure import ExposureOffsets, ExposureSettings
@@ -18,7 +29,7 @@ from recbole_fairness.debias.scores.item_exposure import ItemExposure, ItemExpos
 from recbole_fairness.debias.scores.pco import PcoSettings, ScoreNetwork
 from recbole_fairness.debias.vectors.d2d import D2d, D2dSettings
 from recbole_fairness.debias.vectors.decoy import Decoy, DecoySettings
-from recbole_fairness.debias.vectors.leace import LinearEraser
+from recbole_fairness.debias.vectors.leace import ExactEraser, LinearEraser
 from recbole_fairness.debias.vectors.lego import Lego, LegoSettings
 from recbole_fairness.debias.vectors.noise import Noise, NoiseSettings
 from recbole_fairness.debias.vectors.scaling import AdversarySettings, MmdSettings, ScalingWeights
@@ -26,7 +37,7 @@ from recbole_fairness.debias.vectors.transport import Transport, TransportSettin
 from recbole_fairness.debias.vectors.u2u import U2u, U2uSettings
 from recbole_fairness.support.errors import UserError, unknown_name
 from recbole_fairness.support.own_code import code_behind
-from recbole_fairness.support.settings import Settings, shipped_defaults
+from recbole_fairness.support.settings import Settings, shipped_defaults, split_commas
 
 
 @dataclass(frozen=True)
@@ -40,7 +51,17 @@ class Method:
 
 
 DEBIASERS: dict[str, Method] = {}
-OTHER_NAMES = {"noise_scale": "noise_spread"}
+PUBLISHED = {
+    "adv": Method(ScalingWeights, AdversarySettings),
+    "mmd": Method(ScalingWeights, MmdSettings),
+    "leace": Method(ExactEraser, Settings),
+    "exposure": Method(ExposureOffsets, ExposureSettings),
+    "pco": Method(ScoreNetwork, PcoSettings),
+}
+"""What `as_published` puts in the place of these debiasers. Each works from the label, and not from a guess of it."""
+EARLIER_RELEASES = {"as_published": True}
+"""What stored settings mean where they do not say otherwise."""
+OTHER_NAMES = {"noise_scale": "noise_spread", "blind_tolerance": "max_above_chance"}
 """Second names of debiasers' settings. A model that has a setting of such a name keeps it for itself."""
 
 
@@ -84,10 +105,10 @@ def _check_own(name: str, debiaser: type[Debiaser], settings: type[Settings]) ->
             raise UserError(f"The setting '{key}' needs a default, and a name of its own such as {name}_{key}.")
 
 
-def find_method(name: str) -> Method:
+def find_method(name: str, as_published: bool = False) -> Method:
     if name not in DEBIASERS:
         raise UserError(f"{unknown_name('debiaser', name, DEBIASERS)} Your own needs register_debiaser first.")
-    return DEBIASERS[name]
+    return PUBLISHED[name] if as_published and name in PUBLISHED else DEBIASERS[name]
 
 
 def check_order(chain: Iterable[str]) -> None:
@@ -103,14 +124,32 @@ def chain_of(names: Sequence[str]) -> list[str]:
     return [] if list(names) == ["none"] else list(names)
 
 
-def restore_stage(name: str, tensors: Mapping[str, Tensor]) -> Debiaser:
-    """A fitted debiaser, from what its `tensors()` gave."""
-    return find_method(name).debiaser(**tensors)
+def all_methods() -> list[Method]:
+    """In both forms, where there are two."""
+    return [*DEBIASERS.values(), *PUBLISHED.values()]
 
 
-def settings_of(names: Iterable[str]) -> set[str]:
+def settings_of(names: Iterable[str], as_published: bool = False) -> set[str]:
     """The settings that these debiasers read."""
-    return {key for name in names for key in ("debias_strength", "label_share", *DEBIASERS[name].settings.model_fields)}
+    keys = set()
+    for name in names:
+        keys |= {"debias_strength", "label_share", *find_method(name, as_published).settings.model_fields}
+        keys |= {"as_published"} if name in PUBLISHED else set()
+    return keys
+
+
+def all_settings() -> set[str]:
+    """The settings that some debiaser reads, in some form."""
+    return settings_of(DEBIASERS) | settings_of(PUBLISHED, as_published=True)
+
+
+def with_form(said: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user said, with `as_published` if they did not say it but set a key that only that form reads."""
+    names = split_commas(said.get("debias"))
+    chain = [name for name in PUBLISHED if isinstance(names, list | tuple) and name in names]
+    only_published = settings_of(chain, as_published=True) - settings_of(chain)
+    implied = {"as_published": True} if only_published & said.keys() else {}
+    return implied | dict(said)
 
 
 def declared_defaults() -> dict[str, Any]:
@@ -125,17 +164,17 @@ _BUILT_IN: dict[str, tuple[type[Debiaser], type[Settings]]] = {
     "mask": (Mask, Settings),
     "decoy": (Decoy, DecoySettings),
     "decoy_lists": (DecoyLists, DecoyListSettings),
-    "adv": (ScalingWeights, AdversarySettings),
-    "mmd": (ScalingWeights, MmdSettings),
+    "adv": (AdvOmega, AdvOmegaSettings),
+    "mmd": (MmdOmega, MmdOmegaSettings),
     "leace": (LinearEraser, Settings),
     "transport": (Transport, TransportSettings),
     "noise": (Noise, NoiseSettings),
     "d2d": (D2d, D2dSettings),
     "u2u": (U2u, U2uSettings),
     "lego": (Lego, LegoSettings),
-    "exposure": (ExposureOffsets, ExposureSettings),
+    "exposure": (GuessedExposure, GuessedExposureSettings),
     "item_exposure": (ItemExposure, ItemExposureSettings),
-    "pco": (ScoreNetwork, PcoSettings),
+    "pco": (GuessedPco, GuessedPcoSettings),
 }
 for _name, _classes in _BUILT_IN.items():
     register_debiaser(_name, *_classes)

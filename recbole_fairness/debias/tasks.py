@@ -1,22 +1,27 @@
 """What a stage is given to fit on: the source, as the chain's earlier stages have left it."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
 from recbole_fairness.core.backbone import Backbone
 from recbole_fairness.core.groups import Segments
 from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.core.scoring import NO_ITEM
 from recbole_fairness.core.source import Origin, sample_rows
 from recbole_fairness.core.supervision import Supervision
-from recbole_fairness.debias.base import Target, Task
+from recbole_fairness.debias.base import Debiaser, Target, Task
 from recbole_fairness.debias.recommender import Recommender, item_columns
 from recbole_fairness.support.digest import keyed_places
 
 MOST_USERS_RANKED = 50_000
 """On files, stages on scores are fitted on a sample of this many users, since each takes a pass over all items."""
+_MOST_USERS_VALIDATED = 10_000
 
 
 def task_for(
@@ -53,6 +58,28 @@ def task_for(
     if on_candidates:
         return _with_candidates(task, so_far.on(source))
     return replace(task, backbone=_as_backbone(so_far))
+
+
+def validation_loss(so_far: Recommender, name: str) -> Callable[[Debiaser], float] | None:
+    """For `Task.validation_loss`, where the next stage has this name."""
+    valid = so_far.source.valid
+    if valid is None or not len(valid):
+        return None
+    source = so_far.source.at_validation()
+    with_items = valid.counts.nonzero()[:, 0]
+    users = with_items[sample_rows(len(with_items), _MOST_USERS_VALIDATED)]
+
+    def ndcg(recommender: Recommender) -> float:
+        lists, _ = recommender.lists(users, CUTOFF)
+        return float(np.mean(per_user_quality(lists, valid.of_users(users))["ndcg@10"]))
+
+    of_base = cache(lambda: ndcg(Recommender(source)))
+
+    def loss(stage: Debiaser) -> float:
+        with_stage = Recommender(source, so_far.chain.followed_by(name, stage))
+        return 1 - ndcg(with_stage) / of_base() if of_base() else 0.0
+
+    return loss
 
 
 def _as_backbone(so_far: Recommender) -> Backbone:

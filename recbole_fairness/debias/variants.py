@@ -54,16 +54,19 @@ def fit_variant(
     `before_halves` gets what is served, if fits on the halves are still to come.
     """
     audited = audited or source
-    chain, fits = fitter.fit_chain(source, hidden)
+    chain, served_fits = fitter.fit_chain(source, hidden)
+    fits = list(served_fits)
     served = Recommender(audited, chain)
     held_out: tuple[Recommender, ...] = ()
     if _needs_half_fits(audited, chain):
         before_halves(served)
-        held_out, half_fits = _fit_on_halves(fitter, audited, chain)
+        held_out, half_fits = _fit_on_halves(fitter, audited, chain, served_fits)
         fits += half_fits
     earlier = None
     if source.backbone.earlier:
-        before, earlier_fits = fitter.fit_chain(source.at_validation(), hidden, purpose=Purpose.BEFORE_LAST_ITEM)
+        before, earlier_fits = fitter.fit_chain(
+            source.at_validation(), hidden, purpose=Purpose.BEFORE_LAST_ITEM, served=served_fits
+        )
         earlier = Recommender(source, before, knows_users=not before.serves_new_users)
         fits += earlier_fits
     return Variant(served=served, held_out=held_out, earlier=earlier, fits=tuple(fits))
@@ -76,7 +79,9 @@ def _needs_half_fits(audited: Source, served: Chain) -> bool:
     return not (shares_nothing or has_no_use)
 
 
-def _fit_on_halves(fitter: Fitter, audited: Source, served: Chain) -> tuple[tuple[Recommender, ...], list[Fit]]:
+def _fit_on_halves(
+    fitter: Fitter, audited: Source, served: Chain, served_fits: Sequence[Fit]
+) -> tuple[tuple[Recommender, ...], list[Fit]]:
     # Stages for each user that stand ahead of the first shared one are the same for every half.
     common = dict(takewhile(lambda entry: entry[1].per_user, served.stages.items()))
     source = replace(audited, numbers=None)
@@ -84,7 +89,9 @@ def _fit_on_halves(fitter: Fitter, audited: Source, served: Chain) -> tuple[tupl
     start = replace(served, stages=common)
     recommenders, fits = [], []
     for purpose, users in ((Purpose.WITHOUT_FIRST_HALF, second), (Purpose.WITHOUT_SECOND_HALF, first)):
-        chain, own_fits = fitter.fit_chain(source, served.hidden, purpose=purpose, users=users, start=start)
+        chain, own_fits = fitter.fit_chain(
+            source, served.hidden, purpose=purpose, users=users, start=start, served=served_fits
+        )
         recommenders.append(Recommender(source, chain))
         fits += own_fits
     return tuple(recommenders), fits

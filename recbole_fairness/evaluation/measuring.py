@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -166,7 +167,6 @@ class Evaluation:
                 history=self.source.history,
                 releases=self.context.releases,
             )
-        protected = hidden.attributes if output.variant.served.chain.hides else self._hidden_by_model
         return Observations(
             served=served,
             base=self.shown(BASE),
@@ -174,7 +174,7 @@ class Evaluation:
             without_labels=output.without_labels.cut(self.list_length),
             given=self.source.given,
             next_item=output.next_item.cut(self.list_length),
-            in_use=protected if self.in_use else (),
+            in_use=self._protected_in(output) if self.in_use else (),
             history=self.source.history,
             treated=output.treated,
         )
@@ -185,7 +185,16 @@ class Evaluation:
             return {}
         probed = vectors[:, : self.source.backbone.paper_width]
         counts = self.source.train.counts
-        return {name: self.auditor.probe(name, probed, counts, self.probe) for name in self.source.attributes}
+        probes = {name: self.auditor.probe(name, probed, counts, self.probe) for name in self.source.attributes}
+        for name in self._protected_in(output):
+            probes[name] = partial(
+                _with_floor, probes[name], self.auditor.probe_floor(name, probed, counts, self.probe)
+            )
+        return probes
+
+    def _protected_in(self, output: Output) -> Collection[str]:
+        chain = output.variant.served.chain
+        return chain.hidden.attributes if chain.hides else self._hidden_by_model
 
     def _exposure_figures(self, output: Output) -> dict[str, dict[str, Any]]:
         """For each attribute, the measures that need a score for every item."""
@@ -224,6 +233,10 @@ class Evaluation:
         if output.new_users.lists is not None:
             figures.held_out = {"ndcg@10": means_of(per_user_quality(output.new_users.lists, source.test))["ndcg@10"]}
         return figures
+
+
+def _with_floor(probe: Pending[Probe], on_shuffled: Pending[Probe]) -> Probe:
+    return probe().model_copy(update={"floor": on_shuffled().bacc})
 
 
 def _clear_verdicts(of_base: Leaks) -> None:

@@ -12,7 +12,7 @@ from recbole_fairness.data.item_groups import ItemSettings
 from recbole_fairness.debias.base import Target
 from recbole_fairness.debias.mask import MASK_NEEDS_THE_MODEL
 from recbole_fairness.debias.recipe import ChainSettings, Recipe
-from recbole_fairness.debias.registry import OTHER_NAMES, declared_defaults
+from recbole_fairness.debias.registry import OTHER_NAMES, declared_defaults, with_form
 from recbole_fairness.support.errors import UserError, unknown_name
 from recbole_fairness.support.settings import Settings, shipped_defaults
 from recbole_fairness.support.yaml_files import SHIPPED, read_yaml
@@ -47,7 +47,7 @@ class FileOptions:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         """Every setting that is given must be one that this chain or the audit reads."""
-        given = {OTHER_NAMES.get(key, key): value for key, value in given.items()}
+        given = with_form({OTHER_NAMES.get(key, key): value for key, value in given.items()})
         options = cls.picked_from(given)
         for key in given.keys() - options.values().keys():
             raise unknown_name("setting", key, options.values())
@@ -73,10 +73,7 @@ class FileOptions:
 
     @property
     def recipe(self) -> Recipe:
-        shared = self.shared
-        return Recipe(
-            stages=self.chain, strength=shared.debias_strength, list_length=shared.list_length, seed=self.own.seed
-        )
+        return self.shared.recipe(self.chain, list_length=self.shared.list_length, seed=self.own.seed)
 
     def values(self) -> dict[str, Any]:
         """As JSON."""
@@ -86,8 +83,8 @@ class FileOptions:
     def check_can_be_fitted(self) -> None:
         for name in self.recipe.needing_training_data:
             raise UserError(
-                f"{name} needs the training data, so it is fitted only in a RecBole run. "
-                "'recbole-fair export RUN --fix DIR' makes a fix of that."
+                f"{name}{' as published' * self.shared.as_published} needs the training data, so it is fitted only in "
+                "a RecBole run. 'recbole-fair export RUN --fix DIR' makes a fix of that."
             )
 
     def columns(self, attributes: Sequence[str]) -> dict[str, str]:

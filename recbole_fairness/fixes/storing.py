@@ -11,7 +11,7 @@ from recbole_fairness.core.item_groups import ItemGroups
 from recbole_fairness.debias.carry import Carry
 from recbole_fairness.debias.chain import Chain
 from recbole_fairness.debias.decoy_key import KEY, key_in, write_key
-from recbole_fairness.debias.registry import restore_stage
+from recbole_fairness.debias.registry import EARLIER_RELEASES
 from recbole_fairness.fixes.agreement import Agreement
 from recbole_fairness.fixes.alignment import Anchors
 from recbole_fairness.fixes.fitted import Findings, FittedFix, FixFacts
@@ -131,13 +131,13 @@ def read_fix(folder: Path) -> FittedFix:
         stored = _StoredFacts.model_validate(_FIX.read_json(folder, FACTS))
     except ValueError as error:
         raise _FIX.damaged(folder, f"{FACTS} cannot be read") from error
-    options = FileOptions.of(stored.settings)
+    options = FileOptions.of(EARLIER_RELEASES | stored.settings)
     tensors, _ = read_tensors(folder / _TENSORS)
     carry = under(":carry", tensors)
     chain = Chain(
         hidden=Hidden.of(stored.labellings),
         table=tensors["table"],
-        stages={name: restore_stage(name, under(name, tensors)) for name in options.chain},
+        stages={name: options.recipe.restore(name, under(name, tensors)) for name in options.chain},
         strength=options.shared.debias_strength,
         unit_length=stored.unit_length,
         carry=Carry(**carry) if carry else None,

@@ -13,7 +13,7 @@ from statsmodels.stats.multitest import multipletests
 from recbole_fairness.audit.results import Results, VariantFigures
 from recbole_fairness.config.plan import known_settings
 from recbole_fairness.core.hidden import BASE, Hidden
-from recbole_fairness.debias.registry import DEBIASERS, OTHER_NAMES, settings_of
+from recbole_fairness.debias.registry import OTHER_NAMES, all_settings
 from recbole_fairness.grid.cells import Cell, name_of, sweeps_protocol
 from recbole_fairness.grid.file import DIAL, SEEDS
 from recbole_fairness.store.folder import RunFolder
@@ -121,7 +121,7 @@ def _merged(by_setting: Mapping[tuple[object, ...], Row]) -> list[Row]:
         else:
             bases[tuple(setting)].debiased.append(row)
     for base in set(bases.values()):
-        idle = settings_of(DEBIASERS) | (OTHER_NAMES.keys() - known_settings(base.model).keys())
+        idle = all_settings() | (OTHER_NAMES.keys() - known_settings(base.model).keys())
         blank = dict.fromkeys(idle, "") | {"debias": "none"}
         base.swept = {key: blank.get(key, value) for key, value in base.swept.items()}
     return list(merged.values())

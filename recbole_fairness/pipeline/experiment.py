@@ -213,7 +213,9 @@ def _results(options: Plan, corpus: Corpus, base: TrainedModel, evaluation: Eval
         variants=variants,
         references=references,
         protocol=Protocol(
-            **options.run.model_dump(include={"model", "debias", "debias_strength", "label_share", "seed"}),
+            **options.run.model_dump(
+                include={"model", "debias", "as_published", "debias_strength", "label_share", "seed"}
+            ),
             audit_version=AUDIT_VERSION,
             split=options.split,
             hides=options.recipe.hides,

@@ -46,6 +46,8 @@ def read_corpus(plan: Plan) -> Corpus:
     give_back_memory()
     if not len(corpus.test):
         raise UserError("The split leaves no test interactions. See eval_args.")
+    if plan.recipe.has_budget and not len(corpus.valid):
+        raise UserError("--max_loss is a budget on validation items, and the split leaves none. See eval_args.")
     if not len(corpus.valid):
         warning = "The split has no validation items: the last epoch is kept, and the softmax temperature is 1."
         corpus = replace(corpus, warnings=list(dict.fromkeys([*corpus.warnings, warning])))

@@ -8,7 +8,8 @@ from recbole_fairness.core.hidden import BASE, Hidden
 from recbole_fairness.core.item_groups import NEAR_ENOUGH
 from recbole_fairness.report.advice import next_steps
 from recbole_fairness.report.summary import variant_label
-from recbole_fairness.report.wording import METHODS, OUTPUTS, listed
+from recbole_fairness.report.target import all_missed_targets
+from recbole_fairness.report.wording import METHODS, OUTPUTS, departure, listed, what_it_does
 
 _HEADINGS = {
     Verdict.AT_CHANCE: "hidden from every attacker that was tried",
@@ -37,8 +38,12 @@ class Card:
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
+    missed: list[str]
+    """The targets that were out of reach. They stand before all else."""
     lead: list[str]
     """What was done, and how to read the figures."""
+    departure: str
+    """How the methods differ from their papers', if they do."""
     cards: list[Card]
 
     @property
@@ -58,12 +63,17 @@ def answer(results: Results) -> Answer:
         if served != BASE and not results.protocol.hides:
             parts["What it cost, and to whom"] = _cost(results, served, served.attributes[0])
         cards.append(Card(heading=f"Items by {name}", parts=parts))
-    return Answer(lead=_lead(results, served), cards=cards)
+    return Answer(
+        missed=all_missed_targets(results),
+        lead=_lead(results, served),
+        departure="" if results.protocol.as_published else departure(results.protocol.debias),
+        cards=cards,
+    )
 
 
 def _lead(results: Results, served: Hidden) -> list[str]:
     protocol = results.protocol
-    sentences = [f"The method {name} {METHODS[name]}." for name in protocol.debias if name in METHODS]
+    sentences = [what_it_does(name, protocol.as_published) for name in protocol.debias if name in METHODS]
     if len(results.variants) > 2:
         sentences.append(
             f"This answer is about the variant '{variant_label(served, results)}', which the run serves unless told "

@@ -25,6 +25,7 @@ from recbole_fairness.core.item_groups import NEAR_ENOUGH
 from recbole_fairness.data.item_groups import NO_GROUP
 from recbole_fairness.report.advice import REMEDIES
 from recbole_fairness.report.summary import group_cost_text
+from recbole_fairness.report.target import missed_targets
 from recbole_fairness.report.wording import listed, situation_text
 from recbole_fairness.support.errors import list_names
 
@@ -48,7 +49,7 @@ def warnings_about(results: Results, needs_label: bool) -> list[str]:
             subject = f"Hiding {variant}" if results.protocol.hides else f"With {','.join(results.protocol.debias)}"
             found += [f"{subject}: {text}" for text in _about_variant(variant, figures, results.protocol)]
             found += about_direct_use(results, variant)
-            found += about_fits(variant, figures.fits)
+            found += [*missed_targets(variant, figures.fits), *about_fits(variant, figures.fits)]
             found += _about_items_without_group(results.variants[BASE], figures)
     return found + about_moving_by_label(results.protocol.moves_by_label)
 
@@ -241,7 +242,7 @@ def _about_probe(name: str, figures: AttributeFigures, protocol: Protocol) -> It
     if protocol.scales_part_of_vector:
         text += (
             " The published weights change only part of the vector, and the mismatch with the rest gives the "
-            f"group away. Use --debias={REMEDIES['vectors']} to protect the vectors."
+            "group away. Leave out --as_published to protect the vectors."
         )
     yield text
 
@@ -264,12 +265,12 @@ def _about_cost(name: str, costs: Mapping[str, GroupCost | None]) -> Iterator[st
 
 
 def about_fits(variant: Hidden, fits: Sequence[Fit]) -> Iterator[str]:
-    """A warning for each debiaser that reported `converged` as false, and for blind ones that found nothing."""
+    """A warning for each debiaser that reported `converged` as false, and for label-free ones that found nothing."""
     leans = [dict(fit)["leans"] for fit in fits if fit.held_out_half is None and "leans" in dict(fit)]
     if leans and not any(leans):
         yield (
             f"Hiding {variant}: the fit found no clear difference between the groups, so it removes none. Either there "
-            "is none beyond --blind_tolerance, or there are too few labels to show it."
+            "is none that matters, or there are too few labels to show it."
         )
     failed = [dict(fit) for fit in fits if not getattr(fit, "converged", True)]
     for method in dict.fromkeys(facts["method"] for facts in failed):

@@ -126,6 +126,9 @@ def _attribute_rows(by_variant: list[AttributeFigures]) -> list[list[str]]:
         rows.append([f"  {name}", *(figure(own.measures[name]) for own in by_variant)])
     if probes := [figure(own.paper_probe.bacc) for own in by_variant if own.paper_probe]:
         rows.append(["  published probe", *probes])
+    floors = [own.paper_probe and own.paper_probe.floor for own in by_variant]
+    if any(floors):
+        rows.append(["    on shuffled labels", *(figure(floor) if floor else "" for floor in floors)])
     if gaps := [figure(own.exposure.mgd) for own in by_variant if own.exposure]:
         rows.append(["  exposure gap (MGD)", *gaps])
     if by_variant[0].ndcg_by_group:
@@ -193,7 +196,10 @@ def _about_measures(protocol: Protocol, measures: list[AttributeFigures]) -> Ite
     if any(own.paper_probe for own in measures):
         part = f"only the {protocol.probe_sees} prototype similarities of the vector's {protocol.vector_size} numbers"
         seen = part if protocol.probe_sees < protocol.vector_size else "the user vector"
-        yield f"The published probe is a weaker test. It sees {seen}, and is scored on the users it was trained on."
+        yield (
+            f"The published probe is a weaker test. It sees {seen}, and is scored on the users it was trained on. So "
+            "it reads above chance even on shuffled labels, and that is its floor."
+        )
     if any(own.exposure for own in measures):
         yield "The exposure gap says how differently the groups are shown the items, from 0 for alike to 2."
     if any(leak.new_users for leak in leaks):

@@ -44,7 +44,10 @@ def print_lines(lines: Iterable[str], style: str | None = None) -> None:
 
 def print_answer(found: Answer) -> None:
     console = _console()
-    console.print(printable("\n" + " ".join(found.lead)), style="dim")
+    console.print()
+    print_lines(found.missed, "bold yellow")
+    console.print(printable(" ".join(found.lead)), style="dim")
+    print_lines(filter(None, [found.departure]), "dim")
     for card in found.cards:
         console.print(printable(f"\n{card.heading}"), style="bold")
         for title, paragraphs in card.parts.items():

@@ -29,9 +29,9 @@ METHODS = {
     "mask": "gives the model one neutral value of the attribute for everyone",
     "decoy": "moves each group's vectors until they look like those of a random set of users, its decoy group",
     "decoy_lists": "reorders each group's lists until they look like those of a random set of users, its decoy group",
-    "adv": "learns weights for each user's vector that fool a classifier",
-    "mmd": "learns weights for each user's vector that bring the groups closer together",
-    "leace": "removes the directions in which the groups' average vectors differ",
+    "adv": "trains a network that reweights each user's vector until it fools a classifier",
+    "mmd": "trains a network that reweights each user's vector until the groups are alike",
+    "leace": "removes the directions in which the groups' average vectors clearly differ",
     "transport": "gives all groups' vectors the same mean and spread",
     "noise": "adds random noise to the vectors",
     "d2d": "moves each user's vector until the groups are alike",
@@ -41,6 +41,31 @@ METHODS = {
     "pco": "trains a network that shifts the scores, so that all groups are shown each item about equally",
     "item_exposure": "gives each group of items its share of the lists, and hides nothing about users",
 }
+_AS_PUBLISHED = {
+    "adv": "learns weights for each user's vector that fool a classifier",
+    "mmd": "learns weights for each user's vector that bring the groups closer together",
+    "leace": "removes the directions in which the groups' average vectors differ",
+    "exposure": "shifts each group's scores so that all groups are shown each item about equally",
+    "pco": "trains a network that shifts the scores, so that all groups are shown each item about equally",
+}
+
+
+def what_it_does(method: str, as_published: bool) -> str:
+    if as_published and method in _AS_PUBLISHED:
+        return f"The method {method}, as published, {_AS_PUBLISHED[method]}."
+    return f"The method {method} {METHODS[method]}."
+
+
+def departure(chain: Sequence[str]) -> str:
+    """For a chain that is not as published. Empty, if it has only one form."""
+    methods = [name for name in chain if name in _AS_PUBLISHED]
+    if not methods:
+        return ""
+    papers, verb = ("their papers", "work") if methods[1:] else ("its paper", "works")
+    return (
+        f"Unlike in {papers}, {listed(methods)} {verb} from a guess of the label and not from the label itself; "
+        "for the published form, add --as_published=true."
+    )
 
 
 def situation_text(situation: Situation, leak: Leak) -> str:

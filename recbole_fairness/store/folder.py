@@ -9,6 +9,7 @@ from recbole_fairness.audit.results import Results
 from recbole_fairness.core.groups import Attribute
 from recbole_fairness.data.corpus import PARTS, Corpus
 from recbole_fairness.data.features import Feature, Kind, Side
+from recbole_fairness.debias.registry import EARLIER_RELEASES
 from recbole_fairness.store.manifest import CONFIG, DATA, DATA_FACTS, FORMAT, RESULTS, RunFiles
 from recbole_fairness.store.settings_file import read_settings
 from recbole_fairness.support.files import write_json
@@ -17,7 +18,7 @@ from recbole_fairness.support.tensor_files import prefixed, read_tensors, under,
 
 class RunFolder(RunFiles):
     def settings(self) -> dict[str, Any]:
-        return read_settings(self.path / CONFIG)
+        return EARLIER_RELEASES | read_settings(self.path / CONFIG)
 
     def results(self) -> Results:
         return Results.model_validate(self.json(RESULTS))

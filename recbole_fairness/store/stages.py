@@ -12,7 +12,6 @@ from recbole_fairness.debias.base import Debiaser
 from recbole_fairness.debias.chain import Chain
 from recbole_fairness.debias.fitting import Purpose, Slot, segments_of
 from recbole_fairness.debias.recipe import Recipe
-from recbole_fairness.debias.registry import restore_stage
 from recbole_fairness.store.folder import RunFolder
 from recbole_fairness.support.tensor_files import read_tensors, write_tensors
 
@@ -37,10 +36,10 @@ class StageFiles:
     def read(self, slot: Slot) -> tuple[Debiaser, Fit]:
         tensors, facts = read_tensors(self._path(slot))
         on_device = {name: tensor.to(self.device) for name, tensor in tensors.items()}
-        return restore_stage(slot.name, on_device), Fit(**facts)
+        return self.recipe.restore(slot.name, on_device), Fit(**facts)
 
     def write(self, slot: Slot, stage: Debiaser, fit: Fit) -> None:
-        write_tensors(self._path(slot), stage.tensors(), dict(fit))
+        write_tensors(self._path(slot), stage.tensors(), fit.as_json() | {"curve": fit.curve, "seconds": fit.seconds})
 
     def state_file(self, slot: Slot) -> Path:
         return self.folder.state_file(self._path(slot))

@@ -1,10 +1,12 @@
-"""Fitting the bonuses of `blind_lists`, under which no item's place in the lists goes with the users' leans.
+"""Fitting bonuses under which no item's exposure goes with the users' leans.
 
 A user's merit for a candidate is its standardised score. Leans are standardised too. All is users x candidates.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,8 +14,10 @@ from torch.nn import functional
 
 from recbole_fairness.core.linear_algebra import covariance, matrix_power
 from recbole_fairness.debias.blind.network import Network, dependence
+from recbole_fairness.debias.scores.dual import MAX_OFFSET, Solution
 
-_ROUNDS, _STEP, _SLOWING = 12, 0.6, 20
+_ROUNDS, _STEP = 12, 0.48
+_LONGEST_STEP, _LEAST_MASS = 1.0, 1e-30
 _BLUR = 0.15
 """Items this near to the end of a list, in merit, count in part. That carries over to new users better."""
 _PRIOR_USERS = 20
@@ -30,9 +34,9 @@ class Pool:
     """The network's bonuses."""
 
 
-def item_bonus(table: Tensor, items: Tensor, leans: Tensor) -> Tensor:
-    """`table` is items x leans."""
-    return (functional.embedding(items, table) * leans[:, None]).sum(dim=2)
+def pulled(of_users: Tensor, of_items: Tensor, items: Tensor) -> Tensor:
+    """Users x candidates: each user's row times each of their candidates'."""
+    return (of_users[:, None] @ functional.embedding(items, of_items).mT)[:, 0]
 
 
 def fit_tables(pool: Pool, leans: Tensor, depths: Sequence[int], pulls: Sequence[bool], n_rows: int) -> Tensor:
@@ -44,26 +48,51 @@ def fit_tables(pool: Pool, leans: Tensor, depths: Sequence[int], pulls: Sequence
     tables = []
     for depth, is_pulled in zip(depths, pulls, strict=True):
         merit = pool.merit + pool.pulled * is_pulled
-        table = _even_out(table, pool.items, merit, leans, depth)
+        moments_under = partial(_moments_of_lists, pool.items, merit, leans, depth)
+        table = even_out(table, moments_under, most_rounds=_ROUNDS).offsets.T
         tables.append(table)
-        kept = (merit + item_bonus(table, pool.items, leans)).topk(depth).indices
+        kept = (merit + pulled(leans, table, pool.items)).topk(depth).indices
         pool = Pool(**{name: part.gather(1, kept) for name, part in vars(pool).items()})
     return torch.stack(tables)
 
 
-def _even_out(table: Tensor, items: Tensor, merit: Tensor, leans: Tensor, depth: int) -> Tensor:
-    """Lower each item's bonus for the leans of those who get it too often, and raise it for the others."""
+def even_out(
+    table: Tensor,
+    moments_under: Callable[[Tensor], tuple[Tensor, Tensor]],
+    *,
+    tolerance: Tensor | float = 0,
+    most_rounds: int,
+    precision: float = 0,
+) -> Solution:
+    """Lower each item's bonus for the leans of those who get it too often, and raise it for the others.
 
-    def by_item(inside: Tensor, of_users: Tensor) -> Tensor:
+    All is items x leans. `moments_under` a table gives each item's tilt, which is its exposure times the users' leans,
+    and its mass, by which a tilt is divided to give a step. A tilt may stay as large as `tolerance`. It stops once a
+    round would move no more exposure than `precision`.
+    """
+    for done in itertools.count():
+        tilt, mass = moments_under(table)
+        mass = mass.clamp(min=_LEAST_MASS)
+        unbounded = table - tilt / mass
+        goal = unbounded.sign() * (unbounded.abs() - tolerance / mass).clamp(min=0)
+        proposal = goal.clamp(table - _LONGEST_STEP, table + _LONGEST_STEP).clamp(-MAX_OFFSET, MAX_OFFSET)
+        is_settled = bool((((proposal - table).abs() * mass).sum(dim=0) <= precision).all())
+        if is_settled or done == most_rounds:
+            violation = max((tilt.abs() - tolerance).flatten().tolist(), default=0)
+            return Solution(table.T, done, max(violation, 0), is_settled and violation <= 2 * precision)
+        table = proposal
+    raise AssertionError
+
+
+def _moments_of_lists(items: Tensor, merit: Tensor, leans: Tensor, depth: int, table: Tensor) -> tuple[Tensor, Tensor]:
+    """For `even_out`, where exposure is being in a list. The mass is overstated, so that rare items move little."""
+
+    def by_item(of_users: Tensor) -> Tensor:
         terms = (inside[:, :, None] * of_users[:, None]).flatten(0, 1)
         return torch.zeros_like(table).index_add_(0, items.flatten(), terms)
 
-    for done in range(_ROUNDS):
-        inside = _margins(merit + item_bonus(table, items, leans), depth).sigmoid()
-        tilt = by_item(inside, leans)
-        mass = by_item(inside, leans.square())
-        table = table - _STEP / (1 + done / _SLOWING) * tilt / (mass + _PRIOR_USERS)
-    return table
+    inside = _margins(merit + pulled(leans, table, items), depth).sigmoid()
+    return by_item(leans), (by_item(leans.square()) + _PRIOR_USERS) / _STEP
 
 
 def _margins(merit: Tensor, depth: int) -> Tensor:

@@ -63,7 +63,7 @@ def learn_guess(
     """The guess for all hidden attributes, and the centred leans of `users`.
 
     `features` has a row for each of them, with standardised, uncorrelated columns, the main ones first. `extras` are
-    further blocks of columns. They sharpen the leans that are returned, and are no part of the guess itself. A contrast
+    further blocks of columns. They enter the leans that are returned, and are no part of the guess itself. A contrast
     that parts the groups by less than `tolerated` is left alone.
     """
     guesses, leans = [], [features[:, :0]]
@@ -98,20 +98,16 @@ class _Labelled:
         return self.features[:, : self.most_terms]
 
     def clear_contrasts(self, codes: Tensor, numbers: Tensor | None, tolerated: float) -> Tensor:
-        """Labelled users x leans: the mixtures of the groups that the features tell apart beyond doubt."""
+        """Labelled users x leans: the mixtures of the groups that some block of columns tells apart beyond doubt."""
+        found = [self.features[self.known, :0]]
         if not self.main.shape[1] or len(codes.unique()) < 2:
-            return self.features[self.known, :0]
-        targets = _uncorrelated_targets(codes, numbers)
-        evidence, _ = _evidence(self.main[self.known], targets)
-        _, strengths, mixtures = torch.linalg.svd(evidence, full_matrices=False)
-        contrasts = targets @ mixtures.T
-        by_chance = sum(size**0.5 for size in evidence.shape)
-        # With the groups weighed alike, twice a contrast's spread is the distance between two groups' values of it.
-        weights = 1 / codes.bincount()[codes].double()
-        distances = 2 * torch.cov(contrasts.T, aweights=weights, correction=0).reshape(len(strengths), -1).diag().sqrt()
-        correlations = ((strengths.square() - len(evidence)).clamp(min=0) / len(codes)).sqrt()
-        is_clear = (strengths > by_chance + _CLEAR) & (correlations * distances > tolerated)
-        return (contrasts * distances)[:, is_clear]
+            return found[0]
+        undecided = _uncorrelated_targets(codes, numbers)
+        for block in (self.main, *self.extras):
+            if undecided.shape[1] and block.shape[1]:
+                clear, undecided = _told_apart(block[self.known, : self.most_terms], undecided, codes, tolerated)
+                found.append(clear)
+        return torch.cat(found, dim=1)
 
     def fit(self, targets: Tensor) -> tuple[Guess, Tensor]:
         """A regression in blocks, each of which explains what those before it have left."""
@@ -141,6 +137,20 @@ class _Labelled:
             offset=-(blocks[0] @ main_slopes + blocks[1] @ bends).mean(dim=0),
         )
         return guess, terms @ slopes
+
+
+def _told_apart(terms: Tensor, targets: Tensor, codes: Tensor, tolerated: float) -> tuple[Tensor, Tensor]:
+    """The mixtures of the targets that the terms clearly tell apart, scaled as leans are, and the other mixtures."""
+    evidence, _ = _evidence(terms, targets)
+    squared_strengths, mixtures = (part.flip(-1) for part in torch.linalg.eigh(evidence.T @ evidence))
+    contrasts = targets @ mixtures
+    by_chance = sum(size**0.5 for size in evidence.shape)
+    # With the groups weighed alike, twice a contrast's spread is the distance between two groups' values of it.
+    weights = 1 / codes.bincount()[codes].double()
+    distances = 2 * torch.cov(contrasts.T, aweights=weights, correction=0).reshape(len(mixtures), -1).diag().sqrt()
+    correlations = ((squared_strengths - len(evidence)).clamp(min=0) / len(codes)).sqrt()
+    is_clear = (squared_strengths > (by_chance + _CLEAR) ** 2) & (correlations * distances > tolerated)
+    return (contrasts * distances)[:, is_clear], contrasts[:, ~is_clear]
 
 
 def _uncorrelated_targets(codes: Tensor, numbers: Tensor | None) -> Tensor:

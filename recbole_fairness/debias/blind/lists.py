@@ -1,38 +1,27 @@
 """The `blind_lists` debiaser: one rule for all users, under which lists do not go with a guess of the label."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Literal, Self, TypeVar
+from typing import Self
 
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn import functional
 
 from recbole_fairness.core.scoring import NO_ITEM, falling_order, top_k
-from recbole_fairness.debias.base import Audience, Debiaser, Task
-from recbole_fairness.debias.blind.bonuses import Pool, fit_pull, fit_tables, item_bonus
-from recbole_fairness.debias.blind.guessing import Guess, learn_guess
+from recbole_fairness.debias.base import Audience, Task
+from recbole_fairness.debias.blind.bonuses import Pool, fit_pull, fit_tables, pulled
+from recbole_fairness.debias.blind.leaning import Leaning, LearnedLeans
 from recbole_fairness.debias.blind.network import Network
 from recbole_fairness.debias.blind.settings import BlindMethodSettings
-from recbole_fairness.debias.blind.tastes import (
-    DEPTH,
-    USERS_AT_ONCE,
-    Tastes,
-    by_parts,
-    summaries_of,
-    summary_of_history,
-)
+from recbole_fairness.debias.blind.tastes import DEPTH, USERS_AT_ONCE, by_parts
 from recbole_fairness.debias.scores.list_balance import Candidates
 from recbole_fairness.support.errors import UserError
 
 _DEPTHS = (DEPTH, 25, 10, 4)
 _PULLED_FROM = 25
 """The network's bonus counts only at this depth and below. At the top it would cost much and hide little."""
-_CONTEXT = 32
-
-_Part = TypeVar("_Part", Tastes, Guess, Network)
 
 
 class BlindListSettings(BlindMethodSettings):
@@ -43,26 +32,9 @@ class BlindListSettings(BlindMethodSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BlindLists(Debiaser):
+class BlindLists(Leaning):
     """The best 50 candidates are chosen, then the best 25 of those, and so on, each time with bonuses of their own."""
 
-    acts_on: ClassVar[Literal["features", "vectors", "scores"]] = "scores"
-    is_blind: ClassVar[bool] = True
-    may_follow_label: ClassVar[bool] = False
-
-    candidate_factors: Tensor
-    history_factors: Tensor
-    stand_in: Tensor
-    centre: Tensor
-    whitener: Tensor
-    """These five are the `Tastes`."""
-    reader: Tensor
-    slopes: Tensor
-    bends: Tensor
-    offset: Tensor
-    """These four are the `Guess`."""
-    lean_scales: Tensor
-    """2 x leans: what standardises the leans of a user with a history, and of one without."""
     first: Tensor
     second: Tensor
     """These two are the `Network`."""
@@ -94,46 +66,31 @@ class BlindLists(Debiaser):
         items, scores = task.best(users, settings.blind_candidates)
         depths = _depths_for(items, task.list_length)
         candidates = Candidates.of(items, scores)
-        history = task.seen if task.history is None else task.history
-        history = history.of_users(users)
-
-        tastes = Tastes.fit(candidates, history)
-        of_history, has_history = summaries_of(history, tastes.history_factors)
-        features = tastes.of_many(candidates, of_history, has_history)
         tolerated = settings.tolerated_separation
-        guess, raw_leans = learn_guess(features, task.segments, users, tolerated=tolerated)
-        leans_without_history = guess(tastes.of_many(candidates, of_history, torch.zeros_like(has_history)))
-        lean_scales = _lean_scales(raw_leans, leans_without_history, has_history)
-        leans = (raw_leans * lean_scales[(~has_history).long()]).float()
+        learned = LearnedLeans.of(task, users, candidates, tolerated)
+        context, leans, factors = learned.context, learned.leans, learned.leaning.candidate_factors
 
-        pull_factors = _at_unit_spread(tastes.candidate_factors, candidates.items).float()
-        context = features[:, :_CONTEXT].float()
+        pull_factors = _at_unit_spread(factors, candidates.items).float()
         steps = settings.blind_list_steps if depths[0] >= _PULLED_FROM else 0
         network = fit_pull(
             candidates.items, candidates.merit, context, leans, factors=pull_factors, depth=depths[0], steps=steps
         )
         moves = network(context.double(), leans.double()).float()
-        pulled = by_parts(lambda rows: _pulled(moves[rows], pull_factors, candidates.items[rows]), len(moves))
-        pool = Pool(items=candidates.items, merit=candidates.merit, pulled=pulled)
+        pulls = by_parts(lambda rows: pulled(moves[rows], pull_factors, candidates.items[rows]), len(moves))
+        pool = Pool(items=candidates.items, merit=candidates.merit, pulled=pulls)
         tables = fit_tables(pool, leans, depths, [depth >= _PULLED_FROM for depth in depths], len(pull_factors))
 
-        separation = _separation(candidates, raw_leans, tastes.candidate_factors, tables[-1], task.list_length)
-        task.facts.update(users=len(users), candidates=items.shape[1], leans=leans.shape[1])
+        separation = _separation(candidates, learned.separations, factors, tables[-1], task.list_length)
+        task.facts.update(candidates=items.shape[1])
         return cls(
-            **vars(tastes),
-            **vars(guess),
+            **learned.leaning.tensors(),
             **vars(network),
-            lean_scales=lean_scales,
             pull_factors=pull_factors.double(),
             depths=users.new_tensor(depths),
             tables=tables.double(),
             share=(1 - tolerated / separation.clamp(min=1e-12)).clamp(min=0),
             rank_scores=_rank_scores(scores),
         )
-
-    @property
-    def reads_history(self) -> bool:
-        return bool(self.history_factors.shape[1])
 
     @property
     def numbers_a_candidate(self) -> int:
@@ -144,31 +101,26 @@ class BlindLists(Debiaser):
         return f" (no protection past rank {deepest})" if k > deepest else ""
 
     @cached_property
-    def _parts(self) -> tuple[Tastes, Guess, Network]:
-        def own(kind: type[_Part]) -> _Part:
-            return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})
-
-        return own(Tastes), own(Guess), own(Network)
+    def _network(self) -> Network:
+        return self.part(Network)
 
     @cached_property
     def _levels(self) -> list[tuple[int, Tensor]]:
         """Each depth, with the bonuses that are given at it."""
         return list(zip(self.depths.tolist(), self.share * self.tables, strict=True))
 
-    def order(self, items: Tensor, scores: Tensor, of_history: Tensor, has_history: Tensor) -> Tensor:
+    def order(self, items: Tensor, scores: Tensor, audience: Audience) -> Tensor:
         """The places of each user's candidates in their new order. They come best first, with NO_ITEM at the end."""
         candidates = Candidates.of(items, scores)
-        tastes, guess, network = self._parts
-        features = tastes(candidates, of_history, has_history)
-        leans = guess(features) * self.lean_scales[(~has_history).long()]
-        move = self.share * network(features[:, :_CONTEXT], leans)
-        pulled_merit = candidates.merit + _pulled(move, self.pull_factors, candidates.items)
+        context, leans = self.read(candidates, audience)
+        move = self.share * self._network(context, leans)
+        pulled_merit = candidates.merit + pulled(move, self.pull_factors, candidates.items)
 
         running = torch.arange(items.shape[1], device=items.device).expand_as(items)
         settled = []
         for depth, table in self._levels:
             merit = pulled_merit if depth >= _PULLED_FROM else candidates.merit
-            bonus = item_bonus(table, candidates.items.gather(1, running), leans)
+            bonus = pulled(leans, table, candidates.items.gather(1, running))
             running = running.gather(1, falling_order(merit.gather(1, running) + bonus))
             running, below = running[:, :depth], running[:, depth:]
             settled.append(below)
@@ -182,10 +134,7 @@ class BlindLists(Debiaser):
 
     def rescore(self, items: Tensor, scores: Tensor, audience: Audience, n_items: int) -> Tensor:
         count = len(self.rank_scores)
-        nothing = items.new_zeros(0)
-        seen_rows, seen_items = audience.seen if audience.seen and self.reads_history else (nothing, nothing)
-        history = summary_of_history(seen_rows, seen_items, items.shape[0], self.history_factors)
-        order = self.order(items[:, :count], scores[:, :count], *history)
+        order = self.order(items[:, :count], scores[:, :count], audience)
         by_rank = self.scores_of_ranks(items.shape[1]).to(scores.dtype).expand_as(scores)
         return by_rank.scatter(1, order, by_rank[:, :count]).masked_fill(items == NO_ITEM, -torch.inf)
 
@@ -212,24 +161,10 @@ def _depths_for(items: Tensor, list_length: int) -> list[int]:
     return sorted(deep_enough | {list_length}, reverse=True)
 
 
-def _lean_scales(leans: Tensor, without_history: Tensor, has_history: Tensor) -> Tensor:
-    """A weaker guess must move the lists as far on average, so its bonuses are larger."""
-    scale = 1 / leans.std(dim=0) if leans.shape[1] else leans.new_zeros(0)
-    if not has_history.any():
-        return torch.stack([scale, scale])
-    explained = (leans * without_history).mean(dim=0) / leans.square().mean(dim=0)
-    return torch.stack([scale, scale / explained.clamp(min=0.5, max=1)])
-
-
 def _at_unit_spread(factors: Tensor, items: Tensor) -> Tensor:
     """Scaled so that a move of length 1 along every factor spreads a user's bonuses about as far as their merits."""
     spreads = factors[items[:USERS_AT_ONCE]].std(dim=1).mean(dim=0).clamp(min=1e-6)
     return factors / spreads / factors.shape[1] ** 0.5
-
-
-def _pulled(moves: Tensor, factors: Tensor, items: Tensor) -> Tensor:
-    """Users x candidates: each user's move times each candidate's factors."""
-    return (moves[:, None] @ functional.embedding(items, factors).mT)[:, 0]
 
 
 def _separation(candidates: Candidates, leans: Tensor, factors: Tensor, table: Tensor, k: int) -> Tensor:

@@ -1,6 +1,6 @@
-"""The small network with which both blind methods remove what a linear correction leaves."""
+"""The small network with which the blind methods remove what a linear correction leaves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,12 +26,18 @@ class Network:
     """From those, the context and a 1 to a direction for each lean: inputs x leans x outputs."""
 
     @classmethod
-    def at_rest(cls, context: Tensor, leans: Tensor, outputs: int) -> Self:
+    def at_rest(cls, context: Tensor, leans: Tensor, outputs: int, hidden: int = _HIDDEN) -> Self:
         """For inputs of these widths, a network that does not move anyone yet."""
         inputs = context.shape[1] + leans.shape[1]
-        first = torch.randn(inputs + 1, _HIDDEN) / (3 * max(inputs, 1)) ** 0.5
-        second = torch.zeros(_HIDDEN + context.shape[1] + 1, leans.shape[1], outputs)
+        first = torch.randn(inputs + 1, hidden) / (3 * max(inputs, 1)) ** 0.5
+        second = torch.zeros(hidden + context.shape[1] + 1, leans.shape[1], outputs)
         return cls(first=first.to(context.device), second=second.to(context.device))
+
+    @classmethod
+    def none(cls, context: Tensor, leans: Tensor) -> Self:
+        """The smallest one. It moves no one in the space of `context`."""
+        first = context.new_zeros(context.shape[1] + leans.shape[1] + 1, 1)
+        return cls(first=first, second=context.new_zeros(context.shape[1] + 2, leans.shape[1], context.shape[1]))
 
     def __call__(self, context: Tensor, leans: Tensor) -> Tensor:
         """Users x outputs."""
@@ -51,13 +57,17 @@ class Network:
 
         if steps and self.second.numel():
             descend(range(steps), loss_at, [optimizer])
-        return type(self)(first=learner.first.detach().double(), second=learner.second.detach().double())
+        return learner.frozen()
+
+    def frozen(self) -> Self:
+        """A copy in double precision."""
+        return type(self)(first=self.first.detach().double(), second=self.second.detach().double())
 
 
-def dependence(points: Tensor, leans: Tensor) -> Tensor:
+def dependence(points: Tensor, leans: Tensor, bandwidths: Sequence[float] = _BANDWIDTHS) -> Tensor:
     """How much the users' mean leans vary with their points, under Gaussian kernels. Both have a row for each user.
 
     The points are uncorrelated, and each of unit variance.
     """
     weights = (leans - leans.mean(dim=0)) / len(leans)
-    return kernel_distances(points / points.shape[1] ** 0.5, weights, _BANDWIDTHS)
+    return kernel_distances(points / points.shape[1] ** 0.5, weights, bandwidths)

@@ -1,4 +1,4 @@
-"""What both blind methods share."""
+"""What the blind methods of vectors and of lists share."""
 
 from statistics import NormalDist
 
@@ -12,15 +12,15 @@ from recbole_fairness.support.settings import Settings
 
 
 class BlindMethodSettings(Settings):
-    blind_tolerance: float = Field(ge=0, lt=0.5)
-    """The dial: how far above chance a linear attacker with unlimited labels may still get. More costs less NDCG."""
+    max_above_chance: float = Field(ge=0, lt=0.5)
+    """The target: how far above chance an attacker may still get. For lists, a linear one. Also `blind_tolerance`."""
     blind_fit_users: int = Field(ge=100)
     """With more users than this, a sample of this many is fitted, labelled ones first. All are served alike."""
 
     @property
     def tolerated_separation(self) -> float:
         """The distance of two groups' means, in standard deviations, at which the best guess scores that much."""
-        return 2 * NormalDist().inv_cdf(0.5 + self.blind_tolerance)
+        return 2 * NormalDist().inv_cdf(0.5 + self.max_above_chance)
 
     def fit_users(self, task: Task) -> Tensor:
         if len(task.users) <= self.blind_fit_users:

@@ -1,4 +1,4 @@
-"""What `blind_lists` knows of a user: a summary of their candidates and, where it has one, of their history."""
+"""What a debiaser of lists knows of a user: a summary of their candidates and, where it has one, of their history."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

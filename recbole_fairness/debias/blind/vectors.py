@@ -1,35 +1,72 @@
-"""The `blind` debiaser: one map for all users, after which their vectors no longer go with a guess of the label."""
+"""`blind`, `adv` and `mmd`: one map for all users, after which their vectors no longer go with a guess of the label."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from dataclasses import dataclass, field
+from typing import ClassVar, Self, cast
 
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn import functional
 
 from recbole_fairness.core.groups import UNKNOWN
-from recbole_fairness.core.linear_algebra import main_coordinates
+from recbole_fairness.core.linear_algebra import regression
 from recbole_fairness.debias.base import Audience, Debiaser, Task
+from recbole_fairness.debias.blind.critics import AdversaryCritic, Critic, KernelCritic
+from recbole_fairness.debias.blind.game import Game
 from recbole_fairness.debias.blind.guessing import learn_guess
-from recbole_fairness.debias.blind.network import Network, dependence
+from recbole_fairness.debias.blind.network import Network
+from recbole_fairness.debias.blind.path import Search, Step
 from recbole_fairness.debias.blind.settings import BlindMethodSettings
+from recbole_fairness.debias.blind.space import Space
 from recbole_fairness.debias.vectors.score_metric import metric_for
-from recbole_fairness.support.errors import UserError
 
-_BATCH = 1024
-_PRICE_OF_MOVING = 0.008
-_LEAST_PRICE = 0.0003
-_COORDINATES_IN_PRODUCTS = 16
-_TILTS = (0.0, *torch.logspace(-2, 2, 81).tolist())
+_LIGHTER_ON_A_BUDGET, _HEAVIEST = 8, 40
+"""Both against the critic's first weight."""
+_STEPS_WITHOUT_A_PATH = 2
+"""A single round takes this many times the steps, to make up for the rounds that would have led to it."""
 
 
-class BlindSettings(BlindMethodSettings):
+class VectorSettings(BlindMethodSettings):
+    max_loss: float | None = Field(ge=0, le=1)
+    """A budget: the fit stops short of its target where it would lose more than this share of validation NDCG@10."""
     blind_balance: float = Field(ge=0, le=1)
     """Where the users meet. At 0 the groups weigh by size, which costs least; at 1 alike, so the small pay less."""
     blind_keep: float = Field(gt=0, le=1)
     """The share of the scores' variance whose directions are kept. The faint rest is set to its mean."""
     blind_steps: int = Field(ge=0, le=100_000)
-    """Steps of the network that removes what is not linear."""
+    """Steps of the network at the critic's first weight; `mmd` takes fewer, larger ones. 0 leaves the network out."""
+
+    @property
+    def weight(self) -> float | None:
+        """The critic's, if the user gave one."""
+        raise NotImplementedError
+
+
+class BlindSettings(VectorSettings):
+    blind_lambda: float | None = Field(ge=0)
+    """The critic's weight, which is then used as it is. Empty: it is raised until the target is met."""
+
+    @property
+    def weight(self) -> float | None:
+        return self.blind_lambda
+
+
+class AdvOmegaSettings(VectorSettings):
+    adv_lambda: float | None = Field(ge=0)
+    """The adversary's weight. Empty: it is raised until the target is met or, as published, it is 17.7."""
+
+    @property
+    def weight(self) -> float | None:
+        return self.adv_lambda
+
+
+class MmdOmegaSettings(VectorSettings):
+    mmd_lambda: float | None = Field(ge=0)
+    """The discrepancy's weight. Empty: it is raised until the target is met or, as published, it is 250."""
+
+    @property
+    def weight(self) -> float | None:
+        return self.mmd_lambda
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +79,14 @@ class Blind(Debiaser):
 
     is_blind: ClassVar[bool] = True
     may_follow_label: ClassVar[bool] = False
+    critic: ClassVar[type[Critic]] = AdversaryCritic
+    scales_similarities: ClassVar[bool] = False
+    """Whether, for a model with prototypes, the served similarities determine all that is served."""
 
     centre: Tensor
     to_dropped: Tensor
+    steady: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.float64))
+    """Added to the dropped coordinates. It makes the last one a 1, by which the network can move every user."""
     to_rest: Tensor
     first: Tensor
     second: Tensor
@@ -54,99 +96,94 @@ class Blind(Debiaser):
     meeting_place: Tensor
 
     @classmethod
-    def fit(cls, task: Task, settings: BlindSettings) -> Self:
-        users = settings.fit_users(task)
-        vectors = task.vectors[users].double()
-        centre = vectors.mean(dim=0)
-        encoder, decoder = main_coordinates(vectors, metric_for(task).double(), settings.blind_keep)
-        if not len(decoder):
-            raise UserError("All users have the same vector, as far as the scores go, so there is nothing to hide.")
-        # In these coordinates, each of unit variance, a move costs its square times the coordinate's price.
-        spreads = ((vectors - centre) @ encoder).std(dim=0)
-        encoder, decoder = encoder / spreads, decoder * spreads[:, None]
-        prices = spreads.square() / spreads.square().sum()
-        points = (vectors - centre) @ encoder
-
-        tolerated = settings.tolerated_separation
-        extras = [_length_and_direction(vectors @ encoder), _products(points)]
-        _, leans = learn_guess(points, task.segments, users, tolerated=tolerated, extras=extras)
-        leans = _tilted_toward_cheap(leans, points, prices, tolerated)
-        dropped_axes, rest_axes = _split(points.T @ leans, prices)
-        dropped, rest = points @ dropped_axes, points @ rest_axes
-        network = _fit_network(rest, dropped, leans, prices @ rest_axes.square(), settings.blind_steps)
-
-        decoder = rest_axes.T @ decoder
-        mean_move = network(rest, dropped).mean(dim=0) @ decoder
-        balanced = torch.lerp(
-            centre, _balanced_mean(vectors, task, users), settings.blind_balance * bool(leans.shape[1])
-        )
-        task.facts.update(dimensions=rest.shape[1], leans=leans.shape[1], users=len(users))
-        return cls(
-            centre=centre,
-            to_dropped=encoder @ dropped_axes,
-            to_rest=encoder @ rest_axes,
-            first=network.first,
-            second=network.second,
-            decoder=decoder,
-            meeting_place=balanced - mean_move,
-        )
+    def fit(cls, task: Task, settings: VectorSettings) -> Self:
+        fit = _Fit(cls, task, settings)
+        search = Search(task=task, users=fit.users, target=settings.max_above_chance, max_loss=settings.max_loss)
+        weight = task.served_path.end.weight if task.served_path else settings.weight
+        if weight is None and search.can_attack:
+            stage, task.facts["path"] = search.follow(fit.step, *fit.weights())
+        else:
+            stage = fit.step(fit.weights()[1] if weight is None else weight, _STEPS_WITHOUT_A_PATH).stage
+        task.facts.update(dimensions=fit.rest.shape[1], leans=fit.leans.shape[1], users=len(fit.users))
+        return cast(Self, stage)
 
     def __call__(self, values: Tensor, audience: Audience) -> Tensor:
         centred = values.double() - self.centre
         rest = centred @ self.to_rest
-        move = Network(first=self.first, second=self.second)(rest, centred @ self.to_dropped)
+        move = Network(first=self.first, second=self.second)(rest, centred @ self.to_dropped + self.steady)
         return ((rest + move) @ self.decoder + self.meeting_place).to(values.dtype)
 
 
-def _length_and_direction(uncentred: Tensor) -> Tensor:
-    """Many models give active users long vectors, and then it is a vector's direction that tells the group."""
-    lengths = uncentred.norm(dim=1, keepdim=True)
-    lengths = lengths + 0.2 * lengths.mean()  # the direction of a vector near zero is noise
-    return torch.cat([lengths.log(), uncentred / lengths * lengths.median()], dim=1)
+@dataclass(frozen=True, kw_only=True)
+class AdvOmega(Blind):
+    """The weights of Melchiorre et al., from the network: omega is the served similarities over the incoming ones."""
+
+    scales_similarities: ClassVar[bool] = True
 
 
-def _products(points: Tensor) -> Tensor:
-    """Of each pair of the main coordinates, in which groups of different spread differ."""
-    count = min(_COORDINATES_IN_PRODUCTS, points.shape[1])
-    rows, columns = torch.tril_indices(count, count, device=points.device)
-    return points[:, rows] * points[:, columns]
+@dataclass(frozen=True, kw_only=True)
+class MmdOmega(AdvOmega):
+    critic: ClassVar[type[Critic]] = KernelCritic
 
 
-def _tilted_toward_cheap(leans: Tensor, points: Tensor, prices: Tensor, tolerated: float) -> Tensor:
-    """Turn each lean's direction toward the cheap coordinates, until dropping it leaves the tolerated separation."""
-    tilted = []
-    for direction in (points.T @ leans / len(points)).T:
-        own_price = prices @ direction.square() / direction.square().sum()
-        trials = direction / (1 + direction.new_tensor(_TILTS)[:, None] * prices / own_price)
-        trials = trials / trials.norm(dim=1, keepdim=True)
-        removed = trials @ direction
-        left = (direction.square().sum() - removed.square()).clamp(min=0).sqrt()
-        furthest = max(int((left <= tolerated).sum()) - 1, 0)
-        tilted.append(trials[furthest] * removed[furthest] - direction)
-    return leans + points @ torch.stack(tilted, dim=1) if tilted else leans
+class _Fit:
+    """The guess and the coordinates to drop, and from those a protection for each weight of the critic."""
 
+    def __init__(self, kind: type[Blind], task: Task, settings: VectorSettings) -> None:
+        self.kind, self.task, self.settings = kind, task, settings
+        self.users = settings.fit_users(task)
+        vectors = task.vectors[self.users].double()
+        self.space = space = Space.of(vectors, metric_for(task).double(), settings.blind_keep)
+        tolerated, extras = settings.tolerated_separation, space.curved_terms()
+        _, self.leans = learn_guess(space.points, task.segments, self.users, tolerated=tolerated, extras=extras)
+        balance = settings.blind_balance if self.leans.shape[1] else 0
+        self.meeting_place = torch.lerp(space.centre, _balanced_mean(vectors, task, self.users), balance)
 
-def _split(directions: Tensor, prices: Tensor) -> tuple[Tensor, Tensor]:
-    """Orthonormal axes that span the columns of `directions`, and the others, whose prices add up."""
-    count = min(directions.shape)
-    axes = torch.linalg.svd(directions).U if count else torch.eye(len(prices)).to(prices)
-    others = axes[:, count:]
-    _, turn = torch.linalg.eigh(others.T @ (others * prices[:, None]))
-    return axes[:, :count], others @ turn
+        self.dropped_axes, self.rest_axes = space.split(self.leans, tolerated)
+        self.rest = space.points @ self.rest_axes
+        self.gates = functional.pad(space.points @ self.dropped_axes, (0, 1), value=1.0)
+        can_play = settings.blind_steps and self.leans.shape[1] and self.rest.shape[1]
+        self.game = Game(kind.critic, space, self.rest, self.gates, self.leans) if can_play else None
 
+    def weights(self) -> tuple[float, float]:
+        """The lightest and the heaviest to try."""
+        if self.game is None:
+            return 0, 0
+        first = self.kind.critic.first_weight
+        return first if self.settings.max_loss is None else first / _LIGHTER_ON_A_BUDGET, first * _HEAVIEST
 
-def _fit_network(rest: Tensor, dropped: Tensor, leans: Tensor, prices: Tensor, steps: int) -> Network:
-    rest, dropped = rest.float(), dropped.float()
-    # Faint coordinates are nearly free to move, and the network would use them to follow the sample's noise.
-    prices = _PRICE_OF_MOVING * prices.float() + _LEAST_PRICE
-    weights = (leans / leans.std(dim=0).max()).float() if leans.shape[1] else leans.float()
+    def step(self, weight: float, times: int = 1) -> Step:
+        """Without a weight, the coordinates are only dropped."""
+        space, network = self.space, Network.none(self.rest, self.gates)
+        if self.game and weight:
+            network = self.game.play(weight, times * self.settings.blind_steps)
+        code = self.rest + network(self.rest, self.gates)
+        centred = code - code.mean(dim=0)
+        to_points = self._nearest(centred)
+        decoder = to_points @ space.decoder
+        stage = self.kind(
+            centre=space.centre,
+            to_dropped=functional.pad(space.encoder @ self.dropped_axes, (0, 1)),
+            steady=functional.pad(code.new_zeros(self.dropped_axes.shape[1]), (0, 1), value=1.0),
+            to_rest=space.encoder @ self.rest_axes,
+            first=network.first,
+            second=network.second,
+            decoder=decoder,
+            meeting_place=self.meeting_place - code.mean(dim=0) @ decoder,
+        )
+        of_leans = centred @ regression(centred, self.leans)
+        separation = max(of_leans.square().mean(dim=0).sqrt().tolist(), default=0)
+        change = (centred @ to_points - space.points).square().mean(dim=0) @ space.prices
+        return Step(stage=stage, code=code, separation=separation, change=float(change))
 
-    def loss(network: Network, batch: Tensor) -> Tensor:
-        move = network(rest[batch], dropped[batch])
-        return dependence(rest[batch] + move, weights[batch]) + (move.square() @ prices).mean()
-
-    start = Network.at_rest(rest, dropped, outputs=rest.shape[1])
-    return start.trained(loss, n_users=len(rest), batch_size=_BATCH, steps=steps)
+    def _nearest(self, code: Tensor) -> Tensor:
+        """The linear map from the centred code that comes nearest to the points. No such map can add to the leak."""
+        to_points = regression(code, self.space.points)
+        prototypes = self.task.backbone.prototypes
+        if not (prototypes and self.kind.scales_similarities):
+            return to_points
+        to_similarities = to_points @ self.space.decoder[:, :prototypes]
+        return to_similarities @ regression(code @ to_similarities, self.space.points)
 
 
 def _balanced_mean(vectors: Tensor, task: Task, users: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The `exposure` debiaser: the program's solution as offsets on the scores."""
+"""`exposure` as published: the program's solution, as offsets on the scores of each group."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self
@@ -19,15 +19,9 @@ from recbole_fairness.support.errors import UserError
 from recbole_fairness.support.settings import Settings
 
 
-class ExposureSettings(Settings):
+class ProgramSettings(Settings):
     exposure_tolerance: float = Field(ge=0, le=1)
     """The share of each item's largest gap that may remain: 0 is equal exposure, 1 no change."""
-    exposure_shrinkage: float = Field(ge=0)
-    """A group of n users keeps n / (n + this) of the offsets that follow the scores' main directions."""
-    exposure_item_shrinkage: float = Field(ge=0)
-    """The same for the rest, which is mostly sampling noise. With both at 0, the optimum is exact."""
-    exposure_rank: int = Field(ge=1, le=4096)
-    """How many main directions there are. `pco` reads and corrects the same ones."""
     exposure_solver: Literal["dual", "cvxpy"]
     """`cvxpy` is the reference, for at most 20,000 users x items."""
     exposure_precision: float = Field(gt=0)
@@ -38,6 +32,15 @@ class ExposureSettings(Settings):
     def check_size(self, n_users: int, n_items: int) -> None:
         if self.exposure_solver == "cvxpy":
             check_program_size(n_users, n_items)
+
+
+class ExposureSettings(ProgramSettings):
+    exposure_shrinkage: float = Field(ge=0)
+    """A group of n users keeps n / (n + this) of the offsets that follow the scores' main directions."""
+    exposure_item_shrinkage: float = Field(ge=0)
+    """The same for the rest, which is mostly sampling noise. With both at 0, the optimum is exact."""
+    exposure_rank: int = Field(ge=1, le=4096)
+    """How many main directions there are. `pco` reads and corrects the same ones."""
 
 
 @dataclass(frozen=True)

@@ -31,19 +31,29 @@ def attempt_program(p: np.ndarray, groups: np.ndarray, tolerance: np.ndarray) ->
     seen item), so is y_ij. Returns y, the groups x items offsets that turn ln p into ln y, and
     whether the solver reached its full accuracy.
     """
+    members = np.eye(groups.max() + 1)[groups].T
+    sizes = members.sum(axis=1, keepdims=True)
+    first, second = np.triu_indices(len(sizes), 1)
+    pairs = np.eye(len(sizes))[first] - np.eye(len(sizes))[second]
+    y, multipliers, accurate = attempt_contrasts(p, pairs @ (members / sizes), np.tile(tolerance, (len(pairs), 1)))
+    return y, pairs.T @ multipliers / sizes, accurate
+
+
+def attempt_contrasts(
+    p: np.ndarray, contrasts: np.ndarray, tolerance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The same, subject to |contrasts @ y| <= tolerance. `contrasts` has a column for each user.
+
+    In place of the offsets, it returns the multipliers m, for which ln y is ln p + contrasts.T @ m and a constant.
+    """
     check_program_size(*p.shape)
     import cvxpy as cp  # slow to import, and most runs never need it
 
-    members = np.eye(groups.max() + 1)[groups].T
-    sizes = members.sum(axis=1, keepdims=True)
     allowed = p > 0
-
     y = cp.Variable(p.shape, nonneg=True)
-    m = (members / sizes) @ y
-    pairs = [(s, t) for s in range(len(sizes)) for t in range(len(sizes)) if s != t]
-    fair = [m[s] - m[t] <= tolerance for s, t in pairs]
+    above, below = contrasts @ y <= tolerance, -contrasts @ y <= tolerance
     simplex = [cp.sum(y, axis=1) == 1, *([] if allowed.all() else [y[~allowed] == 0])]
-    problem = cp.Problem(cp.Minimize(cp.sum(cp.rel_entr(y[allowed], p[allowed]))), fair + simplex)
+    problem = cp.Problem(cp.Minimize(cp.sum(cp.rel_entr(y[allowed], p[allowed]))), [above, below, *simplex])
     try:
         with own_filters(action="ignore", category=UserWarning):
             problem.solve(solver=cp.CLARABEL)
@@ -51,9 +61,4 @@ def attempt_program(p: np.ndarray, groups: np.ndarray, tolerance: np.ndarray) ->
         raise UserError("cvxpy failed on this problem. Use --exposure_solver=dual.") from error
     if y.value is None:
         raise UserError(f"cvxpy found the exposure constraints {problem.status}. Raise --exposure_tolerance.")
-
-    offsets = np.zeros((len(sizes), p.shape[1]))
-    for (s, t), constraint in zip(pairs, fair, strict=True):
-        offsets[s] -= constraint.dual_value
-        offsets[t] += constraint.dual_value
-    return np.asarray(y.value), offsets / sizes, problem.status == cp.OPTIMAL
+    return np.asarray(y.value), below.dual_value - above.dual_value, problem.status == cp.OPTIMAL

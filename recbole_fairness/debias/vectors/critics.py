@@ -25,10 +25,14 @@ class Adversary(nn.Module):
 
     def forward(self, inputs: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """The heads' mean weighted cross-entropy. A row without a label must have weight 0."""
-        (heads, hidden, classes), first = self.second.shape, self.first.weight
+        members = labels == torch.arange(self.second.shape[2], device=labels.device)[:, None]
+        return self.against(inputs, members * weights)
+
+    def against(self, inputs: Tensor, shares: Tensor) -> Tensor:
+        """The same for soft labels. `shares` is classes x rows: each row's weight in each class."""
+        (heads, hidden, _), first = self.second.shape, self.first.weight
         with torch.no_grad():
-            members = labels == torch.arange(classes, device=labels.device)[:, None]
-            targets, padded = members * weights / (heads * len(labels)), functional.pad(inputs, (0, 1), value=1.0)
+            targets, padded = shares / (heads * len(inputs)), functional.pad(inputs, (0, 1), value=1.0)
             active = (torch.cat([first, self.first.bias[:, None]], dim=1) @ padded.T).relu_().view(heads, hidden, -1)
             logs = torch.baddbmm(self.bias.mT, self.second.mT.contiguous(), active).log_softmax(dim=1)
             errors = logs.clamp(min=_FAINTEST).exp_() * targets.sum(dim=0) - targets

@@ -1,4 +1,4 @@
-"""Per-user scaling weights (Melchiorre et al., 2024): minimise ranking loss + lambda x critic."""
+"""`adv` and `mmd` as published (Melchiorre et al., 2024): weights for each user, by ranking loss + lambda x critic."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
@@ -17,6 +17,7 @@ from recbole_fairness.debias.training import Learner, descend, learn
 from recbole_fairness.debias.vectors.critics import Adversary, MaximumMeanDiscrepancy
 from recbole_fairness.support.settings import Settings
 
+_ADV_LAMBDA, _MMD_LAMBDA = 17.7, 250
 _START_SPREAD = 0.01
 _FULL_SOFTMAX_MAX_ITEMS = 20_000
 _WHITENING_FLOOR = 0.1
@@ -42,8 +43,7 @@ class ScalingSettings(Settings):
 
 
 class AdversarySettings(ScalingSettings):
-    adv_lambda: float = Field(ge=0)
-    """The adversary's weight in the loss."""
+    adv_lambda: float | None = Field(ge=0)
     adv_epochs: int = Field(ge=1)
     """Passes over the users or interactions."""
     adv_batch_size: int = Field(ge=2)
@@ -59,8 +59,7 @@ class AdversarySettings(ScalingSettings):
 
 
 class MmdSettings(ScalingSettings):
-    mmd_lambda: float = Field(ge=0)
-    """The discrepancy's weight in the loss."""
+    mmd_lambda: float | None = Field(ge=0)
     mmd_epochs: int = Field(ge=1)
     """Passes over the users or interactions. The `tuned` optimiser takes sqrt(groups - 1) times as many."""
     mmd_batch_size: int = Field(ge=2, le=16_384)
@@ -115,13 +114,15 @@ class ScalingFit(Learner):
         self.labels = task.segments.codes()
         critics: list[nn.Module]
         if isinstance(settings, AdversarySettings):
-            self.strength, self.epochs = settings.adv_lambda, settings.adv_epochs
+            self.strength = _ADV_LAMBDA if settings.adv_lambda is None else settings.adv_lambda
+            self.epochs = settings.adv_epochs
             self.batch_size, self.learning_rate = settings.adv_batch_size, settings.adv_learning_rate
             sizes = settings.adv_heads, settings.adv_hidden_size
             critics = [Adversary(width, int(codes.max()) + 1, *sizes) for codes in self.labels]
             length = 1.0
         else:
-            self.strength, self.epochs = settings.mmd_lambda, settings.mmd_epochs
+            self.strength = _MMD_LAMBDA if settings.mmd_lambda is None else settings.mmd_lambda
+            self.epochs = settings.mmd_epochs
             self.batch_size, self.learning_rate = settings.mmd_batch_size, settings.mmd_learning_rate
             if settings.mmd_groups == "majority":
                 self.labels = [_majority_against_rest(codes) for codes in self.labels]
