@@ -80,14 +80,14 @@ def training(bench: Bench) -> Iterator[str]:
 def weights(critic: str, bench: Bench) -> Iterator[str]:
     def fit(**settings: Any) -> tuple[float, str]:
         with measured() as cost:
-            results = bench.run(base=bench.base, debias=critic, **settings).results
+            results = bench.run(base=bench.base, debias=critic, as_published=True, **settings).results
         hidden = results["variants"]["gender"]
         probe = hidden["attributes"]["gender"]["paper_probe"]
         quality = f"probe {probe['bacc']:.3f}, NDCG@10 {hidden['ranking']['ndcg@10']:.4f}" if probe else ""
         return results["seconds"]["debias"], f"{quality}, peak {cost.peak_bytes / 1e9:.2f} GB"
 
     ours, quality = fit()
-    yield f"default: {ours:.1f} s, {quality}"
+    yield f"our schedule: {ours:.1f} s, {quality}"
     if bench.full:
         published, quality = fit(config_files="paper/scaling.yaml")
         yield f"published: {published:.0f} s, {quality}"

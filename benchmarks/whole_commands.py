@@ -67,20 +67,19 @@ def _beside(name: str, old: Sequence[Cost], new: Sequence[Cost]) -> str:
 def release(bench: Bench) -> Iterator[str]:
     """The releases take turns. A script imports the package that lies beside it, so each runs its own code."""
     if bench.other_release is None:
-        yield "give --other_release, such as a folder from: git worktree add ../old 50fee17"
+        yield "give --other_release, such as a folder from: git worktree add ../old 228f44b"
         return
     programs = {"old": bench.other_release / COMMAND.name, "new": COMMAND}
-    chains = {"old": "decoy,decoy_lists", "new": "blind,blind_lists"}
     main, on_base = defaultdict[str, list[Cost]](list), defaultdict[str, list[Cost]](list)
     for _ in range(3 if bench.full else 1):
         for name, program in programs.items():
             cost, run = bench.main_command("ml-1m", bench.data_path, program)
             main[name].append(cost)
-            chain = f"--base={run.path}", f"--debias={chains[name]}", f"--output_dir={bench.new_folder()}"
+            chain = f"--base={run.path}", "--debias=blind,blind_lists", f"--output_dir={bench.new_folder()}"
             on_base[name].append(bench.command(*chain, program=program))
     yield _beside("the main command", main["old"], main["new"])
     yield from _describe(cost, run)
-    yield _beside(f"{chains['new']} on a trained base, beside {chains['old']}", on_base["old"], on_base["new"])
+    yield _beside("blind,blind_lists on a trained base", on_base["old"], on_base["new"])
     with measured(children_only=True) as pair, ThreadPoolExecutor(2) as pool:
         list(pool.map(bench.main_command, 2 * ["ml-1m"], 2 * [bench.data_path]))
     alone = min(cost.seconds for cost in main["new"])

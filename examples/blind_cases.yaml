@@ -6,11 +6,11 @@ settings:
 grid:
   debias: ["blind,blind_lists"]
   attribute: [gender]
-  blind_tolerance: [0, 0.035, 0.07, 0.12]
-  blind_balance: [0.5]
+  max_above_chance: [0, 0.035, 0.07, 0.12]
+  blind_balance: [0]
   label_share: [1]
   seed: [1, 2, 3]
 also:
-  - {blind_tolerance: [0.035], blind_balance: [1]}
-  - {blind_tolerance: [0.035], label_share: [0.3]}
-  - {blind_tolerance: [0.035], debias: [blind], attribute: [age]}
+  - {max_above_chance: [0.035], blind_balance: [1]}
+  - {max_above_chance: [0.035], label_share: [0.3]}
+  - {max_above_chance: [0.035], debias: [blind], attribute: [age]}

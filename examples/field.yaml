@@ -1,15 +1,16 @@
-# The main table: every method under one audit, each tuned in ten trials on a seed that is not reported.
+# The methods that have no target to fit to, each tuned in ten trials on a seed that is not reported.
 # A peer runs on the kind of model that its paper used, and with its authors' objective.
 settings:
   dataset: ml-1m
+  as_published: true
   audit_attribute: []
   probe_epochs: 0
 grid:
   model: [ProtoMF]
-  debias: ["blind,blind_lists", "decoy,decoy_lists", adv, mmd, leace, transport, exposure, pco]
+  debias: ["decoy,decoy_lists", adv, mmd, leace, transport, exposure, pco]
   seed: [21, 22, 23]
 also:
-  - {model: [LightGCN], debias: ["blind,blind_lists", d2d, u2u, lego]}
+  - {model: [LightGCN], debias: [d2d, u2u, lego]}
   - {model: [AdvMultVAE, PFCN, FairGo, FOCF, NFCF], debias: [none]}
 
 cases:
@@ -37,9 +38,6 @@ tune:
   max_loss: 0.08
   leakage: vectors
   search:
-    - match: {debias: "blind,blind_lists"}
-      leakage: both
-      space: {blind_tolerance: {low: 0, high: 0.08}, blind_keep: [0.95, 0.98, 0.995], blind_balance: [0, 0.5]}
     - match: {debias: "decoy,decoy_lists"}
       leakage: both
       space: {decoy_keep: [0.95, 0.99, 0.999], decoy_rounds: [40, 80, 160], decoy_balance: {low: 0, high: 1}}
@@ -106,6 +104,5 @@ table:
     - {match: {model: [ProtoMF, LightGCN], debias: none}, name: No protection}
     - {match: {model: [AdvMultVAE, PFCN, FairGo, FOCF, NFCF]}, name: Fair training}
     - {match: {dial: [fair_weight=0, "fair_weight=0, project_users=false"]}, name: Fairness term off}
-    - {match: {debias: "blind,blind_lists"}, name: Blind (ours)}
     - {match: {debias: "decoy,decoy_lists"}, name: Decoy groups (ours)}
 figure: [vectors, lists, "vectors, 20 items"]

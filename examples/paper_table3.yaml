@@ -2,6 +2,7 @@
 # The default critic sees standardised vectors, so its lambda is on another scale than the paper's.
 settings:
   dataset: ml-1m
+  as_published: true
   audit_attribute: []
   debias: mmd
 grid:

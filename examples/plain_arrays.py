@@ -10,7 +10,7 @@ labels = rng.choice(["F", "M"], 3000)
 vectors = rng.normal(size=(3000, 8)) + 0.6 * (labels == "F")[:, None]
 scores = vectors @ rng.normal(size=(8, 200)) / 3
 
-# This audits users who came after the fit. On its own users, leace makes the groups too alike, which leaks too.
+# The audits are of users who came after the fit.
 fit, held_out = slice(2000), slice(2000, None)
 
 erase = erase_vectors(vectors[fit], labels[fit], method="leace")
@@ -19,7 +19,7 @@ for name, rows in ("base", vectors[held_out]), ("erased", erase(vectors[held_out
     print(f"{name} vectors leak {leakage['bacc']:.3f} (chance {leakage['chance']})")
 
 constrain = constrain_scores(scores[fit], labels[fit])
-for name, rows in ("base", scores[held_out]), ("constrained", constrain(scores[held_out], labels[held_out])):
+for name, rows in ("base", scores[held_out]), ("constrained", constrain(scores[held_out])):
     women, men = (softmax(rows[labels[held_out] == group], axis=1).mean(axis=0) for group in "FM")
     leakage = audit_arrays(labels[held_out], lists=np.argsort(-rows)[:, :10])["list_leakage"]
     print(f"{name} scores have an MGD of {np.abs(women - men).sum():.3f}, and lists leak {leakage['bacc']:.3f}")

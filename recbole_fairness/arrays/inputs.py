@@ -43,7 +43,7 @@ def plain_array(values: Any, name: str) -> np.ndarray:
         matrix = np.asarray(values)
         matrix = (
             matrix
-            if matrix.dtype == np.float32
+            if matrix.dtype in (np.float32, np.float16)
             else matrix.astype(np.float64, casting="unsafe" if matrix.dtype == object else "same_kind")
         )
     except (ValueError, TypeError, RuntimeError) as error:

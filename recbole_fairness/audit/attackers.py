@@ -20,7 +20,6 @@ from recbole_fairness.audit.network import balanced, network_beliefs
 from recbole_fairness.audit.own import OwnAttacker
 from recbole_fairness.audit.regression import Regression
 from recbole_fairness.core.groups import stratified_folds
-from recbole_fairness.core.linear_algebra import kernel_features
 from recbole_fairness.support.errors import UserError
 from recbole_fairness.support.global_state import own_randomness
 
@@ -31,7 +30,6 @@ _ENOUGH_TO_HOLD_OUT = 10
 _ONE_WATCHED_IN = 7
 _NARROW = 16  # among so few features, trees that draw some would miss their interactions
 _LEAST_VARIANCE = 0.01
-_LANDMARKS = 512
 _INTERCEPT = 3.0  # larger than the other terms, so that its penalty hardly counts
 
 
@@ -166,10 +164,8 @@ def qda(features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndar
 
 def kernel(features: Features, codes: np.ndarray, taught: np.ndarray, seed: int) -> np.ndarray:
     """Least squares under a Gaussian kernel. With a fixed number of landmarks, its time grows only as the users do."""
-    points, labels = torch.from_numpy(features.polar), torch.tensor(codes)
-    landmarks = torch.randperm(len(points), generator=torch.Generator().manual_seed(seed))[:_LANDMARKS]
-    terms = functional.pad(kernel_features(points, points[landmarks]), (0, 1), value=_INTERCEPT)
-    members = functional.one_hot(labels).float()
+    terms = functional.pad(features.kernel_terms, (0, 1), value=_INTERCEPT)
+    members = functional.one_hot(torch.tensor(codes)).float()
     weighted = terms * torch.from_numpy(_weights(codes)).float()[:, None]
     of_everyone = weighted.T @ terms
     penalty = torch.eye(len(of_everyone), dtype=torch.float64)

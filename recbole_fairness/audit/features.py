@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from recbole_fairness.core.linear_algebra import main_factors
+from recbole_fairness.core.linear_algebra import kernel_features, main_factors
 
 TREE_BASICS = {"feature_pre_filter": False, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
 _COMMON_ITEMS = 48
@@ -16,6 +16,7 @@ _ITEM_FACTORS = 32
 _BINS = 32
 _NOISE_FLOOR = 1e-5
 _SHORTEST = 0.01
+_LANDMARKS = 512
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:
@@ -82,7 +83,12 @@ class Features:
         return (centred @ axes / np.sqrt(variances.clip(min=0) + _NOISE_FLOOR)).astype(np.float32)
 
     @cached_property
-    def polar(self) -> np.ndarray:
+    def kernel_terms(self) -> torch.Tensor:
+        points = torch.from_numpy(self._polar())
+        landmarks = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[:_LANDMARKS]
+        return kernel_features(points, points[landmarks])
+
+    def _polar(self) -> np.ndarray:
         """Whitened vectors, as their direction from the middle and their distance from it.
 
         Users with few items crowd around one point. Only their direction tells them apart, and so can give them away.

@@ -18,6 +18,8 @@ _MOST_HELPERS = 3  # each takes about 500 MB
 _USERS_WORTH_A_POOL = 500
 _IDLE_SECONDS = 30  # also ends the helpers of a run that was killed
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_SMALL_CACHES = {"LRU_CACHE_CAPACITY": "32", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32"}
+"""oneDNN keeps code for each shape that it has multiplied, and loky starts a helper anew that has grown much."""
 
 _Result = TypeVar("_Result")
 
@@ -30,7 +32,7 @@ class AttackPool:
         self._feeders = ThreadPoolExecutor(helpers)
         # Unlike the standard pool, loky's does not run the caller's script again in each worker.
         self._processes = ProcessPoolExecutor(
-            helpers, timeout=_IDLE_SECONDS, initializer=collect_seldom, env=_ONE_THREAD
+            helpers, timeout=_IDLE_SECONDS, initializer=collect_seldom, env=_ONE_THREAD | _SMALL_CACHES
         )
 
     def order(self, work: Callable[[], _Result]) -> Callable[[], _Result]:

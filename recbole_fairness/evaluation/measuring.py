@@ -82,6 +82,7 @@ class Evaluation:
             to_compare_with = Observations(
                 served=base,
                 held_out=base if recipe.serves_new_users else Shown(),
+                unhidden=self.source.attributes.keys() - hidden,
                 in_use=hidden if self.in_use and recipe.hides else (),
                 history=self.source.history,
             )
@@ -171,6 +172,7 @@ class Evaluation:
             served=served,
             base=self.shown(BASE),
             held_out=output.new_users.cut(self.list_length),
+            unhidden=self.source.attributes.keys() - hidden.attributes,
             without_labels=output.without_labels.cut(self.list_length),
             given=self.source.given,
             next_item=output.next_item.cut(self.list_length),

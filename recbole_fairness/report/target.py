@@ -25,7 +25,7 @@ def missed_targets(variant: Hidden, fits: Sequence[Fit]) -> list[str]:
             )
         if path.max_loss is not None and (end.loss or 0) > path.max_loss:
             sentences.append(
-                f"The budget of {budget} is out of reach: the lightest fit of {method} for {variant} loses "
+                f"The budget of {budget} is out of reach: the cheapest fit of {method} for {variant} loses "
                 f"{end.loss:.1%} on the validation items."
             )
     return sentences

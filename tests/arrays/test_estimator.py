@@ -29,7 +29,8 @@ def test_every_debiaser_without_training_data_is_fitted_saved_and_applied(debias
     data, labels = (
         (pd.DataFrame(VECTORS, ids), pd.Series(LABELS, ids)[::-1]) if on_vectors else (VECTORS @ ITEMS.T, LABELS)
     )
-    fix = Fix(debias, attackers=["lda"]).fit(data, labels)
+    brief = {"blind_steps": 10} if debias in ("blind", "adv", "mmd") else {}
+    fix = Fix(debias, attackers=["lda"], **brief).fit(data, labels)
     fix.save("fix")
     found = np.asarray(fix.transform(data, labels))
     assert np.array_equal(Fix.load("fix").transform(data, labels), found)
@@ -72,8 +73,8 @@ def test_candidates_give_the_same_lists_as_a_table_and_as_a_sparse_matrix():
             ),
             "another order",
         ),
-        (lambda: Fix("adv"), "needs the training data"),
-        (lambda: Fix(decoy_round=3), "Did you mean 'decoy_rounds'"),
+        (lambda: Fix("adv", as_published=True), "needs the training data"),
+        (lambda: Fix("decoy", decoy_round=3), "Did you mean 'decoy_rounds'"),
         (lambda: Fix().transform(VECTORS), "not fitted"),
         (lambda: Fix().fit(VECTORS, LABELS[1:]), "one row for each label"),
         (lambda: Fix("leace").fit(VECTORS, LABELS, audit=False).transform(VECTORS[:, 1:]), "fitted on 4 columns"),

@@ -18,7 +18,8 @@ from recbole_fairness.support.errors import Caution
 def test_an_inaccurate_cvxpy_solution_is_not_called_converged(monkeypatch):
     monkeypatch.setattr("cvxpy.Problem.status", property(lambda _: "optimal_inaccurate"))
     with pytest.warns(Caution, match="did not converge"):
-        constrain_scores(np.random.default_rng(0).normal(size=(10, 4)), np.arange(10) % 2, exposure_solver="cvxpy")
+        scores = np.random.default_rng(0).normal(size=(10, 4))
+        constrain_scores(scores, np.arange(10) % 2, exposure_solver="cvxpy", as_published=True)
 
 
 @pytest.mark.parametrize("temperature", [np.inf, np.nan, 0, -1])

@@ -87,7 +87,7 @@ def test_other_items_under_the_same_scores_are_noticed(shop):
 
 @pytest.mark.parametrize("flags", [("--debias=transport", VECTORS), ("--debias=exposure", CANDIDATES)])
 def test_labels_that_are_exchanged_or_shuffled_are_noticed(shop, flags):
-    shop.fit(*flags)
+    shop.fit(*flags, "--as_published=true")
     assert "do not go with" not in shop.apply(flags[1])
     for labels in (np.where(shop.is_female, "M", "F"), shop.rng.permutation(shop.gender)):
         assert "labels do not go with the input" in shop.apply(flags[1], shop.labels("other.csv", labels))

@@ -133,7 +133,7 @@ def test_what_cannot_be_carried_over_is_refused(cli, model):
     cli(*REFIT, "--debias=transport", vectors, items, "--output=labelled")
     for flags, message in (
         (["--previous=old", vectors], "--item_vectors"),
-        (["--previous=old", vectors, items, "--blind_tolerance=0.1"], "cannot change: blind_tolerance"),
+        (["--previous=old", vectors, items, "--blind_tolerance=0.1"], "cannot change: max_above_chance"),
         (["--previous=itemless", vectors, items], "no items to align"),
         (["--previous=labelled", vectors, items], "transport reads them"),
     ):

@@ -5,14 +5,17 @@ from helpers import stream_of
 from scipy import stats
 from scipy.special import softmax
 from sklearn.metrics import balanced_accuracy_score, ndcg_score
+from sklearn.model_selection import cross_val_score
+from sklearn.svm import SVC
 
 from recbole_fairness import audit_arrays
 from recbole_fairness.audit.attackers import ATTACKERS
+from recbole_fairness.audit.auditor import Auditor
 from recbole_fairness.audit.exposure_gaps import exposure_gaps, list_exposure, mean_exposure
 from recbole_fairness.audit.probe import ProbeNetwork, paper_probe
 from recbole_fairness.audit.ranking import paired_cost, per_user_quality
 from recbole_fairness.audit.scores import balanced_accuracy, recalls_of
-from recbole_fairness.audit.settings import ProbeSettings
+from recbole_fairness.audit.settings import AttackSettings, ProbeSettings
 from recbole_fairness.audit.uncertainty import WIDENING, interval, standard_error
 from recbole_fairness.core.interactions import Interactions
 
@@ -56,6 +59,13 @@ def test_a_signal_in_a_faint_direction_is_found(rng):
     twin = x + 0.01 * rng.normal(size=x.shape) * np.where(labels, 4, 1)[:, None]
     result = audit_arrays(labels, vectors=np.hstack([x, twin]), attack_folds=3)["vector_leakage"]
     assert min(result["by_attacker"][name]["bacc"] for name in ("whitened_mlp", "qda")) > 0.8
+
+
+def test_the_kernel_attacker_finds_as_much_as_scikit_learns_svm(rng):
+    x = rng.normal(size=(2000, 5))
+    labels = np.sin(2 * x[:, 0]) * x[:, 1] + 0.5 * rng.normal(size=2000) > 0.2
+    by_svm = cross_val_score(SVC(class_weight="balanced"), x, labels, scoring="balanced_accuracy").mean()
+    assert audit_arrays(labels, vectors=x)["vector_leakage"]["by_attacker"]["kernel"]["bacc"] > by_svm - 0.02 > 0.62
 
 
 def test_a_signal_in_lists_is_found(rng):
@@ -104,6 +114,17 @@ def test_the_probe_memorises_random_labels_as_its_protocol_allows():
     torch.manual_seed(0)
     found = paper_probe(torch.randn(60, 20), torch.arange(60) % 2, torch.full((60,), 50), ProbeSettings.defaults(), 0)
     assert found.bacc > 0.95
+
+
+def test_the_probes_floor_is_what_it_reads_where_there_is_nothing_to_find():
+    labels, counts = torch.arange(300) % 2, torch.full((300,), 20)
+    auditor = Auditor({"label": labels}, labels, AttackSettings.defaults(), 0)
+    noise, settings = torch.randn(300, 10), ProbeSettings.defaults()
+    on_noise = auditor.probe("label", noise, counts, settings)().bacc
+    telling = torch.cat([noise[:, 1:], 2.0 * labels[:, None] - 1], dim=1)
+    floor = auditor.probe_floor("label", telling, counts, settings)().bacc
+    assert 0.6 < floor < 0.9 < auditor.probe("label", telling, counts, settings)().bacc
+    assert floor == pytest.approx(on_noise, abs=0.07)
 
 
 def test_ndcg_equals_scikit_learns(rng):

@@ -23,7 +23,7 @@ CLOSED_FORMS = {"attackers": ["lda", "qda"]}
 def test_an_eraser_whose_output_scores_below_chance_is_reported_as_leaking():
     rng = np.random.default_rng(0)
     labels, vectors = np.arange(1000) % 2, rng.normal(size=(1000, 40))
-    erased = erase_vectors(vectors, labels)(vectors)
+    erased = erase_vectors(vectors, labels, as_published=True)(vectors)
     assert cross_val_score(LogisticRegression(), erased, labels, cv=5).mean() < 0.45
     found = audit_arrays(labels, vectors=erased, attackers=["linear"])["vector_leakage"]
     assert (found["inverted"], found["at_chance"]) == (True, False)

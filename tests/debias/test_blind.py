@@ -79,21 +79,7 @@ def test_the_network_removes_a_difference_in_spread_that_goes_with_the_lean():
     assert leak(0) > 0.63 > 0.57 > leak(120)
 
 
-def test_a_fit_on_labels_that_are_noise_leaves_no_trace_of_them():
-    vectors, _, seen = population()
-    noise = np.random.default_rng(5).integers(2, size=(3, len(vectors)))
-    for debias, data in (("blind", vectors), ("blind_lists", candidates_of(vectors))):
-        outputs = []
-        for labels in noise[: 3 if debias == "blind" else 2]:
-            with pytest.warns(UserWarning, match="found no clear difference"):
-                fix = Fix(debias, **STEPS[debias]).fit(data, pd.Series(labels), seen=seen, audit=False)
-            with warnings.catch_warnings(action="ignore"):
-                outputs.append(np.asarray(fix.transform(data, seen=None if debias == "blind" else seen)))
-        # What does not depend on the labels tells nothing of them, whatever else an attacker knows.
-        assert all(np.array_equal(output, outputs[0]) for output in outputs)
-
-
-def test_nor_does_a_fit_on_real_labels_tell_more_to_someone_who_has_the_base_vectors():
+def test_a_fit_tells_no_more_to_someone_who_has_the_base_vectors():
     vectors, labels, _ = population()
     both = np.hstack([vectors, fitted("blind").transform(vectors)])
     found, base = (

@@ -27,7 +27,7 @@ def gaussian_groups(seed, groups, n=300, width=5):
 @given(st.integers(0, 999), st.integers(2, 4))
 def test_leace_makes_means_equal_by_the_least_change(seed, groups):
     x, labels = gaussian_groups(seed, groups)
-    erased = erase_vectors(x, labels)(x)
+    erased = erase_vectors(x, labels, as_published=True)(x)
     assert np.allclose([erased[labels == g].mean(axis=0) for g in range(groups)], x.mean(axis=0))
     # The same projection by least squares: remove what x's own best linear guess of the label explains.
     centred = x - x.mean(axis=0)

@@ -1,3 +1,6 @@
+import warnings
+
+import cvxpy
 import numpy as np
 import pytest
 import torch
@@ -11,8 +14,9 @@ from recbole_fairness.core.groups import Segments
 from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.core.temperature import fit_temperature
 from recbole_fairness.debias.base import Audience
+from recbole_fairness.debias.blind.exposure import GuessedExposureSettings, LeanProgram
 from recbole_fairness.debias.scores.exposure import ExposureProblem, ExposureSettings
-from recbole_fairness.debias.scores.pco import PcoSettings, ProgressiveFit
+from recbole_fairness.debias.scores.pco import GroupProgram, GroupStudent, PcoSettings, ProgressiveFit
 from recbole_fairness.debias.scores.program import solve_program
 
 UNSHRUNK = {"exposure_shrinkage": 0, "exposure_item_shrinkage": 0}
@@ -59,18 +63,41 @@ def test_cvxpys_multipliers_give_the_same_offsets():
     )
 
 
+@pytest.mark.parametrize("share", [0, 0.5])
+@pytest.mark.parametrize("solver", ["dual", "cvxpy"])
+def test_the_program_with_leans_reaches_the_optimum_of_its_definition(solver, share):
+    scores, mask, labels = problem(0, 2)
+    leans = labels - labels.mean() + np.random.default_rng(0).normal(size=len(labels))
+    leans = leans - leans.mean()
+    p = softmax(np.where(mask, -np.inf, scores), axis=1)
+    best = cvxpy.Variable(p.shape, nonneg=True)
+    rules = [best.sum(axis=1) == 1, best[mask] == 0, cvxpy.abs(leans @ best) <= share * np.abs(leans @ p)]
+    cvxpy.Problem(cvxpy.Minimize(cvxpy.sum(cvxpy.rel_entr(best[~mask], p[~mask]))), rules).solve()
+
+    exact = {"exposure_precision": 1e-9, "exposure_max_rounds": 3000}
+    settings = GuessedExposureSettings.defaults(exposure_solver=solver, exposure_tolerance=share, **exact)
+    stream, users = stream_of(scores, mask), torch.arange(len(labels))
+    program = LeanProgram(
+        stream=stream, users=users, leans=torch.tensor(leans)[:, None], temperature=1.0, settings=settings
+    )
+    bonuses = program.bonuses(program.solve_for(stream, program.tolerance()).offsets, users).numpy()
+    assert np.allclose(softmax(np.where(mask, -np.inf, scores + bonuses), axis=1), best.value, atol=1e-3)
+
+
 def test_a_case_worked_out_on_paper():
     # Two users who must get the same y: the nearest one in KL is their normalised geometric mean.
     y, _ = solve(np.log([[0.8, 0.2], [0.5, 0.5]]), np.zeros((2, 2), bool), np.array([0, 1]), 0)
     assert np.allclose(y, [[2 / 3, 1 / 3]] * 2)
 
 
-@given(st.integers(0, 9999), st.integers(2, 5))
-def test_scores_that_meet_the_tolerance_come_back_unchanged(seed, groups):
+@given(st.integers(0, 9999), st.integers(2, 5), st.booleans())
+def test_scores_that_meet_the_tolerance_come_back_unchanged(seed, groups, as_published):
     scores, mask, labels = problem(seed, groups, n_users=200)
     labels[: 4 * groups] = np.arange(4 * groups) % groups
     scores[mask] = -np.inf
-    assert np.array_equal(constrain_scores(scores, labels, exposure_tolerance=1)(scores, labels), scores)
+    with warnings.catch_warnings(action="ignore"):  # few of these draws show a clear difference
+        constrain = constrain_scores(scores, labels, exposure_tolerance=1, as_published=as_published)
+    assert np.array_equal(constrain(scores, labels), scores)
 
 
 @pytest.mark.parametrize(("seed", "chunk_cells"), [(0, 1), (1, 37), (2, 100)])
@@ -128,8 +155,10 @@ def test_the_network_starts_as_the_base_and_learns_the_solution(told):
     scores, _, labels = problem(0, 2, n_users=400, n_items=12)
     scores, users, segments = torch.tensor(scores).float(), torch.arange(400), Segments.of([torch.tensor(labels)])
     settings = PcoSettings.defaults(pco_uses_attribute=told, **UNSHRUNK)
-    fit = ProgressiveFit(ExposureProblem(stream_of(scores), users, segments, 1.0), settings)
-    assert torch.equal(fit.frozen()(scores, Audience(segments.members)), scores)
+    program = GroupProgram(ExposureProblem(stream_of(scores), users, segments, 1.0), settings)
+    student = GroupStudent(program, settings)
+    fit = ProgressiveFit(program, student, settings, settings.rounds)
+    assert torch.equal(student.network()(scores, Audience(segments.members)), scores)
     optimizer = torch.optim.Adam(fit.parameters(), 0.01)
     for _ in range(settings.rounds):
         fit.project()
@@ -137,7 +166,7 @@ def test_the_network_starts_as_the_base_and_learns_the_solution(told):
             optimizer.zero_grad()
             fit.loss(users).backward()
             optimizer.step()
-    network = fit.frozen()
+    network = student.network()
     after = network(scores, Audience(segments.members if told else torch.full((400,), -1)))
     assert network.needs_label == told
-    assert gaps(after.softmax(1).numpy(), labels).sum() < 0.2 * gaps(scores.softmax(1).numpy(), labels).sum()
+    assert gaps(after.detach().softmax(1).numpy(), labels).sum() < 0.2 * gaps(scores.softmax(1).numpy(), labels).sum()

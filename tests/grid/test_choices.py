@@ -29,6 +29,7 @@ def test_a_grid_names_the_base_and_carries_its_cells_warnings_into_every_output(
 
 def test_groups_that_are_too_alike_cannot_win_a_grid(cli, toy):
     grid = {"debias": ["leace", "decoy"]}
-    _, status = compare(cli, toy | {"model": "BPR", "learning_rate": 0.02}, grid, "--max_loss=0.9", "--leakage=vectors")
+    settings = toy | {"model": "BPR", "learning_rate": 0.02, "as_published": True}
+    _, status = compare(cli, settings, grid, "--max_loss=0.9", "--leakage=vectors")
     assert any("too alike" in warning for warning in status["cells"][0]["warnings"])
     assert status["choices"][0]["cell"] == {"debias": "decoy"}

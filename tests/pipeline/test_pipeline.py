@@ -11,6 +11,7 @@ import torch
 from helpers import (
     BRIEF,
     ON_OUTPUTS,
+    PUBLISHED,
     QUICK,
     assert_fix_serves_as_its_run,
     figures,
@@ -60,7 +61,7 @@ def test_every_debiaser_keeps_the_contract(debiased, base, debias):
         assert gender.keys() >= {"paper_probe", "vector_leakage", "list_leakage", "exposure", "ndcg_by_group"}
         assert gender["ndcg_by_group"] == pytest.approx(dict(own.groupby("group_gender")["ndcg@10"].mean()))
         assert gender["list_leakage"]["users"] == 236
-        serves_new = name != "base" and not DEBIASERS[debias].debiaser.per_user
+        serves_new = "gender" in name and not DEBIASERS[debias].debiaser.per_user
         assert (gender["list_leakage"]["new_users"] is not None) == serves_new
         assert (gender["cost_by_group"] is None) == (name == "base")
         for key in ("vector_leakage", "list_leakage", "joint_leakage"):
@@ -77,9 +78,9 @@ def test_every_debiasers_exported_fix_serves_what_its_run_serves(cli, debiased, 
     assert_fix_serves_as_its_run(cli, debiased(debias), hide)
 
 
-@pytest.mark.parametrize("debias", ["mmd,leace,pco,decoy_lists", "decoy,exposure"])
-def test_so_does_that_of_a_chain_at_part_of_its_strength(cli, base, debias):
-    run = run_experiment(base=base.path, debias=debias, debias_strength=0.7, **QUICK | BRIEF)
+@pytest.mark.parametrize(("debias", "form"), [("mmd,leace,pco,decoy_lists", PUBLISHED), ("decoy,exposure", {})])
+def test_so_does_that_of_a_chain_at_part_of_its_strength(cli, base, debias, form):
+    run = run_experiment(base=base.path, debias=debias, debias_strength=0.7, **QUICK | BRIEF | form)
     assert_fix_serves_as_its_run(cli, run, "gender")
     assert Fix.load("fix").results_["variants"]["gender"] == run.results["variants"]["gender"]
 
@@ -89,7 +90,7 @@ def test_an_eraser_brings_the_exported_groups_together(debiased, eraser):
     gender = toy_tables()[1]["gender"].to_numpy()
 
     def distance(hide):
-        debiased(eraser).export(hide, hide=hide)
+        debiased(eraser, as_published=True).export(hide, hide=hide)
         vectors = np.load(f"{hide}/user_vectors.npz")["vectors"]
         return np.linalg.norm(vectors[gender == "F"].mean(axis=0) - vectors[gender == "M"].mean(axis=0))
 
@@ -255,7 +256,7 @@ def test_runs_in_the_same_second_get_their_own_folders():
 
 
 def test_warnings_follow_the_figures(debiased):
-    results = json.loads(json.dumps(debiased("adv").results))
+    results = json.loads(json.dumps(debiased("adv", as_published=True).results))
     gender = results["variants"]["gender"]["attributes"]["gender"]
 
     def warned(probe, vectors, phrase, inverted=False):
@@ -265,7 +266,7 @@ def test_warnings_follow_the_figures(debiased):
         return any(w.startswith("Hiding gender:") and phrase in w for w in warnings_about(Results(**results), False))
 
     assert warned(0.55, 0.751, "gender leakage rose in the vectors")
-    assert warned(0.55, 0.96, "--debias=blind")
+    assert warned(0.55, 0.96, "Leave out --as_published")
     assert warned(0.55, 0.70, "disagree")
     assert warned(0.5, 0.6, "too alike in the vectors", inverted=True)
     assert not warned(0.55, 0.749, "gender leakage rose in the vectors")

@@ -1,10 +1,10 @@
 import contextlib
 
 import pytest
-from helpers import QUICK, softmax_gap
+from helpers import PUBLISHED, QUICK, served_recall, softmax_gap
 from recbole.model.general_recommender import BPR, EASE
 
-from recbole_fairness import UserError, load_run, register_backbone, run_experiment
+from recbole_fairness import UserError, register_backbone, run_experiment
 from recbole_fairness.config.plan import make_plan
 from recbole_fairness.plugin.catalogue import check_memory
 from recbole_fairness.plugin.models.protomf import ProtoMF
@@ -13,18 +13,17 @@ from recbole_fairness.store.folder import RunFolder
 WITH_VECTORS = ["ProtoMF", "LightGCN", "DMF", "SimpleX", "MultiVAE", "NeuMF", "RecVAE"]
 
 
-@pytest.mark.parametrize("name", [*WITH_VECTORS, "EASE", "ItemKNN", "Pop"])
-def test_a_model_takes_its_debiasers_and_is_served_from_the_folder(toy, name):
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [(name, PUBLISHED) for name in [*WITH_VECTORS, "EASE", "ItemKNN", "Pop"]] + [("NeuMF", {}), ("EASE", {})],
+)
+def test_a_model_takes_its_debiasers_and_is_served_from_the_folder(toy, name, form):
     debias = "adv,mmd,leace,transport,exposure,pco" if name in WITH_VECTORS else "exposure,pco"
-    run = run_experiment(**toy | {"model": name, "debias": debias, "epochs": 2, "audit_attribute": []})
+    run = run_experiment(**toy | form | {"model": name, "debias": debias, "epochs": 2, "audit_attribute": []})
     hidden = run.results["variants"]["gender"]
     assert (hidden["attributes"]["gender"]["vector_leakage"] is None) == (name not in WITH_VECTORS)
     assert softmax_gap(run, "gender") < 0.9 * softmax_gap(run, "none")
-    served = load_run(run.path)
-    found = served.recommend().merge(served.recommend(exclude_test=True), how="left", on=["user_id", "item_id"])
-    hits, test = found[found["rank_y"].isna()].groupby("user_id").size(), served._served.corpus.test.counts
-    recall = (hits.reindex(served._served.corpus.user_ids, fill_value=0) / test.numpy()).mean()
-    assert recall == pytest.approx(hidden["ranking"]["recall@10"])
+    assert served_recall(run) == pytest.approx(hidden["ranking"]["recall@10"])
 
 
 class Doubled(BPR):

@@ -79,7 +79,9 @@ def test_a_blind_method_alone_has_no_guarantee_and_every_use_says_so(masked):
 
 
 def test_a_debiaser_that_reads_the_label_is_a_direct_use_after_mask_too(masked):
-    run = run_experiment(base=masked.path, debias="mask,exposure", **QUICK | BRIEF | {"in_use": False})
+    run = run_experiment(
+        base=masked.path, debias="mask,exposure", as_published=True, **QUICK | BRIEF | {"in_use": False}
+    )
     assert direct_use(run, "gender") > 0
 
 

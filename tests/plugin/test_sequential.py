@@ -92,7 +92,7 @@ def test_data_without_times_is_refused(toy, tmp_path):
 
 def test_a_continuous_attribute_is_audited_by_regression_and_erased_directly(base, toy):
     settings = toy | BRIEF | {"base": base.path, "attribute": "age", "attributes.age.continuous": True}
-    run, ages = run_experiment(debias="leace", **settings), toy_tables()[1]["age"].to_numpy()
+    run, ages = run_experiment(debias="leace", as_published=True, **settings), toy_tables()[1]["age"].to_numpy()
     assert len(run.results["attributes"]["age"]["groups"]) == 8
     run.export("after")
     run.export("before", hide="none")

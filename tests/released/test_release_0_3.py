@@ -28,6 +28,12 @@ def test_a_run_serves_what_it_served(name, hide):
     assert_same(load_run(RELEASE / "runs" / name).recommend(served["user_id"].unique(), k=4, hide=hide), served)
 
 
+@pytest.mark.parametrize("name", ["papers", "leace"])
+def test_a_run_of_the_papers_methods_opens_as_published(name):
+    served = read(RELEASE / "runs/served_published.csv").query("run == @name").drop(columns="run")
+    assert_same(load_run(RELEASE / "runs" / name).recommend(served["user_id"].unique(), k=4), served)
+
+
 @pytest.mark.parametrize("name", ["masked", "towers"])
 def test_a_model_that_reads_features_works_as_a_base(name):
     old = load_run(RELEASE / "runs" / name)
@@ -42,7 +48,7 @@ def test_a_model_that_reads_features_works_as_a_base(name):
 @pytest.mark.parametrize("served", sorted(RELEASE.glob("served/*.csv")), ids=lambda path: path.stem)
 def test_a_fix_serves_what_it_served(cli, served):
     name, kind, file = served.stem.split("-")
-    labels = [f"--users={RELEASE}/files/users.csv"] if name == "decoy" else []
+    labels = [f"--users={RELEASE}/files/users.csv"] if name in ("decoy", "papers") else []
     cli("apply", RELEASE / "fixes" / name, f"--{kind}={RELEASE}/files/{file}.csv", *labels, "--output=served.csv")
     assert_same(read("served.csv"), read(served))
 

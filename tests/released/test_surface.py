@@ -20,8 +20,8 @@ SURFACES = {
     release: json.loads((FIXTURES / f"surface_{release}.json").read_text()) for release in ("0.1", "0.2", "0.3")
 }
 
-CORRECTED = {("Fix.transform", "k")}
-"""Defaults that gave a wrong result. This one cut lists to 10, whatever length was fitted and audited."""
+CORRECTED = {("Fix.transform", "k"), ("Fix", "debias")}
+"""Defaults that gave a wrong result. One cut lists to 10, whatever was audited. The other could add to a leak."""
 
 
 def released(part):
@@ -78,10 +78,10 @@ def test_every_setting_is_taken(cli, release, way):
 
 
 @pytest.mark.parametrize(("release", "chain"), released("file_settings"))
-def test_every_setting_of_a_fix_is_taken_and_keeps_its_default(release, chain):
+def test_every_setting_of_a_fix_is_taken(release, chain):
     settings = SURFACES[release]["file_settings"][chain]
-    assert settings.items() <= FileOptions.of(settings).values().items()
-    assert settings.items() <= FileOptions.of({"debias": chain}).values().items()
+    taken = FileOptions.of(settings).values()
+    assert {key: taken[OTHER_NAMES.get(key, key)] for key in settings} == settings
 
 
 def key_paths(value, above=()):

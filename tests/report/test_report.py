@@ -24,8 +24,11 @@ def test_the_report_works_offline_and_shows_the_results(debiased, open_page, wid
     assert all(warning in text for warning in run.results["warnings"])
     floors, bases, served = page.evaluate("document.querySelector('.chart').data.map(trace => trace.x)")
     leak = run.results["variants"]["gender+age"]["attributes"]["gender"]["vector_leakage"]
-    for place, reading in enumerate([leak, *leak["in_use"]["known_items"].values()]):
+    for place, reading in enumerate([leak, leak["new_users"], *leak["in_use"]["known_items"].values()]):
         assert [floors[place], bases[place], served[place]] == [reading[key] for key in ("floor", "base_bacc", "bacc")]
+    path = run.results["variants"]["gender"]["fits"][0]["path"]
+    curves = page.evaluate("[...document.querySelectorAll('.chart')].map(chart => chart.data[0].x)")
+    assert [0, *(point["loss"] for point in path["points"])] in curves
     assert "<script>alert(1)</script>" in page.text_content("body")
     assert_nothing_is_cut_off(page)
 

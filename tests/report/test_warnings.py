@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from helpers import BRIEF, QUICK, flags, toy_tables, warned, write_atomic_files
+from helpers import BRIEF, PUBLISHED, QUICK, flags, toy_tables, warned, write_atomic_files
 
 from recbole_fairness import Fix, audit_arrays, run_experiment
 from recbole_fairness.audit.auditor import Auditor
@@ -22,7 +22,7 @@ from recbole_fairness.serving.run import load_run
 
 
 def test_a_chain_with_weights_for_each_user_claims_no_new_users(base):
-    run = run_experiment(base=base.path, debias="mmd,leace", **QUICK | BRIEF)
+    run = run_experiment(base=base.path, debias="mmd,leace", **QUICK | BRIEF | PUBLISHED)
     leak = run.results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]
     run.export("out")
     served, labels = np.load("out/user_vectors.npz")["vectors"], toy_tables()[1]["gender"]

@@ -29,10 +29,11 @@ def fix_of(debias):
     vectors, labels, seen = population(users=600)
     settings = {
         "blind,blind_lists": {"blind_steps": 5, "blind_list_steps": 2},
-        "pco": {"pco_uses_attribute": False, "pco_epochs": 1, "pco_rounds": 1},
+        "pco as published": {"pco_uses_attribute": False, "pco_epochs": 1, "pco_rounds": 1},
+        "mmd": {"blind_steps": 5},
         "item_exposure": {"item_attribute": "popularity"},
     }
-    fix = Fix(debias, **settings.get(debias, {}))
+    fix = Fix(debias.split()[0], **settings.get(debias, {}))
     return fix.fit(vectors, labels, item_vectors=ITEMS, seen=seen, audit=False)
 
 
@@ -145,18 +146,18 @@ def test_a_chain_becomes_two_onnx_files_that_serve_what_it_serves(cli):
 
 
 @pytest.mark.filterwarnings("ignore:.*candidates")
-@pytest.mark.parametrize("debias", ["leace", "pco", "item_exposure"])
+@pytest.mark.parametrize("debias", ["leace", "mmd", "exposure", "pco", "pco as published", "item_exposure"])
 def test_every_other_fix_that_reads_no_labels_becomes_onnx_too(debias):
     fix = fix_of(debias)
     fix.export_onnx("fix.onnx")
-    if debias == "leace":
+    if debias in ("leace", "mmd"):
         assert_onnx_moves_vectors_as(fix, "fix.onnx", newcomers()[0])
     else:
         assert_onnx_rescores_as(fix, "fix.onnx")
 
 
 def test_a_runs_variant_reaches_onnx_by_way_of_a_fix(cli, debiased):
-    run = load_run(debiased("blind").path)
+    run = load_run(debiased("adv").path)
     run.export("base", hide="none")
     cli("export", run.path, "--hide=gender", "--fix=fix")
     cli("export", "fix", "--onnx=fix.onnx")
@@ -167,6 +168,6 @@ def test_a_runs_variant_reaches_onnx_by_way_of_a_fix(cli, debiased):
 
 @pytest.mark.parametrize(("debias", "reason"), [("decoy", "decoy reads them"), ("adv", "parameters for each user")])
 def test_other_fixes_are_refused_with_the_reason(cli, debiased, debias, reason):
-    cli("export", debiased(debias).path, "--hide=gender", "--fix=fix")
+    cli("export", debiased(debias, as_published=debias == "adv").path, "--hide=gender", "--fix=fix")
     assert reason in cli("export", "fix", "--onnx=fix.onnx", status=2).err
     assert not Path("fix.onnx").exists()

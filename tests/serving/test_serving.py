@@ -164,13 +164,12 @@ def test_models_that_read_histories_serve_newcomers_exactly(toy, corpus, model):
 
 def test_base_lists_are_never_passed_off_as_protected(cli, debiased, corpus):
     history = f"--history={','.join(corpus.item_ids[:4])}"
-    assert "cannot protect someone new" in cli("recommend", debiased("adv").path, history, status=2).err
-    assert "--group gender=" in cli("recommend", debiased("exposure").path, history, status=2).err
-    assert ",none\n" in cli("recommend", debiased("adv").path, history, "--hide=none").out
-    assert "gender+age by leace" in cli("recommend", debiased("leace").path, history).out
-    women, men = (
-        cli("recommend", debiased("exposure").path, history, "--hide=gender", f"--group=gender={g}").out for g in "fM"
-    )
+    weights, offsets = (debiased(name, as_published=True).path for name in ("adv", "exposure"))
+    assert "cannot protect someone new" in cli("recommend", weights, history, status=2).err
+    assert "--group gender=" in cli("recommend", offsets, history, status=2).err
+    assert ",none\n" in cli("recommend", weights, history, "--hide=none").out
+    assert "gender+age by adv" in cli("recommend", debiased("adv").path, history).out
+    women, men = (cli("recommend", offsets, history, "--hide=gender", f"--group=gender={g}").out for g in "fM")
     assert women != men
 
 
@@ -186,7 +185,11 @@ def test_an_explanation_adds_up(cli, debiased, corpus, debias):
     assert sum(part["debiased"] for part in item["parts"]) == pytest.approx(run.recommend("u050")["score"][0], abs=1e-4)
     assert sum(part["base"] for part in item["parts"]) == pytest.approx(item["base_score"], abs=1e-4)
     if debias == "adv":
-        weights = run._served.recommenders["gender+age"].chain.stages["adv"].weights[corpus.user_ids.index("u050")]
+        run.export("base", hide="none")
+        run.export("served")
+        old, new = (np.load(f"{name}/user_vectors.npz")["vectors"] for name in ("base", "served"))
+        weights = (new / old)[corpus.user_ids.index("u050")]
+        assert np.ptp([own["weight"] for own in found["prototypes"]]) > 0.01
         assert all(
             p["weight"] == pytest.approx(float(weights[p["prototype"] - 1]), abs=1e-5) for p in found["prototypes"]
         )

@@ -3,6 +3,7 @@
 Its constraints say that no item's exposure goes with a lean. Its optimum is each item's bonus times the user's lean.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -24,6 +25,11 @@ from recbole_fairness.debias.scores.list_balance import Candidates
 from recbole_fairness.debias.scores.pco import ProgressiveFit, ProgressiveSettings
 from recbole_fairness.debias.scores.program import attempt_contrasts
 from recbole_fairness.debias.training import learn
+
+_LEAST_STEPS = 96
+"""Of a round of `pco`. With few users, its passes alone would stop far short of the solution."""
+_GAIN = 4
+"""A lean's bonuses reach a few logits, so the table learns this many times as fast as the network."""
 
 
 class GuessedExposureSettings(ProgramSettings):
@@ -149,7 +155,10 @@ class GuessedPco(GuessedExposure):
     def fit(cls, task: Task, settings: GuessedPcoSettings) -> Self:  # type: ignore[override]
         program, learned = LeanProgram.of(task, settings)
         student = _Student(program, learned, _for_everyone(learned.context, program.users, task), settings)
-        learner = ProgressiveFit(program, student, settings, rounds=settings.pco_rounds or 1)
+        batches = math.ceil(len(program.users) / settings.pco_batch_size)
+        passes = max(settings.pco_epochs, _LEAST_STEPS // batches)
+        schedule = settings.model_copy(update={"pco_epochs": passes})
+        learner = ProgressiveFit(program, student, schedule, rounds=settings.pco_rounds or 1)
         learn(learner, task.supervision)
         task.facts.update(learner.facts())
         return cls(
@@ -183,7 +192,11 @@ class _Student(nn.Module):
         self.factors = factors / factors.square().sum(dim=1).max().sqrt()
         start = Network.at_rest(context, program.leans, factors.shape[1], hidden=settings.pco_hidden_size)
         self.first, self.second = nn.Parameter(start.first), nn.Parameter(start.second)
-        self.table = nn.Parameter(factors.new_zeros(len(factors), program.leans.shape[1]))
+        self.slow_table = nn.Parameter(factors.new_zeros(len(factors), program.leans.shape[1]))
+
+    @property
+    def table(self) -> Tensor:
+        return _GAIN * self.slow_table
 
     @property
     def network(self) -> Network:

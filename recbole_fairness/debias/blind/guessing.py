@@ -18,9 +18,11 @@ from recbole_fairness.core.groups import UNKNOWN, Segments
 from recbole_fairness.core.linear_algebra import covariance
 
 _USERS_A_TERM = 4
+_LEADING = 12
+"""With few labels, a difference in the first features is lost among the noise of all, so they are tested alone."""
 _KNOTS = (-1.0, 0.0, 1.0)
 _CLEAR = 2.0
-"""A contrast counts if its evidence lies this far above the usual most of chance. Noise passes once in some 300."""
+"""A contrast counts if its evidence lies this far above the usual most of chance. Noise passes a test once in 300."""
 _SPREAD_OF_DRAW = 0.5
 """As a share of the posterior's. At 1 the fit's users look most like chance, and at 0 new users leak least."""
 _RIDGE = 1e-6
@@ -103,7 +105,7 @@ class _Labelled:
         if not self.main.shape[1] or len(codes.unique()) < 2:
             return found[0]
         undecided = _uncorrelated_targets(codes, numbers)
-        for block in (self.main, *self.extras):
+        for block in (self.main, self.main[:, :_LEADING], *self.extras):
             if undecided.shape[1] and block.shape[1]:
                 clear, undecided = _told_apart(block[self.known, : self.most_terms], undecided, codes, tolerated)
                 found.append(clear)

@@ -70,18 +70,16 @@ class Search:
             readings = self._attack(step.code)
             stages.append(step.stage)
             points.append(self._point(weight, step, readings))
-            if not self._is_affordable(points[-1]):
-                break
-            if self._overshoot(step, readings, _MARGIN) <= 1:
+            if self._is_affordable(points[-1]) and self._overshoot(step, readings, _MARGIN) <= 1:
                 return step.stage, self._path(points, len(points) - 1)
-            if weight >= heaviest:
+            if weight >= heaviest or self._is_hopeless(points):
                 break
             weight = min(weight * self._rise(step, readings), heaviest)
         affordable = [place for place, point in enumerate(points) if self._is_affordable(point)]
+        cheapest = min(range(len(points)), key=lambda place: points[place].loss or 0)
+        excesses = [max(point.leak - point.limit, 0) for point in points]
         # Of steps that all pass the attack, the last leaves least by the guess.
-        chosen = min(
-            reversed(affordable), key=lambda place: max(points[place].leak - points[place].limit, 0), default=0
-        )
+        chosen = min(reversed(affordable), key=excesses.__getitem__, default=cheapest)
         return stages[chosen], self._path(points, chosen)
 
     def _overshoot(self, step: Step, readings: list[_Reading], errors: float) -> float:
@@ -95,6 +93,11 @@ class Search:
 
     def _is_affordable(self, point: PathPoint) -> bool:
         return self.max_loss is None or point.loss is None or point.loss <= self.max_loss
+
+    def _is_hopeless(self, points: list[PathPoint]) -> bool:
+        """Over the budget, and rising. The first steps can get cheaper, while the network still learns."""
+        losses = [point.loss or 0 for point in points[-2:]]
+        return len(losses) == 2 and losses[0] <= losses[1] and not self._is_affordable(points[-1])
 
     def _path(self, points: list[PathPoint], chosen: int) -> FitPath:
         return FitPath(target=self.target, max_loss=self.max_loss, points=points, chosen=chosen)

@@ -12,7 +12,8 @@ from recbole_fairness.support.errors import UserError
 _COORDINATES_IN_PRODUCTS = 16
 _LANDMARKS, _KERNEL_TERMS = 320, 160
 _TILTS = (0.0, *torch.logspace(-2, 2, 81).tolist())
-_LEAST_STRAIGHTNESS = 0.5
+_LEAST_SHARE = 0.5
+"""How much of a lean a direction must hold to be dropped. What is spread over many is left to the network."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,22 +51,29 @@ class Space:
         return [polar, kernel / kernel.std(dim=0).clamp(min=1e-9), _products(self.points)]
 
     def split(self, leans: Tensor, tolerated: float) -> tuple[Tensor, Tensor]:
-        """Orthonormal axes to drop, one for each lean, and the others, whose prices add up."""
-        directions = [self._to_drop(lean, tolerated) for lean in leans.T]
-        axes = torch.eye(len(self.prices)).to(self.prices)
-        if directions:
-            axes = torch.linalg.svd(torch.stack(directions, dim=1)).U
-        dropped, others = axes[:, : len(directions)], axes[:, len(directions) :]
+        """Orthonormal axes to drop, at most one for each lean, and the others, whose prices add up."""
+        directions = leans.T @ self.points / len(leans)
+        is_straight = directions.norm(dim=1) >= _LEAST_SHARE * leans.square().mean(dim=0).sqrt()
+        to_drop = [self._tilted_toward_cheap(direction, tolerated) for direction in directions[is_straight]]
+        for lean in leans.T[~is_straight]:
+            to_drop += self._of_unequal_spread(lean, self._axes_after(to_drop)[:, len(to_drop) :])
+        dropped, others = self._axes_after(to_drop).tensor_split([len(to_drop)], dim=1)
         _, turn = torch.linalg.eigh(others.T @ (others * self.prices[:, None]))
         return dropped, others @ turn
 
-    def _to_drop(self, lean: Tensor, tolerated: float) -> Tensor:
-        direction = self.points.T @ lean / len(lean)
-        if direction.norm() >= _LEAST_STRAIGHTNESS * lean.std():
-            return self._tilted_toward_cheap(direction, tolerated)
-        # The groups differ mostly in their spread, so the axis goes along which that differs most.
-        differences, axes = torch.linalg.eigh(self.points.T @ (self.points * lean[:, None]))
-        return axes[:, differences.abs().argmax()]
+    def _axes_after(self, directions: list[Tensor]) -> Tensor:
+        """Orthonormal axes, the first of which span the directions."""
+        if not directions:
+            return torch.eye(len(self.prices)).to(self.prices)
+        return torch.linalg.svd(torch.stack(directions, dim=1)).U
+
+    def _of_unequal_spread(self, lean: Tensor, axes: Tensor) -> list[Tensor]:
+        """The direction among the axes whose spread goes most with the lean, unless even that hardly does."""
+        points = self.points @ axes
+        differences, turn = torch.linalg.eigh(points.T @ (points * lean[:, None]) / len(lean))
+        if not (differences.abs() >= _LEAST_SHARE * lean.std()).any():
+            return []
+        return [axes @ turn[:, differences.abs().argmax()]]
 
     def _tilted_toward_cheap(self, direction: Tensor, tolerated: float) -> Tensor:
         """Turn it toward the cheap coordinates, until dropping it leaves the tolerated separation."""

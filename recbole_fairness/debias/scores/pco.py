@@ -19,7 +19,7 @@ class ProgressiveSettings(ProgramSettings):
     pco_rounds: int | None = Field(ge=1)
     """Rounds of solving the program and fitting to it. Empty: 1, or 5 with `pco_uses_attribute` false."""
     pco_epochs: int = Field(ge=1)
-    """Passes over the users in each round."""
+    """Passes over the users in each round. With few users there are more, unless it is as published."""
     pco_batch_size: int = Field(ge=1)
     """Users in one step."""
     pco_learning_rate: float = Field(gt=0)
