@@ -12,20 +12,20 @@ from scipy.special import rel_entr
 
 import recbole_fairness.plugin  # noqa: F401 (RecBole needs its repairs before the imports below)
 from recbole_fairness import UserError
-from recbole_fairness.config.plan import make_plan
-from recbole_fairness.core.groups import Segments
-from recbole_fairness.core.interactions import Interactions
-from recbole_fairness.core.scoring import ScoreStream
-from recbole_fairness.core.supervision import Supervision
-from recbole_fairness.debias.scores import program
-from recbole_fairness.debias.scores.exposure import ExposureProblem, ExposureSettings
+from recbole_fairness.data.groups import Segments
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.scoring import ScoreStream
+from recbole_fairness.methods.scores import program
+from recbole_fairness.methods.scores.exposure import ExposureProblem, ExposureSettings
+from recbole_fairness.methods.supervision import Supervision
 from recbole_fairness.plugin.backbones import backbone_of
 from recbole_fairness.plugin.catalogue import make_model
 from recbole_fairness.plugin.compat import no_stray_folders, replaced
 from recbole_fairness.plugin.dataset import FairDataset
 from recbole_fairness.plugin.training import recbole_metrics, train_model
-from recbole_fairness.serving.served import Served
-from recbole_fairness.store.folder import RunFolder
+from recbole_fairness.run.folder import RunFolder
+from recbole_fairness.run.plan import make_plan
+from recbole_fairness.run.served import Served
 
 _STOCK_EPOCHS, _STOCK_EPOCHS_FULL = 4, 30
 _PUBLISHED_EPOCHS = 25

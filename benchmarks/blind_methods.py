@@ -12,7 +12,7 @@ from outside_attack import attack, whitened
 from synthetic import population
 
 from recbole_fairness import Fix, audit_arrays, load_run
-from recbole_fairness.store.folder import RunFolder
+from recbole_fairness.run.folder import RunFolder
 
 _SEEDS = (1, 2, 3)
 _MUSIC, _MUSIC_SEED = ("lfm2b-sample", "deezer-europe"), 21

@@ -23,12 +23,12 @@ from scipy import sparse
 
 from recbole_fairness import Fix, load_run
 from recbole_fairness.audit.ranking import per_user_quality
-from recbole_fairness.core.backbone import Backbone
-from recbole_fairness.core.groups import Segments
-from recbole_fairness.core.supervision import Supervision
-from recbole_fairness.data.item_groups import ItemSettings, item_groups
-from recbole_fairness.debias.base import Task
-from recbole_fairness.debias.scores.item_exposure import ItemExposure, ItemExposureSettings
+from recbole_fairness.data.backbone import Backbone
+from recbole_fairness.data.groups import Segments
+from recbole_fairness.data.item_settings import ItemSettings, item_groups
+from recbole_fairness.methods.base import Task
+from recbole_fairness.methods.scores.item_exposure import ItemExposure, ItemExposureSettings
+from recbole_fairness.methods.supervision import Supervision
 
 _PEERS = {
     "CPFair": [{"lambda": weight} for weight in (2, 5, 20)],

@@ -14,10 +14,10 @@ from torch import Tensor
 from xgboost import XGBClassifier
 
 from recbole_fairness import Fix, audit_arrays
-from recbole_fairness.core.source import sample_rows
-from recbole_fairness.serving.served import Served
-from recbole_fairness.store.folder import RunFolder
-from recbole_fairness.support.yaml_files import SHIPPED, read_yaml
+from recbole_fairness.data.source import sample_rows
+from recbole_fairness.run.folder import RunFolder
+from recbole_fairness.run.served import Served
+from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
 _USERS = 1500  # written out plainly, a step of d2d holds five matrices of all pairs
 _PUBLISHED = read_yaml(SHIPPED / "properties/paper/unlearning.yaml")

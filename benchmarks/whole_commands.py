@@ -12,8 +12,8 @@ from harness import COMMAND, Bench, Cost, measured
 from synthetic import write_tables
 
 from recbole_fairness import Run, load_run
-from recbole_fairness.serving.served import Served
-from recbole_fairness.store.folder import RunFolder
+from recbole_fairness.run.folder import RunFolder
+from recbole_fairness.run.served import Served
 
 _WANTED_SHARE = 0.4
 _GROWTH_EPOCHS = 60

@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-from recbole_fairness.config.options import GENERAL_SETTINGS
-from recbole_fairness.config.plan import keys_of, known_settings
 from recbole_fairness.data.attributes import AttributeSpec
 from recbole_fairness.data.features import FeatureSettings
-from recbole_fairness.debias.registry import DEBIASERS, PUBLISHED
-from recbole_fairness.fixes.options import FileSettings
+from recbole_fairness.fix.options import FileSettings
+from recbole_fairness.methods.registry import DEBIASERS, PUBLISHED
 from recbole_fairness.plugin.models.protomf import ProtoMFSettings
 from recbole_fairness.plugin.support import models_table
 from recbole_fairness.report.tables import markdown
-from recbole_fairness.support.settings import Effect, Settings, shipped_defaults
-from recbole_fairness.support.yaml_files import SHIPPED, format_yaml, read_yaml
+from recbole_fairness.run.options import GENERAL_SETTINGS
+from recbole_fairness.run.plan import keys_of, known_settings
+from recbole_fairness.settings import Effect, Settings, shipped_defaults
+from recbole_fairness.yaml_files import SHIPPED, format_yaml, read_yaml
 
 PAGE = Path(__file__).with_name("settings.md")
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recbole_fairness.debias.scores.program import solve_program
+from recbole_fairness import solve_program
 
 MIXING, RHO, VARIANCE = 0.5, 0.2, 0.1
 TRAIN, VALID, SEEDS = 500, 5000, 8

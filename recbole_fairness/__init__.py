@@ -8,19 +8,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from recbole_fairness import _autoload
-from recbole_fairness.support.warning_filters import own_filters
+from recbole_fairness.errors import own_filters
 
 if TYPE_CHECKING:
-    from recbole_fairness.arrays.estimator import Fix
-    from recbole_fairness.arrays.functions import audit_arrays, constrain_scores, erase_vectors
     from recbole_fairness.audit.own import Sight, register_attacker, register_measure
-    from recbole_fairness.debias.base import Audience, Debiaser, Task
-    from recbole_fairness.debias.registry import register_debiaser
-    from recbole_fairness.pipeline.experiment import run_experiment
+    from recbole_fairness.errors import UserError
+    from recbole_fairness.fix.estimator import Fix
+    from recbole_fairness.fix.functions import audit_arrays, constrain_scores, erase_vectors
+    from recbole_fairness.methods.base import Audience, Debiaser, Task
+    from recbole_fairness.methods.registry import register_debiaser
+    from recbole_fairness.methods.scores.program import solve_program
     from recbole_fairness.plugin.backbones import register_backbone
-    from recbole_fairness.serving.run import Run, load_run
-    from recbole_fairness.support.errors import UserError
-    from recbole_fairness.support.settings import Settings
+    from recbole_fairness.run.experiment import run_experiment
+    from recbole_fairness.run.finished import Run, load_run
+    from recbole_fairness.settings import Settings
 
 __version__ = "0.3.0"
 __all__ = [
@@ -41,19 +42,21 @@ __all__ = [
     "register_debiaser",
     "register_measure",
     "run_experiment",
+    "solve_program",
 ]
 
 _HOMES = {
-    "arrays.estimator": ["Fix"],
-    "arrays.functions": ["audit_arrays", "constrain_scores", "erase_vectors"],
     "audit.own": ["Sight", "register_attacker", "register_measure"],
-    "debias.base": ["Audience", "Debiaser", "Task"],
-    "debias.registry": ["register_debiaser"],
-    "pipeline.experiment": ["run_experiment"],
+    "errors": ["UserError"],
+    "fix.estimator": ["Fix"],
+    "fix.functions": ["audit_arrays", "constrain_scores", "erase_vectors"],
+    "methods.base": ["Audience", "Debiaser", "Task"],
+    "methods.registry": ["register_debiaser"],
     "plugin.backbones": ["register_backbone"],
-    "serving.run": ["Run", "load_run"],
-    "support.errors": ["UserError"],
-    "support.settings": ["Settings"],
+    "methods.scores.program": ["solve_program"],
+    "run.experiment": ["run_experiment"],
+    "run.finished": ["Run", "load_run"],
+    "settings": ["Settings"],
 }
 
 

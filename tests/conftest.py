@@ -14,7 +14,7 @@ import recbole_fairness.plugin  # noqa: F401 (before any test imports from RecBo
 from recbole_fairness import run_experiment
 from recbole_fairness.audit.own import OWN_ATTACKERS, OWN_MEASURES
 from recbole_fairness.cli import main
-from recbole_fairness.debias.registry import DEBIASERS
+from recbole_fairness.methods.registry import DEBIASERS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -33,7 +33,7 @@ def own_seed(monkeypatch):
     """So that no test depends on which ran before it in its worker."""
     torch.manual_seed(0)
     numbers = itertools.count()
-    monkeypatch.setattr("recbole_fairness.arrays.fitting.new_key", lambda: f"{next(numbers):032}")
+    monkeypatch.setattr("recbole_fairness.fix.from_system.new_key", lambda: f"{next(numbers):032}")
 
 
 @pytest.fixture(scope="session")

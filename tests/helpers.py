@@ -5,17 +5,17 @@ import pandas as pd
 import torch
 from scipy.special import softmax
 
-from recbole_fairness.config.plan import known_settings
-from recbole_fairness.core.backbone import Backbone
-from recbole_fairness.core.groups import Segments
-from recbole_fairness.core.heads import DotHead
-from recbole_fairness.core.interactions import Interactions
-from recbole_fairness.core.scoring import ScoreStream
-from recbole_fairness.core.supervision import Supervision
-from recbole_fairness.debias.base import Task
-from recbole_fairness.debias.registry import DEBIASERS
-from recbole_fairness.serving.run import load_run
-from recbole_fairness.store.folder import RunFolder
+from recbole_fairness.data.backbone import Backbone
+from recbole_fairness.data.groups import Segments
+from recbole_fairness.data.heads import DotHead
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.scoring import ScoreStream
+from recbole_fairness.methods.base import Task
+from recbole_fairness.methods.registry import DEBIASERS
+from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.run.finished import load_run
+from recbole_fairness.run.folder import RunFolder
+from recbole_fairness.run.plan import known_settings
 
 QUICK = {
     "attackers": ["lda"],

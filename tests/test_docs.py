@@ -12,10 +12,10 @@ from recbole.model import general_recommender
 
 import recbole_fairness
 from recbole_fairness import Fix
-from recbole_fairness.config.plan import make_plan
+from recbole_fairness.errors import LIMITS
 from recbole_fairness.plugin.catalogue import general_models
-from recbole_fairness.support.limits import LIMITS
-from recbole_fairness.support.yaml_files import read_yaml
+from recbole_fairness.run.plan import make_plan
+from recbole_fairness.yaml_files import read_yaml
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -19,9 +19,9 @@ from recbole_fairness.audit.features import TREE_BASICS, Features
 from recbole_fairness.audit.network import balanced, network_beliefs
 from recbole_fairness.audit.own import OwnAttacker
 from recbole_fairness.audit.regression import Regression
-from recbole_fairness.core.groups import stratified_folds
-from recbole_fairness.support.errors import UserError
-from recbole_fairness.support.global_state import own_randomness
+from recbole_fairness.data.groups import stratified_folds
+from recbole_fairness.errors import UserError
+from recbole_fairness.process import own_randomness
 
 Attacker = Callable[[Features, np.ndarray, np.ndarray, int], np.ndarray]
 

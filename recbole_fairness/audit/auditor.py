@@ -18,10 +18,10 @@ from recbole_fairness.audit.pool import AttackPool
 from recbole_fairness.audit.probe import paper_probe
 from recbole_fairness.audit.results import AUDIT_VERSION, Explained, Leak, Probe
 from recbole_fairness.audit.settings import AttackSettings, InUseSettings, ProbeSettings
-from recbole_fairness.core.groups import UNKNOWN, Attribute, halves_of, judged, users_of
-from recbole_fairness.core.interactions import Interactions
-from recbole_fairness.support.digest import digest
-from recbole_fairness.support.records import Record
+from recbole_fairness.data.groups import UNKNOWN, Attribute, halves_of, judged, users_of
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.settings import Record
+from recbole_fairness.tensors import digest
 
 Result = TypeVar("Result")
 Pending = Callable[[], Result]

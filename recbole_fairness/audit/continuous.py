@@ -5,8 +5,8 @@ import numpy as np
 from recbole_fairness.audit.attackers import folds_of
 from recbole_fairness.audit.features import Features
 from recbole_fairness.audit.results import Explained
-from recbole_fairness.support.global_state import one_thread
-from recbole_fairness.support.warning_filters import own_filters
+from recbole_fairness.errors import own_filters
+from recbole_fairness.process import one_thread
 
 
 def explained_variance(features: Features, values: np.ndarray, folds: int, seed: int) -> Explained:

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from recbole_fairness.audit.results import ExposureGaps
-from recbole_fairness.core.groups import users_of
-from recbole_fairness.core.scoring import ScoreStream, probabilities
+from recbole_fairness.data.groups import users_of
+from recbole_fairness.data.scoring import ScoreStream, probabilities
 
 
 def membership(codes: Tensor, count: int) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from recbole_fairness.core.linear_algebra import kernel_features, main_factors
+from recbole_fairness.data.linear_algebra import kernel_features, main_factors
 
 TREE_BASICS = {"feature_pre_filter": False, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
 _COMMON_ITEMS = 48

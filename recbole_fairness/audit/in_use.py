@@ -11,9 +11,9 @@ from scipy import sparse
 from torch import Tensor
 
 from recbole_fairness.audit.observations import Shown, View
-from recbole_fairness.core.interactions import Interactions
-from recbole_fairness.core.linear_algebra import main_factors
-from recbole_fairness.support.global_state import one_thread
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.linear_algebra import main_factors
+from recbole_fairness.process import one_thread
 
 KNOWN_ITEM_COUNTS = (5, 20)
 _HISTORY_FACTORS = 64

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from recbole_fairness.audit.results import ItemFigures
-from recbole_fairness.core.groups import Attribute
-from recbole_fairness.core.item_groups import ItemGroups
+from recbole_fairness.data.groups import Attribute
+from recbole_fairness.data.item_groups import ItemGroups
 
 
 def max_min_fairness(shares: Tensor) -> float:

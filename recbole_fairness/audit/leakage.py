@@ -14,9 +14,8 @@ from recbole_fairness.audit.results import FewLabels, Guesses, Leak
 from recbole_fairness.audit.scores import auc, balanced_accuracy, recalls_of, sides_of, surest_users, tpr_at_1pct
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.uncertainty import interval, standard_error
-from recbole_fairness.support.global_state import one_thread
-from recbole_fairness.support.products import quick_products
-from recbole_fairness.support.records import Record
+from recbole_fairness.process import one_thread, quick_products
+from recbole_fairness.settings import Record
 
 _FEW, _FEW_DRAWS = 0.1, 3
 

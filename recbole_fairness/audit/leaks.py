@@ -13,7 +13,7 @@ from recbole_fairness.audit.pairs import Attacks, Pair, collected
 from recbole_fairness.audit.results import KINDS, DeepList, InUse, KnownItems, Leak, Leaks, Slice
 from recbole_fairness.audit.slices import by_activity, worst_slice
 from recbole_fairness.audit.verdicts import join_verdicts, verdict_on
-from recbole_fairness.core.groups import UNKNOWN, judged
+from recbole_fairness.data.groups import UNKNOWN, judged
 
 
 def order_leaks(auditor: Auditor, observations: Observations) -> dict[str, Pending[Leaks]]:

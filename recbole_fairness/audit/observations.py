@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
-from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.data.interactions import Interactions
 
 DEEP_LIST = 50
 """How far down a list the attack `deep_list` looks."""

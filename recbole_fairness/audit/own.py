@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from recbole_fairness.support.errors import UserError, unknown_name
-from recbole_fairness.support.own_code import code_behind
+from recbole_fairness.errors import UserError, unknown_name
+from recbole_fairness.own_code import code_behind
 
 BUILT_IN_ATTACKERS = ("linear", "lda", "qda", "mlp", "whitened_mlp", "trees", "kernel")
 

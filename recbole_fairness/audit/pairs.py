@@ -12,7 +12,7 @@ from recbole_fairness.audit.leakage import Attack, strongest_of
 from recbole_fairness.audit.packing import unpack
 from recbole_fairness.audit.results import Leak, Reading
 from recbole_fairness.audit.uncertainty import Difference
-from recbole_fairness.core.groups import UNKNOWN
+from recbole_fairness.data.groups import UNKNOWN
 
 Attacks = Mapping[str, Pending[Attack]]
 """The ways in which an attacker may use what it has, of which the best counts. Empty, if it has nothing."""

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import torch
 from joblib.externals.loky import ProcessPoolExecutor
 
-from recbole_fairness.support.garbage import collect_seldom
-from recbole_fairness.support.global_state import one_thread, torch_threads
+from recbole_fairness.process import one_thread, torch_threads
+from recbole_fairness.startup import collect_seldom
 
 _MOST_HELPERS = 3  # each takes about 500 MB
 _USERS_WORTH_A_POOL = 500

@@ -1,5 +1,7 @@
 """The probe of Melchiorre et al. It is trained and scored on the same users, so it is no audit."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,12 +10,17 @@ from torch.nn import functional
 from recbole_fairness.audit.results import Probe
 from recbole_fairness.audit.scores import balanced_accuracy
 from recbole_fairness.audit.settings import ProbeSettings
-from recbole_fairness.core.losses import cosine_rates
-from recbole_fairness.support.global_state import one_thread
+from recbole_fairness.process import one_thread
 
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8
 _FAINTEST = 1e-16  # keeps a dead unit's moments out of the denormal range, where a CPU is many times slower
 _START_BIAS = 0.01
+
+
+def cosine_rates(first: float, epochs: int) -> list[float]:
+    """Each epoch's learning rate, on the published schedule that ends at 1e-6."""
+    last = min(1e-6, first)
+    return [last + (first - last) * (1 + math.cos(math.pi * epoch / epochs)) / 2 for epoch in range(epochs)]
 
 
 def _aligned(*shape: int) -> np.ndarray:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.audit.results import AttributeFigures, Cost, GroupCost, Leaks
-from recbole_fairness.core.groups import UNKNOWN, Attribute
-from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.data.groups import UNKNOWN, Attribute
+from recbole_fairness.data.interactions import Interactions
 
 CUTOFF = 10
 

@@ -5,10 +5,11 @@ from typing import Self
 
 from pydantic import Field
 
-from recbole_fairness.core.groups import SMALLEST_GROUP, Attribute
-from recbole_fairness.core.hidden import Hidden
-from recbole_fairness.support.machine import Machine
-from recbole_fairness.support.records import Record
+from recbole_fairness.audit.machine import Machine
+from recbole_fairness.data.corpus import DataSizes
+from recbole_fairness.data.groups import SMALLEST_GROUP, Attribute
+from recbole_fairness.data.hidden import Hidden
+from recbole_fairness.settings import Record
 
 AUDIT_VERSION = 4
 """Raise this when a measure changes, so that neither stored attacks nor a grid's finished cells are reused.
@@ -264,15 +265,6 @@ class References(Record):
     popularity_lists: Leak
 
 
-class DataSizes(Record):
-    name: str
-    users: int
-    items: int
-    train: int
-    valid: int
-    test: int
-
-
 class GroupSizes(Record):
     groups: dict[str, int]
     unknown: int
@@ -296,16 +288,16 @@ class Protocol(Record):
     temperature: float
     device: str
     versions: dict[str, str]
-    label_share: float = 1.0
+    label_share: float
     split: str = ""
-    hides: bool = True
+    hides: bool
     """False for a chain that only moves exposure between items, though its variant has an attribute's name."""
-    audit_version: int = 1
-    moves_by_label: list[str] = Field(default_factory=list)
+    audit_version: int
+    moves_by_label: list[str]
     """The stages that move each user according to their label."""
     machine: Machine | None = None
-    as_published: bool = True
-    """Whether the debiasers that have two forms have their papers'. Earlier releases had no other."""
+    as_published: bool
+    """Whether the debiasers that have two forms have their papers'."""
 
 
 class Results(Record):

@@ -3,7 +3,7 @@
 from pydantic import Field, field_validator
 
 from recbole_fairness.audit.own import check_attackers, check_measures, code_of
-from recbole_fairness.support.settings import Effect, Names, Settings
+from recbole_fairness.settings import Effect, Names, Settings
 
 _ENOUGH_IN_USE = ("linear", "lda", "mlp")  # `benchmarks/run.py in_use` shows what the others add
 _LEAST_REFITS = 19

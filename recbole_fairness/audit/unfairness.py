@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.audit.exposure_gaps import item_gaps, list_exposure
-from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.data.interactions import Interactions
 
 UNFAIRNESS = ("value", "absolute", "under", "over", "non_parity")
 

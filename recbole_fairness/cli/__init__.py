@@ -7,9 +7,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from recbole_fairness.support.errors import Caution, UserError, printable, unknown_name
-from recbole_fairness.support.garbage import collect_seldom
-from recbole_fairness.support.waiting import yield_idle_cores
+from recbole_fairness.errors import Caution, UserError, printable, unknown_name
+from recbole_fairness.startup import collect_seldom, yield_idle_cores
 
 _COMMANDS = {
     "import": "import_data",

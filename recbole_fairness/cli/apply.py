@@ -6,7 +6,7 @@ from pathlib import Path
 
 from recbole_fairness.cli.parsing import Parser, tell
 from recbole_fairness.cli.recommend import write_lists
-from recbole_fairness.support.errors import ProtectionLostError, printable
+from recbole_fairness.errors import ProtectionLostError, printable
 
 _PROTECTION_LOST = 3
 
@@ -36,9 +36,9 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _apply(options: argparse.Namespace, has_parts: bool) -> list[str]:
-    from recbole_fairness.arrays.from_files import Files, apply_to_candidates, apply_to_vectors
-    from recbole_fairness.arrays.parts import apply_to_parts
-    from recbole_fairness.support.cluster import Workers
+    from recbole_fairness.fix.cluster import Workers
+    from recbole_fairness.fix.from_files import Files, apply_to_candidates, apply_to_vectors
+    from recbole_fairness.fix.parts import apply_to_parts
 
     files = Files.named_in(vars(options))
     files.check_output(options.output)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recbole_fairness.cli.parsing import Parser, tell
-from recbole_fairness.support.errors import UserError
+from recbole_fairness.errors import UserError
 
 _LEAK = 3
 _FOR_FILES = ("users", "attribute", "vectors", "lists", "output_dir", "max_above_chance", "max_above_base")
@@ -51,10 +51,10 @@ def _on_run(parser: Parser, options: argparse.Namespace) -> int:
         parser.error("the following arguments are required: --preferences")
 
     from recbole_fairness.audit.results import OptIn
+    from recbole_fairness.files import write_json
     from recbole_fairness.report.summary import opt_in_table
     from recbole_fairness.report.terminal import print_table
-    from recbole_fairness.serving.run import load_run
-    from recbole_fairness.support.files import write_json
+    from recbole_fairness.run.finished import load_run
 
     result = load_run(options.run).audit_preferences(
         options.preferences, hide=options.hide, strength=options.strength, encoding=options.encoding
@@ -83,7 +83,7 @@ def _check_files(parser: Parser, options: argparse.Namespace) -> None:
 def _on_files(parser: Parser, options: argparse.Namespace) -> int:
     _check_files(parser, options)
 
-    from recbole_fairness.arrays.from_files import Files, audit_files
+    from recbole_fairness.fix.from_files import Files, audit_files
     from recbole_fairness.report.gate import above_base, above_chance
     from recbole_fairness.report.terminal import print_results
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recbole_fairness.cli.parsing import Parser
-from recbole_fairness.support.errors import UserError
+from recbole_fairness.errors import UserError
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -32,9 +32,9 @@ def main(arguments: Sequence[str]) -> int:
     if options.max_loss is not None and not 0 <= options.max_loss < 1:
         raise UserError("--max_loss is a share of NDCG from 0 to below 1: 0.02 means 2%.")
 
-    from recbole_fairness.grid.comparison import Request, compare
+    from recbole_fairness.compare.comparison import Request, compare
+    from recbole_fairness.fix.cluster import Workers
     from recbole_fairness.report.terminal import print_lines, print_table
-    from recbole_fairness.support.cluster import Workers
 
     output = options.output_dir or Path("runs", options.grid.stem)
     request = Request(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recbole_fairness.cli.parsing import Parser
-from recbole_fairness.support.errors import printable
+from recbole_fairness.errors import printable
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -25,13 +25,13 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _from_fix(options: argparse.Namespace) -> list[str]:
-    from recbole_fairness.arrays.estimator import Fix
+    from recbole_fairness.fix.estimator import Fix
 
     return Fix.load(options.source).export_onnx(options.onnx, overwrite=options.overwrite)
 
 
 def _from_run(options: argparse.Namespace) -> list[str]:
-    from recbole_fairness.serving.run import load_run
+    from recbole_fairness.run.finished import load_run
 
     run = load_run(options.source)
     export = run.export_fix if options.fix else run.export

@@ -36,7 +36,7 @@ def main(arguments: Sequence[str]) -> None:
     if options.item_vectors and not options.vectors:
         parser.error("--item_vectors goes with --vectors")
 
-    from recbole_fairness.arrays.from_files import Files, carry_files, fit_files
+    from recbole_fairness.fix.from_files import Files, carry_files, fit_files
     from recbole_fairness.report.terminal import print_results
 
     files = Files.named_in(vars(options))

@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from recbole_fairness.cli.parsing import Parser
-from recbole_fairness.support.errors import UserError, printable, unknown_name
+from recbole_fairness.errors import UserError, printable, unknown_name
 
 _SOURCES = {
     "ml-1m": "GroupLens's MovieLens-1M, from its zip or folder",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from recbole_fairness.support.errors import UserError, printable, unknown_name
+from recbole_fairness.errors import UserError, printable, unknown_name
 
 
 class Parser(argparse.ArgumentParser):
@@ -20,7 +20,7 @@ class Parser(argparse.ArgumentParser):
         """With `with_settings`, flags that this parser does not know are settings, as for a run."""
         options, rest = self.parse_known_args(arguments)
         if with_settings:
-            from recbole_fairness.config.layers import flag_settings, user_layer
+            from recbole_fairness.run.layers import flag_settings, user_layer
 
             options.settings = user_layer(flag_settings(split_flags(rest)))
             return options

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from recbole_fairness.cli.parsing import Parser, tell
-from recbole_fairness.support.errors import UserError, list_names, printable
+from recbole_fairness.errors import UserError, list_names, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +44,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str]) -> None:
     options = _parse(arguments)
 
-    from recbole_fairness.store.lists import KEPT_LENGTH, kept_lists
+    from recbole_fairness.run.kept_lists import KEPT_LENGTH, kept_lists
 
     asked = options.k, options.hide, options.strength, options.preferences, options.exclude_test
     is_usual = options.user and asked == (KEPT_LENGTH, None, 1, None, False)
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _from_the_model(options: argparse.Namespace) -> None:
-    from recbole_fairness.serving.run import load_run
+    from recbole_fairness.run.finished import load_run
 
     run, hiding = load_run(options.run), {"hide": options.hide, "strength": options.strength}
     if options.history is not None:
@@ -84,7 +84,7 @@ def _hand_over(table: "pd.DataFrame", output: Path | None) -> None:
 
 
 def write_lists(table: "pd.DataFrame", output: Path | None) -> None:
-    from recbole_fairness.support.spreadsheets import csv_text, formula_ids, write_table
+    from recbole_fairness.data.spreadsheets import csv_text, formula_ids, write_table
 
     if output is None and sys.stdout.isatty() and len(table) <= _ROWS_ON_SCREEN:
         from recbole_fairness.report.tables import Table

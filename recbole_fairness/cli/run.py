@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from recbole_fairness import __version__
 from recbole_fairness.cli.parsing import boolean, split_flags
-from recbole_fairness.support.errors import UserError
+from recbole_fairness.errors import UserError
 
 HELP = """\
 Train or reuse a recommender, debias it, and audit what it reveals about its users.
@@ -57,9 +57,9 @@ def main(arguments: Sequence[str]) -> None:
         raise UserError("--overwrite is true or false.") from None
 
     from recbole_fairness.audit.results import Results
-    from recbole_fairness.config.layers import flag_settings
-    from recbole_fairness.pipeline.experiment import run_experiment
     from recbole_fairness.report.terminal import print_results
+    from recbole_fairness.run.experiment import run_experiment
+    from recbole_fairness.run.layers import flag_settings
 
     run = run_experiment(output_dir=output_dir, overwrite=overwrite, resume=resume, **flag_settings(flags))
     print_results(Results(**run.results), run.path)

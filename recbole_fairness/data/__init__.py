@@ -1,1 +1,1 @@
-"""Users' files: importers that write atomic files, and the reading of those."""
+"""Tables and atomic files in; users, items, labels and a frozen model out."""

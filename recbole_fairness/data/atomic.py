@@ -10,9 +10,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_fairness.data.sizes import Counted, check_text
-from recbole_fairness.support.errors import UserError, list_names
-from recbole_fairness.support.limits import LIMITS, check_limit
-from recbole_fairness.support.warning_filters import own_filters
+from recbole_fairness.errors import LIMITS, UserError, check_limit, list_names, own_filters
 
 FIELD_TYPES = ("token", "token_seq", "float", "float_seq")
 

@@ -11,11 +11,10 @@ import pandas as pd
 import torch
 from pydantic import BeforeValidator, Field, model_validator
 
-from recbole_fairness.core.groups import SMALLEST_GROUP, UNKNOWN, Attribute
 from recbole_fairness.data.atomic import natural_order
-from recbole_fairness.support.errors import UserError, list_names
-from recbole_fairness.support.limits import check_limit
-from recbole_fairness.support.settings import Effect, Names, Settings
+from recbole_fairness.data.groups import SMALLEST_GROUP, UNKNOWN, Attribute
+from recbole_fairness.errors import UserError, check_limit, list_names
+from recbole_fairness.settings import Effect, Names, Settings
 
 _QUANTILES = 8
 POOLED = "(other)"

@@ -10,12 +10,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recbole_fairness.core.interactions import Interactions
-from recbole_fairness.core.scoring import NO_ITEM, best_first
 from recbole_fairness.data.atomic import natural_order
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.scoring import NO_ITEM, best_first
 from recbole_fairness.data.tables import TEXT, as_text
-from recbole_fairness.support.errors import UserError, list_names
-from recbole_fairness.support.limits import check_limit
+from recbole_fairness.errors import UserError, check_limit, list_names
 
 
 def id_index(ids: Iterable[object]) -> pd.Index:

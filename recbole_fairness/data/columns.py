@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recbole_fairness.data.tables import normal_name
-from recbole_fairness.support.errors import UserError, list_names, unknown_name
+from recbole_fairness.errors import UserError, list_names, unknown_name
 
 
 def _with_id(*stems: str) -> set[str]:

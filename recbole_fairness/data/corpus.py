@@ -5,13 +5,21 @@ from functools import cached_property
 
 from torch import Tensor
 
-from recbole_fairness.audit.results import DataSizes
-from recbole_fairness.core.groups import Attribute
-from recbole_fairness.core.interactions import Interactions
 from recbole_fairness.data.features import Feature
-from recbole_fairness.support.records import Record
+from recbole_fairness.data.groups import Attribute
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.settings import Record
 
 PARTS = ("train", "valid", "test")
+
+
+class DataSizes(Record):
+    name: str
+    users: int
+    items: int
+    train: int
+    valid: int
+    test: int
 
 
 class Item(Record):

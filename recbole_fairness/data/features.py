@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.data.attributes import NO_VALUE, label_texts
-from recbole_fairness.support.errors import UserError
-from recbole_fairness.support.settings import Effect, Names, Settings
+from recbole_fairness.errors import UserError
+from recbole_fairness.settings import Effect, Names, Settings
 
 MOST_VALUES_UNASKED = 100
 _QUANTILES = 20

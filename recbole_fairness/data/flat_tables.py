@@ -4,7 +4,7 @@ import pandas as pd
 
 from recbole_fairness.data.attributes import NO_VALUE, label_texts
 from recbole_fairness.data.tables import TEXT
-from recbole_fairness.support.errors import list_names
+from recbole_fairness.errors import list_names
 
 
 def constant_columns(

@@ -8,10 +8,9 @@ from typing import Any
 import pandas as pd
 
 from recbole_fairness.data.atomic import write_atomic
-from recbole_fairness.support.errors import UserError
-from recbole_fairness.support.files import locked, whole_folder
-from recbole_fairness.support.limits import check_limit
-from recbole_fairness.support.yaml_files import write_yaml
+from recbole_fairness.errors import UserError, check_limit
+from recbole_fairness.files import locked, whole_folder
+from recbole_fairness.yaml_files import write_yaml
 
 _TYPES = {"inter": {"rating": "float", "timestamp": "float", "play_count": "float"}}
 BREAKS = r"[\t\r\n\x00]"

@@ -8,7 +8,7 @@ from recbole_fairness.data.atomic import to_numbers
 from recbole_fairness.data.importing import Imported
 from recbole_fairness.data.movielens import read_headerless
 from recbole_fairness.data.tables import TEXT
-from recbole_fairness.support.errors import UserError, list_names
+from recbole_fairness.errors import UserError, list_names
 
 _STEM = "sampled_100000_items"
 _LEAST_PLAYS = 2

@@ -12,7 +12,7 @@ import pandas as pd
 from recbole_fairness.data.importing import Imported, check_destination, write_dataset
 from recbole_fairness.data.tables import TEXT
 from recbole_fairness.data.values import number_texts
-from recbole_fairness.support.errors import UserError
+from recbole_fairness.errors import UserError
 
 URL = "https://files.grouplens.org/datasets/movielens/ml-1m.zip"
 SHA256 = "a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20"

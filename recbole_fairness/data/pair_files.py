@@ -13,7 +13,7 @@ from recbole_fairness.data.by_id import Pairs, Ranked
 from recbole_fairness.data.columns import USUAL_NAMES, matching
 from recbole_fairness.data.tables import as_text, normal_name, read_chunks
 from recbole_fairness.data.values import number_texts
-from recbole_fairness.support.errors import UserError, list_names
+from recbole_fairness.errors import UserError, list_names
 
 Number = Literal["rank", "score"] | None
 """The column that orders a user's items, if one does."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pyarrow import dataset, parquet
 
-from recbole_fairness.support.errors import UserError, list_names
+from recbole_fairness.errors import UserError, list_names
 
 _SUFFIXES = (".parquet", ".pq")
 

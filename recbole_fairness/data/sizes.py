@@ -6,8 +6,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from recbole_fairness.support.errors import UserError
-from recbole_fairness.support.limits import LIMITS
+from recbole_fairness.errors import LIMITS, UserError
 
 Counted = Mapping[str, tuple[str, float]]
 """For a column of ids: the limit that it falls under, and how many rows an id needs to count."""

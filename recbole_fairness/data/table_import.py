@@ -16,7 +16,7 @@ from recbole_fairness.data.importing import BREAKS, Imported
 from recbole_fairness.data.known import usual_spec
 from recbole_fairness.data.tables import read_table
 from recbole_fairness.data.values import number_texts, time_texts
-from recbole_fairness.support.errors import UserError, list_names
+from recbole_fairness.errors import UserError, list_names
 
 _MOST_GROUPS_UNASKED = 10
 _ONLY_OF_USERS_OR_ITEMS = "A model can read only the columns of the users' table and of the items'."

@@ -23,9 +23,7 @@ from pyarrow import dataset
 
 from recbole_fairness.data.parquet_folders import as_dataset, parts_of
 from recbole_fairness.data.sizes import check_batches, check_text
-from recbole_fairness.support.errors import UserError, list_names
-from recbole_fairness.support.limits import check_limit
-from recbole_fairness.support.warning_filters import own_filters
+from recbole_fairness.errors import UserError, check_limit, list_names, own_filters
 
 TEXT = pd.StringDtype("pyarrow")
 

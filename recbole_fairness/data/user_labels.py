@@ -9,15 +9,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recbole_fairness.core.groups import UNKNOWN, Attribute
 from recbole_fairness.data.attributes import POOLED, AttributeSpec, group_names, make_attribute, with_quantiles
 from recbole_fairness.data.by_id import id_index
 from recbole_fairness.data.columns import matching
 from recbole_fairness.data.flat_tables import constant_columns
+from recbole_fairness.data.groups import UNKNOWN, Attribute
 from recbole_fairness.data.known import usual_spec
 from recbole_fairness.data.tables import as_text, read_table
-from recbole_fairness.support.errors import UserError, list_names, unknown_name
-from recbole_fairness.support.records import Record
+from recbole_fairness.errors import UserError, list_names, unknown_name
+from recbole_fairness.settings import Record
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ from pandas.tseries.api import guess_datetime_format
 from recbole_fairness.data.atomic import to_numbers
 from recbole_fairness.data.attributes import NO_VALUE
 from recbole_fairness.data.tables import TEXT
-from recbole_fairness.support.errors import UserError, list_names
-from recbole_fairness.support.warning_filters import own_filters
+from recbole_fairness.errors import UserError, list_names, own_filters
 
 _NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
 _ZONE_NAME = (

@@ -20,9 +20,8 @@ from recbole_fairness.data.columns import matching
 from recbole_fairness.data.pair_files import numbers_in
 from recbole_fairness.data.parquet_folders import filled_parts_of
 from recbole_fairness.data.tables import as_text, check_file, is_parquet, is_workbook, read_chunks
-from recbole_fairness.support.errors import UserError, list_names
-from recbole_fairness.support.files import whole_file
-from recbole_fairness.support.limits import check_limit
+from recbole_fairness.errors import UserError, check_limit, list_names
+from recbole_fairness.files import whole_file
 
 _NUMBERS_AT_ONCE = 2_000_000
 _UNNAMED = "column_1"

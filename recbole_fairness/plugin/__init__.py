@@ -1,7 +1,7 @@
 """All that imports RecBole. Importing this repairs RecBole and registers the plugin's classes with it."""
 
 from recbole_fairness.plugin import compat
-from recbole_fairness.support.global_state import undisturbed
+from recbole_fairness.process import undisturbed
 
 with undisturbed():  # RecBole's imports draw random numbers and add warning filters
     compat.repair_recbole()

@@ -11,18 +11,18 @@ from recbole.model.abstract_recommender import GeneralRecommender
 from torch import Tensor
 from torch.nn import functional
 
-from recbole_fairness.core.backbone import Backbone
-from recbole_fairness.core.heads import CosineHead, DotHead, Head, SigmoidHead
-from recbole_fairness.core.item_weights import ItemWeights
-from recbole_fairness.core.scoring import Scorer
+from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.corpus import Corpus
+from recbole_fairness.data.heads import CosineHead, DotHead, Head, SigmoidHead
+from recbole_fairness.data.item_weights import ItemWeights
+from recbole_fairness.data.scoring import Scorer
+from recbole_fairness.errors import UserError
 from recbole_fairness.plugin.catalogue import is_context_aware, is_sequential, register_model
 from recbole_fairness.plugin.context import FedModel
 from recbole_fairness.plugin.heads import DecoderHead, EmbeddingHead, FunctionHead, NeuMFHead
 from recbole_fairness.plugin.sequences import sequential_backbone
 from recbole_fairness.plugin.tracing import agree, traced_backbone
-from recbole_fairness.support.errors import UserError
-from recbole_fairness.support.global_state import random_states, seed_generators, undisturbed
+from recbole_fairness.process import random_states, seed_generators, undisturbed
 
 _USERS_AT_ONCE = 128
 _PAIRS_AT_ONCE = 16_384

@@ -19,8 +19,8 @@ from recbole.model.abstract_recommender import ContextRecommender, GeneralRecomm
 from recbole.utils import init_seed
 from torch import Tensor
 
+from recbole_fairness.errors import UserError, unknown_name
 from recbole_fairness.plugin.compat import import_sequential_models
-from recbole_fairness.support.errors import UserError, unknown_name
 
 _EXTRA = "extra/"
 _NO_PRETRAINING = {

@@ -9,6 +9,7 @@ from recbole.utils import init_seed
 from torch import Tensor
 
 from recbole_fairness.data.corpus import Corpus
+from recbole_fairness.errors import UserError
 from recbole_fairness.plugin.catalogue import is_context_aware, is_sequential
 from recbole_fairness.plugin.compat import load_checkpoint
 from recbole_fairness.plugin.config import ranking_metrics
@@ -16,7 +17,6 @@ from recbole_fairness.plugin.corpus import corpus_of
 from recbole_fairness.plugin.dataset import dataset_for
 from recbole_fairness.plugin.features import stock_features
 from recbole_fairness.plugin.metrics import METRICS
-from recbole_fairness.support.errors import UserError
 
 
 @dataclass(frozen=True)

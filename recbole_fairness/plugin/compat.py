@@ -14,7 +14,7 @@ import recbole
 import torch
 from scipy import sparse
 
-from recbole_fairness.support.global_state import undisturbed
+from recbole_fairness.process import undisturbed
 
 
 def repair_recbole() -> None:

@@ -10,9 +10,9 @@ from recbole.config import Config
 from recbole.evaluator import register
 from recbole.utils import EvaluatorType
 
+from recbole_fairness.errors import UserError
 from recbole_fairness.plugin.catalogue import find_model, is_context_aware, is_sequential, lineage, settings_read_by
-from recbole_fairness.support.errors import UserError
-from recbole_fairness.support.yaml_files import SHIPPED, read_yaml
+from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
 RECBOLE = Path(recbole.__file__).parent
 RECBOLE_VERSION = recbole.__version__

@@ -11,14 +11,14 @@ from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recbole_fairness.core.backbone import Backbone, Inputs
-from recbole_fairness.core.heads import CosineHead
-from recbole_fairness.core.kept_scores import KeptScores
-from recbole_fairness.core.scoring import ScoreStream
-from recbole_fairness.core.temperature import fit_temperature
+from recbole_fairness.data.backbone import Backbone, Inputs
 from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.features import Kind, Side
-from recbole_fairness.support.products import quick_products
+from recbole_fairness.data.heads import CosineHead
+from recbole_fairness.data.kept_scores import KeptScores
+from recbole_fairness.data.scoring import ScoreStream
+from recbole_fairness.data.temperature import fit_temperature
+from recbole_fairness.process import quick_products
 
 _ROWS_AT_ONCE = 4096
 _SCORES_AT_ONCE = 2_000_000

@@ -12,17 +12,17 @@ from recbole.utils import FeatureSource, FeatureType, init_seed
 from recbole_fairness.data.attributes import AttributeSettings, make_attribute
 from recbole_fairness.data.columns import matching
 from recbole_fairness.data.corpus import PARTS, Corpus
-from recbole_fairness.data.item_groups import POPULARITY, ItemSettings
+from recbole_fairness.data.item_settings import POPULARITY, ItemSettings
 from recbole_fairness.data.known import dataset_defaults
+from recbole_fairness.errors import unknown_name
 from recbole_fairness.plugin.catalogue import is_context_aware, is_sequential
 from recbole_fairness.plugin.config import ranks_seen_items
 from recbole_fairness.plugin.dataset import FairDataset
 from recbole_fairness.plugin.features import add_features, with_features
 from recbole_fairness.plugin.sequences import as_sequences, with_first_items
 from recbole_fairness.plugin.side_tables import read_side_table
-from recbole_fairness.support.digest import digest
-from recbole_fairness.support.errors import unknown_name
-from recbole_fairness.support.settings import shipped_defaults
+from recbole_fairness.settings import shipped_defaults
+from recbole_fairness.tensors import digest
 
 
 def stock_values(config: Any) -> dict[str, Any]:

@@ -13,9 +13,8 @@ from recbole.utils import FeatureSource, FeatureType, ModelType
 from recbole_fairness.data.atomic import check_atomic_size, natural_order, read_atomic, to_numbers
 from recbole_fairness.data.splitting import CEILING_SPLIT, ceiling_split
 from recbole_fairness.data.values import number_texts
-from recbole_fairness.support.digest import digest
-from recbole_fairness.support.errors import UserError, unknown_name
-from recbole_fairness.support.limits import check_limit
+from recbole_fairness.errors import UserError, check_limit, unknown_name
+from recbole_fairness.tensors import digest
 
 _PART, _FINE_TIME = ":part", ":fine time"  # working columns; no atomic field has a colon
 _DIGITS_IN_A_FLOAT = 15

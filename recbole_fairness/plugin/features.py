@@ -21,8 +21,8 @@ from recbole_fairness.data.features import (
     has_few_values,
     make_feature,
 )
+from recbole_fairness.errors import UserError, list_names, unknown_name
 from recbole_fairness.plugin.side_tables import read_side_table
-from recbole_fairness.support.errors import UserError, list_names, unknown_name
 
 _ID_FIELDS = {Side.USER: "USER_ID_FIELD", Side.ITEM: "ITEM_ID_FIELD"}
 _SOURCES = {Side.USER: FeatureSource.USER, Side.ITEM: FeatureSource.ITEM}

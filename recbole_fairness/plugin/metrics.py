@@ -14,16 +14,16 @@ from recbole_fairness.audit.item_shares import item_figures
 from recbole_fairness.audit.results import ExposureGaps, ItemFigures
 from recbole_fairness.audit.settings import AuditSettings
 from recbole_fairness.audit.unfairness import unfairness
-from recbole_fairness.core.backbone import Backbone
-from recbole_fairness.core.scoring import ScoreStream
-from recbole_fairness.core.temperature import fit_temperature
 from recbole_fairness.data.attributes import AttributeSettings
+from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.corpus import Corpus
-from recbole_fairness.data.item_groups import ItemSettings, item_groups
+from recbole_fairness.data.item_settings import ItemSettings, item_groups
+from recbole_fairness.data.scoring import ScoreStream
+from recbole_fairness.data.temperature import fit_temperature
+from recbole_fairness.errors import UserError
 from recbole_fairness.plugin.backbones import backbone_of
 from recbole_fairness.plugin.corpus import corpus_of, stock_values, with_attributes, with_item_groups
-from recbole_fairness.support.errors import UserError
-from recbole_fairness.support.global_state import own_randomness
+from recbole_fairness.process import own_randomness
 
 
 @dataclass

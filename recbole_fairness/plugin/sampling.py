@@ -7,7 +7,7 @@ import torch
 from recbole.sampler import Sampler
 from torch import Tensor
 
-from recbole_fairness.support.errors import UserError
+from recbole_fairness.errors import UserError
 
 
 class QuickSampler(Sampler):

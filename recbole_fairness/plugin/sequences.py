@@ -8,11 +8,11 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 from torch import Tensor
 
-from recbole_fairness.core.backbone import Backbone
-from recbole_fairness.core.scoring import Scorer
+from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.corpus import Corpus
+from recbole_fairness.data.scoring import Scorer
+from recbole_fairness.errors import UserError
 from recbole_fairness.plugin.tracing import traced
-from recbole_fairness.support.errors import UserError
 
 _USERS_AT_ONCE = 256
 

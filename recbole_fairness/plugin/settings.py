@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
 from recbole_fairness.data.features import FeatureSettings
+from recbole_fairness.errors import UserError, unknown_name
 from recbole_fairness.plugin.catalogue import find_model, is_context_aware, lineage
 from recbole_fairness.plugin.config import ranking_metrics
 from recbole_fairness.plugin.metrics import METRICS
 from recbole_fairness.plugin.models.protomf import ProtoMFSettings
-from recbole_fairness.support.errors import UserError, unknown_name
-from recbole_fairness.support.settings import Effect, Names, Settings
+from recbole_fairness.settings import Effect, Names, Settings
 
 _END = r"\s*([-+]?(?:inf|\d*\.?\d+(?:e[-+]?\d+)?))\s*"
 SIZE_NAMES = r"size|^n_|num|dim|len|^k$|rank|steps"

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from recbole_fairness.data.atomic import read_atomic
-from recbole_fairness.support.errors import UserError, list_names
+from recbole_fairness.errors import UserError, list_names
 
 
 def read_side_table(

@@ -7,11 +7,10 @@ from recbole.trainer import Trainer
 from recbole.utils import get_trainer, init_seed
 from torch import Tensor
 
-from recbole_fairness.core.supervision import Supervision
+from recbole_fairness.methods.supervision import Supervision
 from recbole_fairness.plugin.catalogue import model_tensors, restore_model
 from recbole_fairness.plugin.compat import no_stray_folders
-from recbole_fairness.support.digest import seed_for
-from recbole_fairness.support.tensor_files import prefixed, under
+from recbole_fairness.tensors import prefixed, seed_for, under
 
 Validation = Callable[[], dict[str, float]]
 

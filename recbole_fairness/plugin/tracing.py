@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from recbole_fairness.core.backbone import Backbone
-from recbole_fairness.core.heads import DotHead, Head, SigmoidHead
-from recbole_fairness.core.scoring import Scorer
+from recbole_fairness.data.backbone import Backbone
+from recbole_fairness.data.heads import DotHead, Head, SigmoidHead
+from recbole_fairness.data.scoring import Scorer
 
 _PRODUCTS = (torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__, functional.linear)
 _USERS_AT_ONCE, _USERS_CHECKED = 128, 11

@@ -10,16 +10,16 @@ from recbole.evaluator import Evaluator
 from recbole.evaluator.collector import DataStruct
 from torch import Tensor
 
-from recbole_fairness.core.interactions import Interactions
-from recbole_fairness.core.scoring import ScoreStream
-from recbole_fairness.core.supervision import Supervision
 from recbole_fairness.data.corpus import Corpus
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.scoring import ScoreStream
+from recbole_fairness.methods.supervision import Supervision
 from recbole_fairness.plugin.backbones import validation_scores
 from recbole_fairness.plugin.catalogue import explaining_refusals, make_model
 from recbole_fairness.plugin.corpus import TrainingSet
 from recbole_fairness.plugin.sampling import QuickSampler
 from recbole_fairness.plugin.supervision import fit_supervised
-from recbole_fairness.support.products import quick_products
+from recbole_fairness.process import quick_products
 
 # Past this, evenly spaced users stand for all in choosing the epoch.
 _SCORES_IN_A_VALIDATION, _LEAST_JUDGES = 200_000_000, 4000

@@ -2,7 +2,7 @@
 
 from recbole_fairness.audit.observations import DEEP_LIST
 from recbole_fairness.audit.results import OUTSIDE, Leak, Results, Situation, Verdict
-from recbole_fairness.core.hidden import BASE
+from recbole_fairness.data.hidden import BASE
 from recbole_fairness.report.wording import OUTPUTS, listed
 
 REMEDIES = {"vectors": "blind", "lists": "blind_lists"}

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from recbole_fairness.audit.results import OUTSIDE, ItemFigures, KnownItems, Leak, Reading, Results, Situation, Verdict
-from recbole_fairness.core.groups import MANY_UNLABELLED
-from recbole_fairness.core.hidden import BASE, Hidden
-from recbole_fairness.core.item_groups import NEAR_ENOUGH
+from recbole_fairness.data.groups import MANY_UNLABELLED
+from recbole_fairness.data.hidden import BASE, Hidden
+from recbole_fairness.data.item_groups import NEAR_ENOUGH
 from recbole_fairness.report.advice import next_steps
 from recbole_fairness.report.summary import variant_label
 from recbole_fairness.report.target import all_missed_targets

@@ -19,15 +19,15 @@ from recbole_fairness.audit.results import (
     Situation,
     VariantFigures,
 )
-from recbole_fairness.core.groups import SMALLEST_GROUP
-from recbole_fairness.core.hidden import BASE, Hidden
-from recbole_fairness.core.item_groups import NEAR_ENOUGH
-from recbole_fairness.data.item_groups import NO_GROUP
+from recbole_fairness.data.groups import SMALLEST_GROUP
+from recbole_fairness.data.hidden import BASE, Hidden
+from recbole_fairness.data.item_groups import NEAR_ENOUGH
+from recbole_fairness.data.item_settings import NO_GROUP
+from recbole_fairness.errors import list_names
 from recbole_fairness.report.advice import REMEDIES
 from recbole_fairness.report.summary import group_cost_text
 from recbole_fairness.report.target import missed_targets
 from recbole_fairness.report.wording import listed, situation_text
-from recbole_fairness.support.errors import list_names
 
 _ENOUGH_TO_JUDGE = 50
 _DISAGREEMENT = 0.05

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from recbole_fairness.audit.results import Results
-from recbole_fairness.core.supervision import Curve
+from recbole_fairness.methods.supervision import Curve
 from recbole_fairness.report.details import UserMap
 from recbole_fairness.report.summary import variant_label
 

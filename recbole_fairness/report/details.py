@@ -10,12 +10,12 @@ from torch import Tensor
 from recbole_fairness.audit.exposure_gaps import item_gaps, list_exposure
 from recbole_fairness.audit.features import Features
 from recbole_fairness.audit.observations import Shown
-from recbole_fairness.core.groups import UNKNOWN
-from recbole_fairness.core.hidden import BASE, Hidden
-from recbole_fairness.core.supervision import Curve
+from recbole_fairness.audit.results import Fit
+from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.corpus import Corpus
-from recbole_fairness.debias.base import Target
-from recbole_fairness.debias.variants import Variant
+from recbole_fairness.data.groups import UNKNOWN
+from recbole_fairness.data.hidden import BASE, Hidden
+from recbole_fairness.methods.supervision import Curve
 from recbole_fairness.report.prototypes import Prototype, describe_prototypes
 
 _SKEWED_ITEMS = 8
@@ -38,8 +38,9 @@ class UserMap(NamedTuple):
 class Details:
     corpus: Corpus
     shown: dict[Hidden, Shown]
-    variants: dict[Hidden, Variant] = field(default_factory=dict)
+    backbone: Backbone | None = None
     """Of a run; files have no model."""
+    fits: list[Fit] = field(default_factory=list)
     training_curve: Curve = field(default_factory=list)
 
     def _before_and_after(self, name: str) -> list[Hidden]:
@@ -50,12 +51,12 @@ class Details:
         return [view.parts[0] for view in views if view]
 
     def curves(self, model: str) -> dict[str, Curve]:
-        fits = (fit for variant in self.variants.values() for fit in variant.fits if fit.held_out_half is None)
+        fits = (fit for fit in self.fits if fit.held_out_half is None)
         curves = {model: self.training_curve} | {f"{fit.method} for {fit.hides}": fit.curve for fit in fits}
         return {name: curve for name, curve in curves.items() if len(curve) > 1}
 
     def prototypes(self) -> list[Prototype]:
-        return describe_prototypes(self.variants[BASE].served.source.backbone, self.corpus) if self.variants else []
+        return describe_prototypes(self.backbone, self.corpus) if self.backbone else []
 
     def skewed_items(self, name: str) -> dict[Hidden, list[SkewedItem]]:
         """Before and after, the items whose share of lists differs most between groups."""
@@ -100,13 +101,12 @@ class Details:
 
     def weights(self, name: str) -> dict[str, list[float]]:
         """For each group and prototype, the mean similarity after hiding over that before."""
-        attribute, served = self.corpus.attributes[name], self.variants[self._before_and_after(name)[-1]].served
-        before, after = served.source.backbone.vectors, served.all_vectors
-        width = served.source.backbone.prototypes
-        if before is None or after is None or not served.chain.acting_on(Target.VECTORS):
+        attribute, hidden = self.corpus.attributes[name], self._before_and_after(name)[-1]
+        before, after = self.shown[BASE].vectors, self.shown[hidden].vectors
+        if self.backbone is None or before is None or after is None or before.equal(after):
             return {}
         members = {group: (attribute.codes == code).to(after.device) for code, group in enumerate(attribute.groups)}
         return {
-            group: (after[rows].mean(dim=0) / before[rows].mean(dim=0))[:width].tolist()
+            group: (after[rows].mean(dim=0) / before[rows].mean(dim=0))[: self.backbone.prototypes].tolist()
             for group, rows in members.items()
         }

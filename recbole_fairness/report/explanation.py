@@ -8,7 +8,7 @@ from recbole_fairness.audit.results import GroupSizes
 from recbole_fairness.data.corpus import Item
 from recbole_fairness.report.prototypes import Prototype
 from recbole_fairness.report.tables import Table
-from recbole_fairness.support.records import Record
+from recbole_fairness.settings import Record
 
 _SHOWN = 4
 _PARTS_SHOWN = 10

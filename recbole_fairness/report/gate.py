@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from recbole_fairness.audit.results import KINDS, Leak, Results, Situation
-from recbole_fairness.core.groups import SMALLEST_GROUP
-from recbole_fairness.core.hidden import BASE
+from recbole_fairness.data.groups import SMALLEST_GROUP
+from recbole_fairness.data.hidden import BASE
 from recbole_fairness.report.wording import situation_text
 
 _NEAR_CERTAINTY = 0.9

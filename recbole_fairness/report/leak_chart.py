@@ -1,7 +1,7 @@
 """The chart of one attribute's leaks: for each kind of attacker, the base, what is served, and the floor."""
 
 from recbole_fairness.audit.results import Leak, Reading, Results, Situation
-from recbole_fairness.core.hidden import BASE, Hidden
+from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.report.charts import Figure, chance_line, figure, marker
 from recbole_fairness.report.wording import situation_text
 

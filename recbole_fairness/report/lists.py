@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from recbole_fairness.core.scoring import NO_ITEM
-from recbole_fairness.support.errors import caution, list_names
+from recbole_fairness.data.scoring import NO_ITEM
+from recbole_fairness.errors import caution, list_names
 
 
 def list_table(

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from recbole_fairness.files import write_bytes
 from recbole_fairness.report.charts import marker
 from recbole_fairness.report.grid_page import Part
 from recbole_fairness.report.panels import Panel, Point, methods_in
-from recbole_fairness.support.files import write_bytes
 
 _SHAPES = "oDs^X*Pvp<>h8d"
 _WIDTH, _ROW_HEIGHT, _LEGEND_LINE = 7.0, 1.75, 0.17  # inches

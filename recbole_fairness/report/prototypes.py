@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from recbole_fairness.audit.results import GroupSizes
-from recbole_fairness.core.backbone import Backbone
-from recbole_fairness.core.groups import UNKNOWN
-from recbole_fairness.core.heads import DotHead
+from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.corpus import Corpus, Item
-from recbole_fairness.support.records import Record
+from recbole_fairness.data.groups import UNKNOWN
+from recbole_fairness.data.heads import DotHead
+from recbole_fairness.settings import Record
 
 _ITEMS_EACH = 3
 _CLOSEST_SHARE = 0.1

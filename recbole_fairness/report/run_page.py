@@ -9,7 +9,7 @@ from recbole_fairness.report.details import Details
 from recbole_fairness.report.leak_chart import leak_chart
 from recbole_fairness.report.pages import render
 from recbole_fairness.report.target import path_charts
-from recbole_fairness.support.yaml_files import format_yaml
+from recbole_fairness.yaml_files import format_yaml
 
 
 def run_page(results: Results, details: Details, settings: Mapping[str, object]) -> str:

@@ -19,7 +19,7 @@ from recbole_fairness.audit.results import (
     Results,
     Situation,
 )
-from recbole_fairness.core.hidden import BASE
+from recbole_fairness.data.hidden import BASE
 from recbole_fairness.report.tables import Table
 from recbole_fairness.report.wording import VERDICTS, situation_text
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from recbole_fairness.audit.results import Fit, FitPath, Results
-from recbole_fairness.core.hidden import Hidden
+from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.report.charts import Figure, figure, marker
 
 

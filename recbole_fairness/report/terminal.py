@@ -10,10 +10,10 @@ from rich.padding import Padding
 from rich.text import Text
 
 from recbole_fairness.audit.results import Results
+from recbole_fairness.errors import printable
 from recbole_fairness.report.answer import Answer, answer
 from recbole_fairness.report.summary import legend, overview
 from recbole_fairness.report.tables import Table
-from recbole_fairness.support.errors import printable
 
 _PIPED_WIDTH = 160
 

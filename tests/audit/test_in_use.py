@@ -18,7 +18,7 @@ from recbole_fairness.audit.packing import unpack
 from recbole_fairness.audit.scores import tpr_at_1pct
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.uncertainty import Difference
-from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.data.interactions import Interactions
 
 
 def population(seed=0, users=1500):

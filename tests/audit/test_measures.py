@@ -17,7 +17,7 @@ from recbole_fairness.audit.ranking import paired_cost, per_user_quality
 from recbole_fairness.audit.scores import balanced_accuracy, recalls_of
 from recbole_fairness.audit.settings import AttackSettings, ProbeSettings
 from recbole_fairness.audit.uncertainty import WIDENING, interval, standard_error
-from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.data.interactions import Interactions
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from recbole_fairness import audit_arrays, erase_vectors, run_experiment
 from recbole_fairness.audit.ranking import cost_by_group
 from recbole_fairness.audit.regression import Regression
 from recbole_fairness.audit.scores import auc
-from recbole_fairness.core.groups import Attribute
+from recbole_fairness.data.groups import Attribute
 from recbole_fairness.report.cautions import _about_cost
 
 CLOSED_FORMS = {"attackers": ["lda", "qda"]}

@@ -8,7 +8,7 @@ from helpers import flags
 from recbole.model.general_recommender import BPR
 
 from recbole_fairness import register_backbone
-from recbole_fairness.support.limits import LIMITS
+from recbole_fairness.errors import LIMITS
 
 
 @pytest.mark.parametrize(

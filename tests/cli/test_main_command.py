@@ -8,7 +8,7 @@ import torch
 from helpers import flags
 
 from recbole_fairness import __version__
-from recbole_fairness.store.folder import RunFolder
+from recbole_fairness.run.folder import RunFolder
 
 ROOT = Path(__file__).parents[2]
 

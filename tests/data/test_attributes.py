@@ -5,10 +5,10 @@ import pytest
 from helpers import toy_tables, write_atomic_files
 
 from recbole_fairness import UserError, run_experiment
-from recbole_fairness.config.layers import flag_settings
-from recbole_fairness.config.plan import make_plan
 from recbole_fairness.data.attributes import AttributeSpec, make_attribute
-from recbole_fairness.pipeline.loading import read_corpus
+from recbole_fairness.run.layers import flag_settings
+from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.plan import make_plan
 
 
 def test_spellings_are_one_group_and_empty_cells_unknown():

@@ -9,12 +9,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from recbole_fairness import UserError, run_experiment
-from recbole_fairness.config.plan import make_plan
 from recbole_fairness.data.tables import TEXT
 from recbole_fairness.data.values import time_texts
-from recbole_fairness.pipeline.loading import read_corpus
+from recbole_fairness.errors import LIMITS
 from recbole_fairness.plugin.config import RECBOLE
-from recbole_fairness.support.limits import LIMITS
+from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.plan import make_plan
 
 
 def dates(table, spelling):

@@ -10,9 +10,9 @@ import pytest
 import requests
 from helpers import QUICK, flags, pairs, toy_tables
 
-from recbole_fairness.config.plan import make_plan
 from recbole_fairness.data import movielens
-from recbole_fairness.pipeline.loading import read_corpus
+from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.plan import make_plan
 
 
 @pytest.fixture

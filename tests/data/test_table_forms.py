@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from helpers import toy_tables
 
-from recbole_fairness.config.plan import make_plan
-from recbole_fairness.pipeline.loading import read_corpus
+from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.plan import make_plan
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from helpers import PUBLISHED, QUICK, served_recall, softmax_gap
 from recbole.model.general_recommender import BPR, EASE
 
 from recbole_fairness import UserError, register_backbone, run_experiment
-from recbole_fairness.config.plan import make_plan
 from recbole_fairness.plugin.catalogue import check_memory
 from recbole_fairness.plugin.models.protomf import ProtoMF
-from recbole_fairness.store.folder import RunFolder
+from recbole_fairness.run.folder import RunFolder
+from recbole_fairness.run.plan import make_plan
 
 WITH_VECTORS = ["ProtoMF", "LightGCN", "DMF", "SimpleX", "MultiVAE", "NeuMF", "RecVAE"]
 

@@ -11,16 +11,16 @@ from helpers import BRIEF, QUICK, flags, served_recall, toy_tables, warned, writ
 from recbole.quick_start import run_recbole
 
 from recbole_fairness import Fix, UserError, load_run, run_experiment
-from recbole_fairness.config.plan import known_settings, make_plan
-from recbole_fairness.core.interactions import Interactions
-from recbole_fairness.core.kept_scores import KeptScores
-from recbole_fairness.core.scoring import ScoreStream
 from recbole_fairness.data.features import Kind, Side, make_feature
-from recbole_fairness.pipeline.loading import read_corpus
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.kept_scores import KeptScores
+from recbole_fairness.data.scoring import ScoreStream
 from recbole_fairness.plugin.catalogue import context_aware_models, make_model
 from recbole_fairness.plugin.context import FedModel
 from recbole_fairness.plugin.corpus import TrainingSet
-from recbole_fairness.support.global_state import undisturbed
+from recbole_fairness.process import undisturbed
+from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.plan import known_settings, make_plan
 
 SMALL = {"embedding_size": 8, "mlp_hidden_size": [16], "cin_layer_size": [4], "low_rank": 4, "order_list": [4]}
 
@@ -114,7 +114,7 @@ def test_dssm_has_vectors_that_give_its_scores_and_take_debiasers(shop):
 
 
 def test_kept_scores_give_the_models_lists_before_and_after_the_validation_items(monkeypatch):
-    monkeypatch.setattr("recbole_fairness.core.kept_scores.KEPT", 5)
+    monkeypatch.setattr("recbole_fairness.data.kept_scores.KEPT", 5)
     scores, part, users = torch.randn(30, 40).round(decimals=1), torch.randint(5, (30, 40)), torch.arange(30)
     train, valid, test = (Interactions.of(*(part == number).nonzero().T, 30, 40) for number in range(3))
     kept = KeptScores.of(ScoreStream(scores.__getitem__, train, 200), valid | test, users)

@@ -10,13 +10,13 @@ from recbole.data.interaction import Interaction
 from recbole.data.transform import construct_transform
 
 from recbole_fairness import UserError, run_experiment
-from recbole_fairness.config.plan import make_plan
-from recbole_fairness.pipeline.loading import read_corpus
 from recbole_fairness.plugin.backbones import backbone_of, stock_scorer
 from recbole_fairness.plugin.catalogue import make_model
 from recbole_fairness.plugin.corpus import TrainingSet
 from recbole_fairness.plugin.support import models_table
-from recbole_fairness.support.global_state import undisturbed
+from recbole_fairness.process import undisturbed
+from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.plan import make_plan
 
 WITH_VECTORS = [
     name for name, kind, takes, _ in models_table().rows if takes == "vectors and lists" and kind != "context-aware"

@@ -6,14 +6,14 @@ from recbole.data.interaction import Interaction
 from sklearn.metrics.pairwise import cosine_similarity
 
 from recbole_fairness import run_experiment
-from recbole_fairness.config.plan import make_plan
-from recbole_fairness.core.interactions import Interactions
-from recbole_fairness.core.losses import Batch, RankingLoss
-from recbole_fairness.pipeline.loading import read_corpus
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.methods.losses import Batch, RankingLoss
 from recbole_fairness.plugin.catalogue import make_model
 from recbole_fairness.plugin.corpus import TrainingSet
 from recbole_fairness.plugin.models.protomf import _LearningHead, _Tower
 from recbole_fairness.plugin.models.row_adam import RowAdam
+from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.plan import make_plan
 
 
 def protomf(toy, **settings):
@@ -122,7 +122,7 @@ def test_many_users_train_by_rows_and_resume_alike(toy, monkeypatch):
         if len(calls) == 120:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("recbole_fairness.core.supervision.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("recbole_fairness.methods.supervision.SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(RowAdam, "step", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         run_experiment(output_dir="run", **settings)

@@ -15,11 +15,11 @@ from sklearn.preprocessing import scale
 
 from recbole_fairness import Audience, UserError, audit_arrays, load_run, run_experiment
 from recbole_fairness.audit.results import Results
-from recbole_fairness.config.plan import make_plan
-from recbole_fairness.debias.fitting import Purpose, Slot
-from recbole_fairness.pipeline.loading import read_corpus
+from recbole_fairness.fix.fitting import Purpose, Slot
 from recbole_fairness.report.cautions import warnings_about
-from recbole_fairness.store.folder import RunFolder
+from recbole_fairness.run.folder import RunFolder
+from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.plan import make_plan
 
 SMALL = {"MAX_ITEM_LIST_LENGTH": 5, "hidden_size": 16, "epochs": 2, "learning_rate": 0.01}
 

@@ -16,11 +16,11 @@ from recbole.sampler import Sampler
 from recbole.trainer import Trainer
 
 from recbole_fairness import UserError, run_experiment
-from recbole_fairness.config.plan import make_plan
-from recbole_fairness.pipeline.loading import read_corpus
 from recbole_fairness.plugin.corpus import TrainingSet
 from recbole_fairness.plugin.sampling import QuickSampler
-from recbole_fairness.support.yaml_files import SHIPPED
+from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.plan import make_plan
+from recbole_fairness.yaml_files import SHIPPED
 
 
 def stock(model, toy, **settings):

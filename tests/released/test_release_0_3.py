@@ -7,7 +7,7 @@ import pytest
 from helpers import BRIEF, QUICK
 
 from recbole_fairness import load_run, run_experiment
-from recbole_fairness.grid.file import GridFile
+from recbole_fairness.compare.file import GridFile
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release_0.3"
 RUNS = ["blind", "masked", "towers"]

@@ -15,10 +15,10 @@ from recbole_fairness.audit.observations import Observations, Shown
 from recbole_fairness.audit.results import Results
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.verdicts import join_verdicts
-from recbole_fairness.config.plan import make_plan
-from recbole_fairness.pipeline.loading import read_corpus
 from recbole_fairness.report.cautions import _about_leak
-from recbole_fairness.serving.run import load_run
+from recbole_fairness.run.finished import load_run
+from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.plan import make_plan
 
 
 def test_a_chain_with_weights_for_each_user_claims_no_new_users(base):

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_fairness.data.attributes import AttributeSettings
-from recbole_fairness.debias.training import descend
-from recbole_fairness.debias.vectors.critics import Adversary
+from recbole_fairness.errors import UserError
+from recbole_fairness.methods.training import descend
+from recbole_fairness.methods.vectors.critics import Adversary
 from recbole_fairness.plugin.corpus import TrainingSet, corpus_of, stock_values, with_attributes
-from recbole_fairness.support.errors import UserError
 
 _ADVERSARY_STEPS, _ADVERSARY_RATE, _USERS_JUDGED = 4, 0.01, 1536
 

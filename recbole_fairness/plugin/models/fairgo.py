@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from recbole_fairness.core.interactions import Interactions
+from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.plugin.models.factors import Factors, Filter
 from recbole_fairness.plugin.models.fair import plain_epochs
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from recbole_fairness.audit.unfairness import UNFAIRNESS, unfairness_terms
+from recbole_fairness.errors import unknown_name
 from recbole_fairness.plugin.models.factors import Factors
 from recbole_fairness.plugin.models.fair import means_by_group_and_item
-from recbole_fairness.support.errors import unknown_name
 
 
 class FOCF(Factors):

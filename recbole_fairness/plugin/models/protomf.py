@@ -9,10 +9,10 @@ from recbole.utils import InputType
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recbole_fairness.core.heads import Head
-from recbole_fairness.core.losses import Batch, RankingLoss, Schedule, sampled_softmax, uniform_log_rest
+from recbole_fairness.data.heads import Head
+from recbole_fairness.methods.losses import Batch, RankingLoss, Schedule, sampled_softmax, uniform_log_rest
 from recbole_fairness.plugin.models.folded_scores import folded_scores
-from recbole_fairness.support.settings import Effect, Settings
+from recbole_fairness.settings import Effect, Settings
 
 
 class ProtoMFSettings(Settings):

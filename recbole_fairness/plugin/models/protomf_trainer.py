@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from recbole.trainer import Trainer
 
-from recbole_fairness.core.interactions import Interactions
-from recbole_fairness.core.losses import RankingLoss, batches
-from recbole_fairness.debias.training import descend
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.methods.losses import RankingLoss, batches
+from recbole_fairness.methods.training import descend
 from recbole_fairness.plugin.models.row_adam import RowAdam
 
 _STEPS_OF_MOMENTUM = 40  # after which Adam has made 99% of the move

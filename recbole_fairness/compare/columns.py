@@ -1,0 +1,183 @@
+"""What a grid's tables can show of a row."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum
+from statistics import fmean, stdev
+
+from recbole_fairness.audit.results import AttributeFigures, Leak, Reading, Situation, VariantFigures
+from recbole_fairness.compare.statistics import Row
+from recbole_fairness.errors import UserError
+from recbole_fairness.report.summary import NOT_MEASURED
+
+NDCG, CHANGE = "NDCG@10", "change"
+AT_CHANCE, ALIKE, WORSE = "*", "†", "↑"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One figure of one seed."""
+
+    value: float
+    interval: list[float] | None = None
+    at_chance: bool | None = None
+    is_worse: bool | None = None
+
+
+class Form(Enum):
+    """How a mean is written."""
+
+    QUALITY = ".4f"
+    SCORE = ".3f"
+    CHANGE = "+.1%"
+    SHARE = ".1%"
+    SECONDS = ".1f"
+
+
+Read = Callable[[Row, str], Iterable[Entry | None]]
+"""From a row and an attribute to an entry for each seed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    name: str
+    read: Read
+    form: Form = Form.SCORE
+    note: str = ""
+    is_leak: bool = False
+    is_in_use: bool = False
+
+    def entries(self, row: Row, attribute: str) -> list[Entry]:
+        return [entry for entry in self.read(row, attribute) if entry is not None]
+
+    def values(self, row: Row, attribute: str) -> list[float]:
+        return [entry.value for entry in self.entries(row, attribute)]
+
+    def text(self, row: Row, attribute: str) -> str:
+        entries = self.entries(row, attribute)
+        if not entries:
+            return "" if self.form in (Form.CHANGE, Form.SECONDS) else NOT_MEASURED
+        values = [entry.value for entry in entries]
+        text = format(fmean(values), self.form.value)
+        if len(values) > 1 and self.form in (Form.QUALITY, Form.SCORE):
+            text += f" ± {stdev(values):{self.form.value}}"
+        if all(entry.at_chance for entry in entries):
+            text += AT_CHANCE
+        if any(entry.is_worse for entry in entries):
+            text += WORSE
+        return text
+
+
+def _of_variant(pick: Callable[[VariantFigures], float | None]) -> Read:
+    return lambda row, attribute: map(Entry, row.values(pick))
+
+
+def _of_attribute(pick: Callable[[AttributeFigures], float | None]) -> Read:
+    return lambda row, attribute: map(Entry, row.values(lambda figures: pick(figures.attributes[attribute])))
+
+
+def _leaks(row: Row, attribute: str, kind: str) -> list[Leak]:
+    found = (results.variants[row.variant].attributes[attribute].by_kind().get(kind) for results in row.results)
+    return [leak for leak in found if leak]
+
+
+def _headline(kind: str) -> Read:
+    return lambda row, attribute: (
+        Entry(leak.bacc, leak.ci, leak.at_chance, leak.worse_than_base) for leak in _leaks(row, attribute, kind)
+    )
+
+
+def _in_use(kind: str, situation: Situation) -> Read:
+    def readings(row: Row, attribute: str) -> list[Reading]:
+        found = (leak.readings().get(situation) for leak in _leaks(row, attribute, kind))
+        return [reading for reading in found if reading]
+
+    def read(row: Row, attribute: str) -> list[Entry]:
+        if found := readings(row, attribute):
+            return [Entry(one.bacc, at_chance=one.at_chance, is_worse=one.worse_than_base) for one in found]
+        # A base is attacked in use only beside a debiaser, and its figure stands with that one's.
+        beside = (
+            readings(debiased, attribute) for debiased in row.debiased if attribute in debiased.variant.attributes
+        )
+        return [Entry(one.base_bacc) for one in next(filter(None, beside), []) if one.base_bacc is not None]
+
+    return read
+
+
+def _change(row: Row, attribute: str) -> Iterable[Entry]:
+    for results in row.results:
+        cost = results.variants[row.variant].cost
+        if cost and cost.relative is not None and cost.relative_ci:
+            yield Entry(-cost.relative, [-end for end in reversed(cost.relative_ci)])
+
+
+def _seconds(row: Row, attribute: str) -> Iterable[Entry]:
+    times = (results.processor_seconds.get(row.variant) for results in row.results)
+    return [Entry(seconds) for seconds in times if seconds is not None]
+
+
+def _few_labels_auc(figures: AttributeFigures) -> float | None:
+    few_labels = figures.vector_leakage and figures.vector_leakage.few_labels
+    return few_labels.auc if few_labels else None
+
+
+_NEW = "New users: each half of the users, served by a fit on the other half."
+_KNOWN = "20 items: the attacker also knows that many of the user's items."
+_IN_USE = {
+    "vectors, new users": ("vectors", Situation.NEW_USERS, _NEW),
+    "vectors, 20 items": ("vectors", Situation.MANY_ITEMS, _KNOWN),
+    "vectors, 2 fits": ("vectors", Situation.TWO_RELEASES, "2 fits: the attacker also has a second fit's output."),
+    "lists, new users": ("lists", Situation.NEW_USERS, _NEW),
+    "lists, 20 items": ("lists", Situation.MANY_ITEMS, _KNOWN),
+    "top 50": ("lists", Situation.DEEP_LIST, "Top 50: the attacker reads the list down to rank 50."),
+}
+_BUILT_IN = (
+    Column(name=NDCG, read=_of_variant(lambda figures: figures.ranking["ndcg@10"]), form=Form.QUALITY),
+    Column(name=CHANGE, read=_change, form=Form.CHANGE),
+    Column(
+        name="probe",
+        read=_of_attribute(lambda figures: figures.paper_probe.bacc if figures.paper_probe else None),
+        is_leak=True,
+    ),
+    *(Column(name=kind, read=_headline(kind), is_leak=True) for kind in ("vectors", "lists", "both")),
+    *(
+        Column(name=name, read=_in_use(kind, situation), note=note, is_leak=True, is_in_use=True)
+        for name, (kind, situation, note) in _IN_USE.items()
+    ),
+    Column(
+        name="direct use",
+        read=_of_attribute(lambda figures: figures.direct_use.changed_share if figures.direct_use else None),
+        form=Form.SHARE,
+        note="Direct use: the share of a top ten that changes when only the user's attribute is changed.",
+    ),
+    Column(
+        name="AUC",
+        read=_of_attribute(_few_labels_auc),
+        note="AUC: of an attacker who sees the vectors and knows 10% of the labels.",
+    ),
+    Column(name="MGD", read=_of_attribute(lambda figures: figures.exposure.mgd if figures.exposure else None)),
+    Column(
+        name="MMF",
+        read=_of_variant(lambda figures: next((items.mmf for items in figures.item_groups.values()), None)),
+        note="MMF: the share of the exposure that the worse-off half of the item groups gets.",
+    ),
+    Column(
+        name="seconds",
+        read=_seconds,
+        form=Form.SECONDS,
+        note="Seconds: of processor time, to fit the debiaser once or, in a row without one, to train the model.",
+    ),
+)
+
+
+def columns_with(measures: Iterable[str]) -> dict[str, Column]:
+    """All columns by name, with those of the user's own measures."""
+
+    def of_measure(name: str) -> Column:
+        return Column(name=name, read=_of_attribute(lambda figures: figures.measures.get(name)))
+
+    columns = {column.name: column for column in _BUILT_IN}
+    for name in measures:
+        if name in columns:
+            raise UserError(f"The measure '{name}' has the name of a built-in column. Register it under another.")
+    return columns | {name: of_measure(name) for name in measures}

@@ -1,0 +1,77 @@
+"""A section under the user's own names: the table for LaTeX, and the panels of the figure."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from recbole_fairness.compare.cells import name_of
+from recbole_fairness.compare.columns import CHANGE, NDCG, Column
+from recbole_fairness.compare.file import DIAL, GridFile, PaperTable
+from recbole_fairness.compare.section_tables import notes_on
+from recbole_fairness.compare.sections import Section
+from recbole_fairness.compare.statistics import Row
+from recbole_fairness.data.hidden import BASE
+from recbole_fairness.errors import unknown_name
+from recbole_fairness.report.panels import Panel, Point
+from recbole_fairness.report.tables import Table
+
+_USUAL_COLUMNS = (
+    *(NDCG, CHANGE, "vectors", "lists"),
+    *("vectors, new users", "vectors, 20 items", "lists, 20 items", "top 50", "direct use", "MMF"),
+)
+
+
+def check_choices(file: GridFile, columns: Mapping[str, Column]) -> None:
+    for name in file.table.headings or ():
+        if name not in columns:
+            raise unknown_name("column under table:", name, columns)
+    for name in file.figure:
+        if name not in columns:
+            raise unknown_name("column under figure:", name, columns)
+
+
+def _name_parts(section: Section, row: Row, choices: PaperTable) -> tuple[str, str]:
+    """The name of the row's method, and the settings that tell it from that method's other rows."""
+    method = "base" if row.variant == BASE else ",".join(row.results[0].protocol.debias)
+    said = {"model", "debias"}
+    for entry in choices.rows:
+        if entry.matches(row.swept):
+            method, said = entry.name, {"model", "debias", *entry.match}
+    peers = section.by_model[row.model]
+    telling = [key for key in section.keys if key not in said and len({peer.swept[key] for peer in peers}) > 1]
+    differing = [key for key in telling if key == DIAL or len({peer.swept[key] for peer in peers} - {""}) > 1]
+    details = name_of({key: row.swept[key] for key in differing})
+    if len(row.variant.attributes) > 1:
+        details = ", ".join(filter(None, [details, f"hides {row.variant}"]))
+    return method, details
+
+
+def paper_table(section: Section, choices: PaperTable, measures: Sequence[str]) -> Table:
+    """Its title is the caption, and each model heads its rows."""
+    headings = choices.headings or {name: name for name in (*_USUAL_COLUMNS, *measures) if section.has(name)}
+    rows: list[list[str]] = []
+    best = set()
+    for model, of_model in section.by_model.items():
+        rows.append([model])
+        for row in of_model:
+            method, details = _name_parts(section, row, choices)
+            best |= {(len(rows), place) for place, name in enumerate(headings, 1) if section.is_best(row, name)}
+            name = f"{method} ({details})" if details else method
+            rows.append([name, *(section.text(row, column) for column in headings)])
+    notes = notes_on([section], headings, (cell for row in rows for cell in row[1:]))
+    caption = choices.caption or " ".join([f"Hiding {section.title}.", *notes])
+    return Table(caption, ["", *headings.values()], rows, frozenset(best))
+
+
+def panels_of(section: Section, file: GridFile) -> list[Panel]:
+    """One for each model, and each column that the figure is to show."""
+    panels = []
+    for column, (model, rows) in itertools.product(file.figure, section.by_model.items()):
+        points = []
+        for row in rows:
+            method, details = _name_parts(section, row, file.table)
+            if heights := section.values(row, column):
+                points.append(Point(method=method, details=details, ndcg=section.values(row, NDCG), heights=heights))
+        chance = section.chance if section.columns[column].is_leak else None
+        heading = (file.table.headings or {}).get(column, column)
+        panels += [Panel(model=model, measure=heading, chance=chance, points=points)] if points else []
+    return panels

@@ -1,1 +1,0 @@
-"""From layers of settings to one checked plan."""

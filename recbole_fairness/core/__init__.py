@@ -1,1 +1,0 @@
-"""The terms that every layer shares: groups, interactions, backbones, scoring and losses."""

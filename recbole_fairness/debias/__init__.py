@@ -1,1 +1,0 @@
-"""Debiasers on plain tensors: their registry, their chain and their training loop."""

@@ -1,0 +1,77 @@
+"""Telling the user that their input is wrong or too large, or what they should know about a result."""
+
+import re
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from typing import Any
+
+_NAMES_SHOWN = 40
+# The largest inputs accepted. Each is far above what fits the methods, and is checked early.
+LIMITS = {
+    "bytes": 10_000_000_000,
+    "rows": 200_000_000,
+    "users": 5_000_000,
+    "items": 5_000_000,
+    "groups": 500,
+    "YAML bytes": 1_000_000,
+    "YAML values": 100_000,
+    "grid cells": 10_000,
+}
+_ONE_AT_A_TIME = threading.RLock()
+
+
+class UserError(ValueError):
+    """A mistake in the settings or the data. The command line prints it and exits with 2."""
+
+
+def list_names(names: Iterable[object]) -> str:
+    """Names for a message, cut short when there are many."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - _NAMES_SHOWN:,} more" if len(texts) > _NAMES_SHOWN else ""
+    return ", ".join(texts[:_NAMES_SHOWN]) + more if texts else "none"
+
+
+def unknown_name(kind: str, name: object, valid: Iterable[str], *, show_all: bool = True) -> UserError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    names = list(valid)
+    by_folded = {str(candidate).casefold(): candidate for candidate in names}
+    nearest = get_close_matches(str(name).casefold(), by_folded, n=1)
+    message = f"Unknown {kind} '{name}'."
+    if nearest:
+        message += f" Did you mean '{by_folded[nearest[0]]}'?"
+    if show_all:
+        message += f" Available: {list_names(names)}."
+    return UserError(message)
+
+
+def printable(text: object) -> str:
+    """Users' text without the control characters that would command a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", str(text))
+
+
+class Caution(UserWarning):
+    """Something that the user should know about a result. The command line prints it as a warning."""
+
+
+def caution(text: str) -> None:
+    """Warn at every call. `warnings.warn` would fall silent after the first."""
+    warnings.warn_explicit(text, Caution, "recbole_fairness", 0)
+
+
+class ProtectionLostError(Exception):
+    """Under `apply --strict`, some user would get less than the fix's audit measured. The command exits with 3."""
+
+
+def check_limit(kind: str, count: int, where: object) -> None:
+    if count > LIMITS[kind]:
+        raise UserError(f"{where} has {count:,} {kind}; the limit is {LIMITS[kind]:,}.")
+
+
+@contextmanager
+def own_filters(**options: Any) -> Iterator[None]:
+    """`warnings.catch_warnings`. Two threads inside that at once would put back each other's filters for good."""
+    with _ONE_AT_A_TIME, warnings.catch_warnings(**options):
+        yield

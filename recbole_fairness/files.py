@@ -1,0 +1,151 @@
+"""Writing files and folders whole or not at all, one process at a time, and checking a stored folder."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from recbole_fairness import __version__
+from recbole_fairness.errors import UserError
+
+LOCK = ".lock"
+MANIFEST = "manifest.json"
+
+
+def _beside(path: Path) -> Path:
+    # The real name stays last, because writers choose their format by the suffix.
+    return path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+
+
+@contextmanager
+def whole_file(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once the block has succeeded.
+
+    An old file keeps its mode, a link stays a link, and a pipe or device is written into.
+    """
+    if path.exists() and not path.is_file():
+        yield path
+        return
+    path = Path(os.path.realpath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = _beside(path)
+    try:
+        scratch.touch(0o600 if private or path.exists() else 0o666)
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        if path.exists():
+            shutil.copymode(path, scratch)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def replace_folder(new: Path, path: Path) -> None:
+    """Move `new` to `path`. What stood there is deleted only after the move."""
+    path = path.resolve()
+    old = path.with_name(f".replaced-{uuid.uuid4().hex[:8]}-{path.name}")
+    if path.exists():
+        shutil.copymode(path, new)
+        path.rename(old)
+    try:
+        new.rename(path)
+    except BaseException:
+        if old.exists():
+            old.rename(path)
+        raise
+    shutil.rmtree(old, ignore_errors=True)
+
+
+@contextmanager
+def whole_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder that takes the place of `path` once the block has succeeded."""
+    scratch = _beside(path.resolve())
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        replace_folder(scratch, path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_bytes(path: Path, content: bytes, private: bool = False) -> None:
+    with whole_file(path, private) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str, private: bool = False) -> None:
+    write_bytes(path, text.encode(), private)
+
+
+def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def locked(path: Path, wait: float = 0, name: str = LOCK) -> Iterator[None]:
+    """Hold a folder for writing. The system releases the lock when its process dies, so a killed run can be resumed."""
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(path / name).acquire(timeout=wait)
+    except Timeout:
+        raise UserError(f"Another process is writing {path}.") from None
+    with lock:
+        yield
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderKind:
+    """A kind of stored folder. Its manifest gives the format, and a checksum of each file that is read later."""
+
+    noun: str
+    format: int
+    """The one that is written. Earlier ones are read too."""
+    needed: Collection[str]
+    """The files that every such folder has."""
+
+    def seal(self, folder: Path, files: Iterable[Path]) -> None:
+        """Write the manifest. It comes last, so a folder that has one is whole."""
+        hashes = {path.relative_to(folder).as_posix(): file_hash(path) for path in files}
+        write_json(folder / MANIFEST, {"format": self.format, "version": __version__, "sha256": hashes})
+
+    def check(self, folder: Path) -> None:
+        """Refuse a folder of a newer format, or one whose files are not as they were written."""
+        self.check_format(folder, MANIFEST)
+        hashes = self.read_json(folder, MANIFEST).get("sha256")
+        if not isinstance(hashes, dict) or not set(self.needed) <= hashes.keys():
+            raise self.damaged(folder, f"its {MANIFEST} does not list its files")
+        for name, expected in hashes.items():
+            path = folder / name
+            if not path.is_file() or file_hash(path) != expected:
+                raise self.damaged(folder, f"{name} is missing or has changed since it was written")
+
+    def check_format(self, folder: Path, name: str) -> None:
+        found = self.read_json(folder, name).get("format")
+        if isinstance(found, int) and found > self.format:
+            raise UserError(
+                f"The {self.noun} {folder} has format {found}, which is newer than this release reads "
+                f"({self.format}). Upgrade recbole-fairness."
+            )
+
+    def read_json(self, folder: Path, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads((folder / name).read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise self.damaged(folder, f"{name} cannot be read ({error})") from error
+
+    def damaged(self, folder: Path, reason: str) -> UserError:
+        return UserError(f"The {self.noun} {folder} is damaged: {reason}.")

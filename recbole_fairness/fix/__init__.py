@@ -1,0 +1,1 @@
+"""Fitting, applying, checking, carrying, storing and exporting a protection."""

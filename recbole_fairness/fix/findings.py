@@ -1,0 +1,108 @@
+"""The audit of another system, before a fix or after it. Its results and its page are those of a run."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from recbole_fairness.audit.machine import versions
+from recbole_fairness.audit.results import (
+    AUDIT_VERSION,
+    KINDS,
+    OUTSIDE,
+    RESULTS_FORMAT,
+    GroupSizes,
+    Protocol,
+    Results,
+    VariantFigures,
+)
+from recbole_fairness.data.corpus import Corpus
+from recbole_fairness.data.groups import UNKNOWN
+from recbole_fairness.data.hidden import BASE, Hidden
+from recbole_fairness.data.source import Source, sample_rows
+from recbole_fairness.fix.fitted import Findings
+from recbole_fairness.fix.measuring import Context, evaluating
+from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.system import System
+from recbole_fairness.fix.variants import Variant
+from recbole_fairness.progress import Progress
+from recbole_fairness.report.advice import not_tested
+from recbole_fairness.report.cautions import warnings_about
+from recbole_fairness.report.details import Details
+from recbole_fairness.report.run_page import run_page
+
+_LEAST_OF_A_GROUP = 50
+
+
+def audited_part(options: FileOptions, source: Source) -> Source:
+    """A random sample, to which users of small groups are added until each can be judged."""
+    rows = sample_rows(source.n_users, options.own.audit_users, seed=1)  # or it would be the fit's sample
+    for attribute in source.attributes.values():
+        codes = attribute.codes.numpy()
+        for group in np.unique(codes[codes != UNKNOWN]):
+            lacking = _LEAST_OF_A_GROUP - int((codes[rows] == group).sum())
+            if lacking > 0:
+                others = np.setdiff1d(np.flatnonzero(codes == group), rows)
+                rows = np.union1d(rows, others[sample_rows(len(others), lacking)])
+    return source.sample(rows)
+
+
+def _take_wider_leaks(figures: VariantFigures, alone: Sequence[Results]) -> None:
+    for results in alone:
+        for name, own in results.variants[BASE].attributes.items():
+            for kind, leak in own.by_kind().items():
+                setattr(figures.attributes[name], KINDS[kind], leak)
+
+
+def findings_on(
+    options: FileOptions,
+    system: System,
+    audited: Source,
+    variants: dict[Hidden, Variant],
+    progress: Progress,
+    *,
+    context: Context | None = None,
+    alone: Sequence[Results] = (),
+    more_warnings: Callable[[Results], Iterable[str]] = lambda results: (),
+) -> Findings:
+    with evaluating(audited, options.recipe, options.shared, context=context) as evaluation:
+        evaluation.order_base(options.recipe, audited.attributes)
+        evaluation.order(variants)
+        figures, references = evaluation.measure(progress)
+    _take_wider_leaks(figures[BASE], alone)
+    base_lists = evaluation.shown(BASE).lists
+    protocol = Protocol(
+        model=OUTSIDE,
+        **options.shared.model_dump(include={"debias", "as_published", "debias_strength", "label_share"}),
+        seed=options.own.seed,
+        list_length=0 if base_lists is None else base_lists.shape[1],
+        vector_size=audited.backbone.width,
+        probe_sees=0,
+        scales_part_of_vector=False,
+        temperature=audited.temperature,
+        device="cpu",
+        versions=versions(),
+        machine=evaluation.machine,
+        audit_version=AUDIT_VERSION,
+        hides=options.recipe.hides,
+        moves_by_label=evaluation.moving_by_label,
+    )
+    results = Results(
+        format=RESULTS_FORMAT,
+        dataset=system.sizes(),
+        attributes={name: GroupSizes.of(attribute) for name, attribute in system.attributes.items()},
+        variants=figures,
+        references=references,
+        protocol=protocol,
+    )
+    results.warnings = list(system.notes)
+    if audited.n_users < len(system.ids):
+        results.warnings.append(
+            f"The audit is of a sample of {audited.n_users:,} of the {len(system.ids):,} users. An attacker with more "
+            "labels may learn more; see --audit_users."
+        )
+    results.warnings += warnings_about(results, evaluation.needs_label)
+    results.warnings += more_warnings(results)
+    results.not_tested = not_tested(results, options.shared.in_use)
+    corpus = Corpus(system.name, list(audited.user_ids), list(audited.item_ids), {}, "", dict(audited.attributes))
+    details = Details(corpus, {hidden: evaluation.shown(hidden) for hidden in figures})
+    return Findings(results=results, page=run_page(results, details, options.values()))

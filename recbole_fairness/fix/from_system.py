@@ -1,0 +1,166 @@
+"""From another system's joined files to a fix, or to an audit. The fit and the evaluation are those of a run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+import torch
+
+from recbole_fairness.audit.auditor import Auditor
+from recbole_fairness.audit.results import Results
+from recbole_fairness.data.hidden import Hidden
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.scoring import NO_ITEM
+from recbole_fairness.data.source import Source, sample_rows
+from recbole_fairness.errors import UserError, caution
+from recbole_fairness.fix.agreement import agreement_in
+from recbole_fairness.fix.alignment import Anchors
+from recbole_fairness.fix.findings import audited_part, findings_on
+from recbole_fairness.fix.fitted import Findings, FittedFix, FixFacts
+from recbole_fairness.fix.fitting import Fitter
+from recbole_fairness.fix.known_users import KnownUsers
+from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.other_files import OtherFiles
+from recbole_fairness.fix.recipe import Recipe
+from recbole_fairness.fix.recommender import Recommender
+from recbole_fairness.fix.system import System
+from recbole_fairness.fix.variants import fit_variant
+from recbole_fairness.methods.base import Target
+from recbole_fairness.methods.decoy_key import new_key
+from recbole_fairness.progress import Progress
+from recbole_fairness.report.cautions import (
+    about_fits,
+    clear_leaks,
+    leaks_in,
+    repeated_warnings,
+    was_tried_with_known_items,
+)
+from recbole_fairness.report.target import missed_targets
+from recbole_fairness.tensors import digest
+
+_USERS_FOR_CANDIDATE_COUNT = 1000
+
+
+def check_inputs(options: FileOptions, *, has_vectors: bool, has_item_vectors: bool) -> None:
+    options.check_can_be_fitted()
+    recipe = options.recipe
+    if not recipe.stages:
+        raise UserError("A fix needs a debiaser, such as blind for vectors or blind_lists for candidates.")
+    on_vectors, on_scores = recipe.acting_on(Target.VECTORS), recipe.acting_on(Target.SCORES)
+    if on_vectors and not has_vectors:
+        raise UserError(f"{on_vectors[0]} changes user vectors, and there are none. For candidates, use blind_lists.")
+    if on_scores and has_vectors and not has_item_vectors:
+        raise UserError(
+            f"{on_scores[0]} changes lists, so it needs candidates, or item vectors beside the user vectors."
+        )
+
+
+def fit_system(
+    options: FileOptions, system: System, progress: Progress, *, audit: bool, earlier_key: str | None = None
+) -> FittedFix:
+    """`earlier_key` is the secret of the fix that this one replaces."""
+    check_inputs(options, has_vectors=system.vectors is not None, has_item_vectors=system.items is not None)
+    source, hidden = system.as_source(options), Hidden.of(system.attributes)
+    if options.recipe.has_budget:
+        source = _with_validation(source, system.notes)
+    options.shared.check_labels_left(source.given_attributes.values())
+    fitter = Fitter(recipe=options.recipe, key=_key(options, system, earlier_key), progress=progress)
+    findings, leaks_found = None, {}
+    if audit:
+        audited = audited_part(options, source)
+        variant = fit_variant(fitter, source, hidden, audited)
+        chain = variant.served.chain
+        about_scores = _about_scores(options, variant.served)
+        findings = findings_on(
+            options, system, audited, {hidden: variant}, progress, more_warnings=lambda _: about_scores
+        )
+        leaks_found = clear_leaks(findings.results, hidden)
+        leaks_found["lists"] += about_scores
+    else:
+        chain, fits = fitter.fit_chain(source, hidden)
+        for warning in [*missed_targets(hidden, fits), *about_fits(hidden, fits)]:
+            caution(warning)
+    facts = FixFacts(
+        labellings=system.labellings,
+        width=source.backbone.width,
+        columns=system.vectors.columns if system.vectors else [],
+        item_ids=list(source.item_ids) if chain.acting_on(Target.SCORES) else [],
+        candidates=_usual_candidate_count(source, options.recipe),
+        used_seen=system.seen is not None,
+        rises=repeated_warnings(findings.results, hidden) if findings else {},
+        leaks_found=leaks_found,
+        first_leaks=leaks_in(findings.results, hidden) if findings else {},
+        tried_with_known_items=findings is not None and was_tried_with_known_items(findings.results, hidden),
+    )
+    can_be_carried = chain.serves_anyone and chain.acting_on(Target.VECTORS)
+    return FittedFix(
+        options=options,
+        chain=chain,
+        facts=facts,
+        known_users=KnownUsers.nobody() if chain.is_blind else KnownUsers.of(system.input),
+        resemblance=system.resemblance(system.item_ids),
+        anchors=Anchors.of(system.items, source.seen.popularity) if system.items and can_be_carried else None,
+        agreement=agreement_in(system.input, Recommender(source, chain)),
+        item_groups=source.item_groups if options.recipe.needing_item_groups else None,
+        key=fitter.key,
+        findings=findings,
+    )
+
+
+def _with_validation(source: Source, notes: list[str]) -> Source:
+    """Files have no validation items. So some users' test items become those, and no longer count as test items."""
+    test = source.test
+    if test is None:
+        raise UserError("max_loss is a budget of NDCG@10, so it needs test items and item vectors.")
+    with_items = test.counts.nonzero()[:, 0]
+    if len(with_items) < 2:
+        raise UserError("max_loss needs the test items of at least two users.")
+    chosen = torch.isin(test.users, with_items[sample_rows(len(with_items), len(with_items) // 2)])
+    valid, rest = (
+        Interactions.of(test.users[pairs], test.items[pairs], test.n_users, test.n_items) for pairs in (chosen, ~chosen)
+    )
+    notes.append("max_loss was kept to on the test items of half of the users. The cost is that of the other half.")
+    return replace(source, valid=valid, test=rest, seen_at_validation=source.seen)
+
+
+def audit_system(
+    options: FileOptions, system: System, others: OtherFiles, progress: Progress, alone: Sequence[Results] = ()
+) -> Findings:
+    """`alone` holds the audits of vectors or lists by themselves, where they cover more users than both do."""
+    audited = audited_part(options, system.as_source(options))
+    context = others.context(pd.Index(audited.user_ids), system.name, options.shared.list_length, system.notes)
+    return findings_on(options, system, audited, {}, progress, context=context, alone=alone)
+
+
+def _key(options: FileOptions, system: System, earlier_key: str | None) -> str | None:
+    if not options.recipe.needs_key:
+        return None
+    if given := options.recipe.named_key() or earlier_key:
+        return given
+    return digest("decoy key", options.own.seed, system.numbers.float()) if options.names_seed else new_key()
+
+
+def _about_scores(options: FileOptions, served: Recommender) -> list[str]:
+    """The audit of lists sees their ranks. `apply` writes the scores beside those, so they are attacked too."""
+    if not (served.chain.acting_on(Target.SCORES) and served.chain.hides):
+        return []
+    _, scores = served.lists(served.source.users, options.shared.list_length)
+    scores = scores.nan_to_num(neginf=0)
+    if (scores == scores[0]).all():
+        return []
+    auditor = Auditor.of(served.source.attributes, options.shared.attacks_in_use(), options.own.seed)
+    leaks = {name: auditor.attack(name, "vectors", scores)() for name in served.source.attributes}
+    return [
+        f"The scores beside the lists give {name} away: an attacker reads {leak.bacc:.3f} from them. Drop the column "
+        "score before others see the lists, or use blind_lists."
+        for name, leak in leaks.items()
+        if not leak.at_chance
+    ]
+
+
+def _usual_candidate_count(source: Source, recipe: Recipe) -> int:
+    if not recipe.acting_on(Target.SCORES):
+        return 0
+    few = source.sample(sample_rows(source.n_users, _USERS_FOR_CANDIDATE_COUNT))
+    items, _ = Recommender(few).candidates(few.users)
+    return min(int((items != NO_ITEM).sum(dim=1).median()), recipe.candidate_count)

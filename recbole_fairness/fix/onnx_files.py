@@ -1,0 +1,125 @@
+"""A fix as ONNX files. torch's exporter traces the very code that serves, so there is no second implementation."""
+
+import contextlib
+import io
+import json
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recbole_fairness import __version__
+from recbole_fairness.errors import UserError, own_filters
+from recbole_fairness.files import write_bytes
+from recbole_fairness.fix.fitted import FittedFix
+from recbole_fairness.methods.base import Target
+from recbole_fairness.process import own_randomness
+
+_OPSET = 18
+_EXAMPLE_USERS, _EXAMPLE_SEEN = 3, 5
+
+
+class _Serving(torch.nn.Module):
+    def __init__(self, serve: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.serve = serve
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.serve(*inputs)
+
+
+def export_onnx(fix: FittedFix, path: Path, overwrite: bool) -> list[str]:
+    """Write a file for what the fix does to vectors, and one for candidates. Returns notes on them."""
+    fix.check_serves_anyone("An ONNX file")
+    paths = {target: path for target in Target if fix.chain.acting_on(target)}
+    if len(paths) > 1:
+        paths[Target.SCORES] = path.with_name(f"{path.stem}.candidates{path.suffix}")
+    for own in paths.values():
+        if own.exists() and not overwrite:
+            raise UserError(f"{own} exists. Choose another name, or add --overwrite to replace it.")
+    models = {target: _of_vectors(fix) if target is Target.VECTORS else _of_candidates(fix) for target in paths}
+    notes = []
+    for target, model in models.items():
+        write_bytes(paths[target], model.SerializeToString())
+        inputs = ", ".join(own.name for own in model.graph.input)
+        notes.append(f"Wrote {paths[target]}: from {inputs} to {model.graph.output[0].name}.")
+    return notes + [f"Warning: {text}" for texts in fix.facts.rises.values() for text in texts]
+
+
+def _of_vectors(fix: FittedFix) -> Any:
+    example = {"vectors": torch.zeros(_EXAMPLE_USERS, fix.facts.width)}
+    return _traced(fix.move_anyone, example, [{0: "users"}], output="served_vectors", facts={})
+
+
+def _of_candidates(fix: FittedFix) -> Any:
+    count = 2 * fix.options.recipe.candidate_count
+    items = (torch.arange(count) % len(fix.item_ids)).repeat(_EXAMPLE_USERS, 1)
+    scores = -torch.arange(float(count)).repeat(_EXAMPLE_USERS, 1)
+    example = {"items": items, "scores": scores, "seen": items[:, :_EXAMPLE_SEEN].clone()}
+    shapes = [{0: "users", 1: "candidates"}, {0: "users", 1: "candidates"}, {0: "users", 1: "history"}]
+    facts = {"item_ids": json.dumps(fix.facts.item_ids)}
+    return _traced(fix.rescore_anyone, example, shapes, output="served_scores", facts=facts)
+
+
+def _traced(
+    serve: Callable[..., Tensor],
+    example: dict[str, Tensor],
+    shapes: list[dict[int, str]],
+    *,
+    output: str,
+    facts: dict[str, str],
+) -> Any:
+    translations = _translations()
+    inputs = tuple(example.values())
+    serve(*inputs)  # what a stage caches is made now, from real numbers
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                _Serving(serve).eval(),
+                inputs,
+                input_names=list(example),
+                output_names=[output],
+                dynamic_shapes=(tuple(shapes),),
+                custom_translation_table=translations,
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise UserError(f"torch cannot export this fix's code: {error.__cause__ or error}") from error
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # the exporter notes the paths of this machine's source files
+    for key, value in (facts | {"recbole-fairness": __version__}).items():
+        model.metadata_props.add(key=key, value=value)
+    return model
+
+
+def _translations() -> dict[Any, Any]:
+    """The exporter lacks a stable sort. ONNX's TopK is one: of equal values, the earlier comes first."""
+    try:
+        from onnxscript import opset18 as op
+    except ImportError as error:
+        raise UserError("--onnx needs this package's extra: pip install '.[onnx]'") from error
+
+    def stable_sort(values: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
+        axis = dim % len(values.shape)
+        return op.TopK(values, op.Shape(values, start=axis, end=axis + 1), axis=axis, largest=int(descending))
+
+    return {torch.ops.aten.sort.stable: stable_sort}
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter remarks on optional packages and its own plans, which a user cannot act on."""
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with own_randomness(), own_filters(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)

@@ -1,0 +1,132 @@
+"""What a variant serves, and what its further fits would: the vectors and lists that are then measured."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_fairness.audit.observations import Shown
+from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
+from recbole_fairness.data.backbone import Backbone
+from recbole_fairness.data.groups import MANY_UNLABELLED
+from recbole_fairness.data.source import Source
+from recbole_fairness.fix.recommender import Recommender
+from recbole_fairness.fix.treatment import Treatment
+from recbole_fairness.fix.variants import Variant
+from recbole_fairness.methods.base import Target
+
+Quality = dict[str, np.ndarray]
+"""Each user's NDCG@10 and recall@10. Empty, if there are no lists or no items to find."""
+
+_SLICE_NAMES = {
+    Treatment.NEW: "the users who were not in the fit",
+    Treatment.UNLABELLED: "the users whose label the fit did not have",
+    Treatment.UNTOUCHED: "the users who got no protection",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    variant: Variant
+    served: Shown
+    scores: Tensor | None
+    """Of the served lists."""
+    judged_lists: Tensor | None
+    """Each half of the users under the fit on the other half, or the served lists where there are no such fits."""
+    new_users: Shown
+    """The same with the vectors, where those fits stand for users who arrive later."""
+    next_item: Shown
+    without_labels: Shown
+    quality: Quality
+    validation: Quality
+    treated: dict[str, np.ndarray]
+    """Masks of the users who did not get the chain as it was fitted, by name."""
+
+    @property
+    def ndcg(self) -> np.ndarray | None:
+        return self.quality.get("ndcg@10")
+
+
+def output_of(variant: Variant, halves: Sequence[Tensor], depth: int, *, served_depth: int) -> Output:
+    """`halves` has the users of each half. Lists are `depth` items long, and the served ones `served_depth`."""
+    source = variant.served.source
+    lists, scores = variant.served.lists(source.users, served_depth) if source.has_lists else (None, None)
+    judged_lists = lists
+    if variant.held_out and source.has_lists:
+        judged_lists = _by_half(variant, halves, lambda fit, users: fit.lists(users, depth)[0])
+
+    new_users = Shown()
+    if variant.has_new_users:
+        moves_vectors = variant.served.chain.acting_on(Target.VECTORS)
+        new_users = Shown(_by_half(variant, halves, Recommender.vectors) if moves_vectors else None, judged_lists)
+
+    next_item = Shown()
+    if variant.earlier:
+        next_item = Shown(variant.earlier.all_vectors, variant.earlier.lists(source.users, depth)[0])
+
+    return Output(
+        variant=variant,
+        served=Shown(variant.served.all_vectors, lists),
+        scores=scores,
+        judged_lists=judged_lists,
+        new_users=new_users,
+        next_item=next_item,
+        without_labels=_without_labels(variant, halves, depth),
+        quality={} if lists is None or source.test is None else per_user_quality(lists, source.test),
+        validation=_validation_quality(variant, halves),
+        treated=_treated_otherwise(variant.served),
+    )
+
+
+def _without_labels(variant: Variant, halves: Sequence[Tensor], depth: int) -> Shown:
+    """An estimate for the users whose label nobody has. `--label_share` measures the same directly."""
+    source, chain = variant.served.source, variant.served.chain
+    if source.given is not None or not chain.may_follow_label:
+        return Shown()
+    if max(source.attributes[name].unknown for name in chain.hidden.attributes) < MANY_UNLABELLED * source.n_users:
+        return Shown()
+    nobody = torch.zeros(source.n_users, dtype=torch.bool)
+    fits = tuple(replace(fit, source=replace(fit.source, given=nobody), knows_users=False) for fit in variant.judged)
+    unlabelled = replace(variant, held_out=fits)
+    vectors = None if source.backbone.vectors is None else _by_half(unlabelled, halves, Recommender.vectors)
+    lists = _by_half(unlabelled, halves, lambda fit, users: fit.lists(users, depth)[0]) if source.has_lists else None
+    return Shown(vectors, lists)
+
+
+def _treated_otherwise(served: Recommender) -> dict[str, np.ndarray]:
+    outcomes = served.chain.outcomes(served.rows(served.source.users))
+    masks = {name: outcomes.rows_with(treatment) for treatment, name in _SLICE_NAMES.items()}
+    return {name: mask for name, mask in masks.items() if mask.any() and not mask.all()}
+
+
+def _by_half(variant: Variant, halves: Sequence[Tensor], rows_of: Callable[[Recommender, Tensor], Tensor]) -> Tensor:
+    """A row for each user, from the recommender that is judged on their half."""
+    parts = [rows_of(recommender, users) for recommender, users in zip(variant.judged, halves, strict=True)]
+    return torch.cat(parts)[torch.cat(list(halves)).argsort()]
+
+
+def _validation_quality(variant: Variant, halves: Sequence[Tensor]) -> Quality:
+    """Under the half fits, since the served one was fitted with these users' validation items masked."""
+    source = variant.served.source
+    if source.valid is None or not len(source.valid):
+        return {}
+    earlier = source.at_validation()
+    lists = _by_half(variant, halves, lambda fit, users: fit.on(earlier).lists(users, CUTOFF)[0])
+    return per_user_quality(lists, source.valid)
+
+
+def by_popularity(source: Source) -> Recommender:
+    """The same users, all served the most popular items that they have not seen."""
+    # Breaking the many ties here spares a full sort of every row.
+    ranks = source.train.popularity.argsort(descending=True, stable=True).argsort()
+    scores = -ranks.float()
+    return Recommender(replace(source, backbone=Backbone(lambda users: scores.repeat(len(users), 1))))
+
+
+def popularity_on_validation(source: Source) -> np.ndarray:
+    """Each user's validation NDCG@10 under plain popularity."""
+    assert source.valid is not None
+    lists, _ = by_popularity(source.at_validation()).lists(source.users, CUTOFF)
+    return per_user_quality(lists, source.valid)["ndcg@10"]

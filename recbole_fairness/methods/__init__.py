@@ -1,0 +1,1 @@
+"""The debiasers, one a module. Tensors go in, and tensors come out."""

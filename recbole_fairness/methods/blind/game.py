@@ -1,0 +1,74 @@
+"""Training the network on vectors against a critic, at one weight after another."""
+
+import torch
+from torch import Tensor
+
+from recbole_fairness.data.linear_algebra import covariance, matrix_power, regression
+from recbole_fairness.methods.blind.critics import Critic
+from recbole_fairness.methods.blind.network import Network
+from recbole_fairness.methods.blind.space import Space
+from recbole_fairness.methods.training import descend
+
+_LEAST_PRICE = 0.03
+"""Faint coordinates are nearly free to move, and the network would use them to follow the sample's noise."""
+_PRICE_OF_CURVES = 0.3
+"""For the part of a move that is not linear. It fits the sample's noise most readily, which does new users no good."""
+_MOST_PATIENCE = 6
+_STEPS_A_LENS, _USERS_A_LENS, _LENS_FLOOR = 20, 4096, 1e-4
+
+
+class Game:
+    """The network moves the users' `rest`, driven by their `gates`. It lowers the cost plus weight x critic."""
+
+    def __init__(self, critic: type[Critic], space: Space, rest: Tensor, gates: Tensor, leans: Tensor) -> None:
+        self.rest, self.gates = rest.float(), gates.float()
+        self.leans = (leans / leans.std(dim=0).max()).float()
+        self.points, self.prices = space.points.float(), space.prices.float()
+        self.critic = critic(rest.shape[1], leans.shape[1]).to(rest.device)
+        self.critic_optimizers = self.critic.optimizers()
+        self.network = Network.at_rest(self.rest, self.gates, outputs=rest.shape[1])
+
+    def play(self, weight: float, usual_steps: int) -> Network:
+        """One more round, which goes on from the last. Returns the network as it then is."""
+        critic = self.critic
+        # What a heavier critic finds is fainter, so it takes more and smaller steps.
+        patience = min(max(weight / critic.first_weight, 1) ** 0.5, _MOST_PATIENCE)
+        steps, rate = max(1, round(usual_steps * critic.step_share * patience)), critic.rate / patience
+        parameters = [self.network.first.requires_grad_(), self.network.second.requires_grad_()]
+        optimizer = torch.optim.Adam(parameters, rate, critic.momenta, eps=1e-10, fused=True)
+
+        def loss_at(step: int) -> Tensor:
+            optimizer.param_groups[0]["lr"] = rate * (1 - step / steps)
+            if step % _STEPS_A_LENS == 0:
+                self._focus()
+            return self._loss(self._some(critic.batch_size), weight)
+
+        descend(range(steps), loss_at, [optimizer, *self.critic_optimizers])
+        return self.network.frozen()
+
+    def _loss(self, batch: Tensor, weight: float) -> Tensor:
+        rest = self.rest[batch]
+        move = self.network(rest, self.gates[batch])
+        code = rest + move
+        missed = code @ self.to_points - self.points[batch]
+        curved = move - self.gates[batch] @ self.network.second[-1]
+        restraint = _LEAST_PRICE * move.square() + _PRICE_OF_CURVES * curved.square()
+        cost = missed.var(dim=0) @ self.prices + restraint.sum() / len(batch)
+        return cost + weight * self.critic(code @ self.lens, self.leans[batch])
+
+    def _some(self, count: int) -> Tensor:
+        n_users = len(self.rest)
+        rows = torch.arange(n_users) if n_users <= count else torch.randint(n_users, (count,))
+        return rows.to(self.rest.device)
+
+    @torch.no_grad()
+    def _focus(self) -> None:
+        """Renew the way back from the code, and the lens that whitens it for the critic.
+
+        Without the lens, the network would only make a leak small, and not remove it.
+        """
+        rows = self._some(_USERS_A_LENS)
+        code = (self.rest[rows] + self.network(self.rest[rows], self.gates[rows])).double()
+        self.to_points = regression(code, self.points[rows].double()).float()
+        spread = covariance(code)
+        self.lens = matrix_power(spread + _LENS_FLOOR * torch.eye(len(spread)).to(spread), -0.5).float()

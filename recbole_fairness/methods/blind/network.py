@@ -1,0 +1,73 @@
+"""The small network with which the blind methods remove what a linear correction leaves."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recbole_fairness.methods.training import descend
+from recbole_fairness.methods.vectors.critics import kernel_distances
+
+_HIDDEN = 64
+_BANDWIDTHS = (0.25, 1, 4)
+_RATE = 0.012
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    """A move in proportion to a user's leans, in a direction that depends on the user. No lean, no move."""
+
+    first: Tensor
+    """From the context, the leans and a 1 to the hidden units."""
+    second: Tensor
+    """From those, the context and a 1 to a direction for each lean: inputs x leans x outputs."""
+
+    @classmethod
+    def at_rest(cls, context: Tensor, leans: Tensor, outputs: int, hidden: int = _HIDDEN) -> Self:
+        """For inputs of these widths, a network that does not move anyone yet."""
+        inputs = context.shape[1] + leans.shape[1]
+        first = torch.randn(inputs + 1, hidden) / (3 * max(inputs, 1)) ** 0.5
+        second = torch.zeros(hidden + context.shape[1] + 1, leans.shape[1], outputs)
+        return cls(first=first.to(context.device), second=second.to(context.device))
+
+    @classmethod
+    def none(cls, context: Tensor, leans: Tensor) -> Self:
+        """The smallest one. It moves no one in the space of `context`."""
+        first = context.new_zeros(context.shape[1] + leans.shape[1] + 1, 1)
+        return cls(first=first, second=context.new_zeros(context.shape[1] + 2, leans.shape[1], context.shape[1]))
+
+    def __call__(self, context: Tensor, leans: Tensor) -> Tensor:
+        """Users x outputs."""
+        before = torch.cat([context, leans], dim=1) @ self.first[:-1] + self.first[-1]
+        hidden = torch.cat([before * before.sigmoid(), context], dim=1)
+        directions = functional.linear(hidden, self.second[:-1].flatten(1).T) + self.second[-1].flatten()
+        return (leans[:, :, None] * directions.unflatten(1, self.second.shape[1:])).sum(dim=1)
+
+    def trained(self, loss: Callable[[Self, Tensor], Tensor], *, n_users: int, batch_size: int, steps: int) -> Self:
+        """In double precision. `loss` takes the network and a batch of users."""
+        learner = type(self)(first=self.first.requires_grad_(), second=self.second.requires_grad_())
+        optimizer = torch.optim.Adam([learner.first, learner.second], _RATE, eps=1e-10)
+
+        def loss_at(step: int) -> Tensor:
+            optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
+            return loss(learner, torch.randperm(n_users)[:batch_size].to(self.first.device))
+
+        if steps and self.second.numel():
+            descend(range(steps), loss_at, [optimizer])
+        return learner.frozen()
+
+    def frozen(self) -> Self:
+        """A copy in double precision."""
+        return type(self)(first=self.first.detach().double(), second=self.second.detach().double())
+
+
+def dependence(points: Tensor, leans: Tensor, bandwidths: Sequence[float] = _BANDWIDTHS) -> Tensor:
+    """How much the users' mean leans vary with their points, under Gaussian kernels. Both have a row for each user.
+
+    The points are uncorrelated, and each of unit variance.
+    """
+    weights = (leans - leans.mean(dim=0)) / len(leans)
+    return kernel_distances(points / points.shape[1] ** 0.5, weights, bandwidths)

@@ -1,0 +1,142 @@
+"""Fitting to a target: the critic's weight is raised until an attack on the output fails, or it costs too much."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from torch import Tensor
+
+from recbole_fairness.audit.results import FitPath, PathPoint
+from recbole_fairness.audit.settings import AttackSettings
+from recbole_fairness.data.groups import UNKNOWN, judged
+from recbole_fairness.data.source import sample_rows
+from recbole_fairness.methods.base import Debiaser, Task
+
+_ATTACKS = AttackSettings(attackers=["lda", "qda", "whitened_mlp", "kernel"], attack_folds=5, floor_refits=0)
+_MOST_USERS_ATTACKED = 20_000
+_LEAST_RISE, _MOST_RISE, _MOST_RISE_ON_A_BUDGET = 1.25, 3.0, 1.6
+_STEEPNESS = 1.1
+"""A leak that is r times too far above chance needs about r to this power times the weight."""
+_LEAST_TARGET = 0.01
+_MARGIN = 0.5
+"""In standard errors. The first reading to pass tends to be a lucky one, and the audit has more attackers."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One protection on the path."""
+
+    stage: Debiaser
+    code: Tensor
+    """A row for each user of the fit. What is served is a linear function of it."""
+    separation: float
+    """How far the code parts the groups in a straight line, going by the guess, in standard deviations."""
+    change: float
+    """The share of the scores' variance that it changes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Reading:
+    leak: float
+    chance: float
+    floor: float
+    error: float
+
+    def limit(self, target: float) -> float:
+        return max(self.chance + target, self.floor)
+
+    def overshoot(self, target: float, errors: float) -> float:
+        """How many times as far above chance it is as the target allows, with a margin of this many errors."""
+        return (self.leak - self.chance) / max(self.limit(target - errors * self.error) - self.chance, 1e-9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    task: Task
+    users: Tensor
+    target: float
+    max_loss: float | None
+
+    @property
+    def can_attack(self) -> bool:
+        return bool(self._labellings())
+
+    def follow(self, step_at: Callable[[float], Step], lightest: float, heaviest: float) -> tuple[Debiaser, FitPath]:
+        """The first step that meets the target. If none does within the budget, the one that leaks least."""
+        stages, points, weight = [], [], lightest
+        while True:
+            step = step_at(weight)
+            readings = self._attack(step.code)
+            stages.append(step.stage)
+            points.append(self._point(weight, step, readings))
+            if self._is_affordable(points[-1]) and self._overshoot(step, readings, _MARGIN) <= 1:
+                return step.stage, self._path(points, len(points) - 1)
+            if weight >= heaviest or self._is_hopeless(points):
+                break
+            weight = min(weight * self._rise(step, readings), heaviest)
+        affordable = [place for place, point in enumerate(points) if self._is_affordable(point)]
+        cheapest = min(range(len(points)), key=lambda place: points[place].loss or 0)
+        excesses = [max(point.leak - point.limit, 0) for point in points]
+        # Of steps that all pass the attack, the last leaves least by the guess.
+        chosen = min(reversed(affordable), key=excesses.__getitem__, default=cheapest)
+        return stages[chosen], self._path(points, chosen)
+
+    def _overshoot(self, step: Step, readings: list[_Reading], errors: float) -> float:
+        """With few labels the attack misses much, so the guess must be satisfied too."""
+        by_guess = (NormalDist().cdf(step.separation / 2) - 0.5) / max(self.target, _LEAST_TARGET)
+        return max(by_guess, *(reading.overshoot(self.target, errors) for reading in readings))
+
+    def _rise(self, step: Step, readings: list[_Reading]) -> float:
+        wanted = self._overshoot(step, readings, 2 * _MARGIN) ** _STEEPNESS
+        return min(max(wanted, _LEAST_RISE), _MOST_RISE if self.max_loss is None else _MOST_RISE_ON_A_BUDGET)
+
+    def _is_affordable(self, point: PathPoint) -> bool:
+        return self.max_loss is None or point.loss is None or point.loss <= self.max_loss
+
+    def _is_hopeless(self, points: list[PathPoint]) -> bool:
+        """Over the budget, and rising. The first steps can get cheaper, while the network still learns."""
+        losses = [point.loss or 0 for point in points[-2:]]
+        return len(losses) == 2 and losses[0] <= losses[1] and not self._is_affordable(points[-1])
+
+    def _path(self, points: list[PathPoint], chosen: int) -> FitPath:
+        return FitPath(target=self.target, max_loss=self.max_loss, points=points, chosen=chosen)
+
+    def _point(self, weight: float, step: Step, readings: list[_Reading]) -> PathPoint:
+        worst = max(readings, key=lambda reading: reading.leak - reading.limit(self.target))
+        return PathPoint(
+            weight=weight,
+            leak=worst.leak,
+            chance=worst.chance,
+            limit=worst.limit(self.target),
+            change=step.change,
+            loss=self.task.validation_loss(step.stage) if self.task.validation_loss else None,
+        )
+
+    @property
+    def _rows(self) -> np.ndarray:
+        return sample_rows(len(self.users), _MOST_USERS_ATTACKED)
+
+    def _labellings(self) -> list[np.ndarray]:
+        """The attacked users' groups, for each attribute that has two to compare among them."""
+        labellings = [judged(codes[self.users[self._rows]].cpu()) for codes in self.task.segments.codes()]
+        return [codes.numpy() for codes in labellings if len(codes[codes != UNKNOWN].unique()) > 1]
+
+    def _attack(self, code: Tensor) -> list[_Reading]:
+        """For each attribute, the strongest of some of the audit's attackers, on other folds than the audit's."""
+        from recbole_fairness.audit.features import Features  # slow to import, and serving never needs them
+        from recbole_fairness.audit.leakage import Sample, measure_leakage, strongest_of
+
+        shown = np.pad(code[self._rows].cpu().numpy(), ((0, 0), (0, 1)))  # every coordinate may have been dropped
+        places, seed = np.arange(len(shown)), self.task.supervision.seed
+        samples = [Sample(places, Features.of_vectors(shown))]
+        readings = []
+        for labels in self._labellings():
+            attack = measure_leakage(
+                samples, labels, places % 2, _ATTACKS, seed, with_few_labels=False, from_outside={}
+            )
+            leak = strongest_of({"": attack})
+            readings.append(
+                _Reading(leak=leak.bacc, chance=leak.chance, floor=leak.floor or 0, error=attack.error_at_chance)
+            )
+        return readings

@@ -1,0 +1,217 @@
+"""Algorithm 1 of Zhang et al., and `pco` as published: a network that learns the program's solution."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Protocol
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recbole_fairness.data.scoring import ScoreStream, probabilities
+from recbole_fairness.methods.base import Audience, Debiaser, Task
+from recbole_fairness.methods.scores.dual import Solution
+from recbole_fairness.methods.scores.exposure import ExposureProblem, ExposureSettings, ProgramSettings, offsets_of
+from recbole_fairness.methods.training import Learner, descend, learn
+
+
+class ProgressiveSettings(ProgramSettings):
+    pco_rounds: int | None = Field(ge=1)
+    """Rounds of solving the program and fitting to it. Empty: 1, or 5 with `pco_uses_attribute` false."""
+    pco_epochs: int = Field(ge=1)
+    """Passes over the users in each round. With few users there are more, unless it is as published."""
+    pco_batch_size: int = Field(ge=1)
+    """Users in one step."""
+    pco_learning_rate: float = Field(gt=0)
+    """Adam's learning rate."""
+    pco_hidden_size: int = Field(ge=1, le=65_536)
+    """Units in the network's hidden layer."""
+
+
+class PcoSettings(ProgressiveSettings, ExposureSettings):
+    pco_uses_attribute: bool
+    """Whether the network is told the user's group. If not, it needs no label at serving time."""
+
+    @property
+    def rounds(self) -> int:
+        return self.pco_rounds or (1 if self.pco_uses_attribute else 5)
+
+
+@dataclass(frozen=True)
+class ScoreNetwork(Debiaser):
+    """scores + a correction, computed from the scores' main directions, so any model will do."""
+
+    acts_on: ClassVar[Literal["features", "vectors", "scores"]] = "scores"
+
+    reader: Tensor
+    """Items x rank: from scores to standardised coordinates, up to `centre`."""
+    centre: Tensor
+    writer: Tensor
+    """Rank x items: from coordinates back to scores."""
+    first: Tensor
+    first_bias: Tensor
+    second: Tensor
+    second_bias: Tensor
+    by_cell: Tensor
+    """Segments x hidden units, or no rows if the network is not told the group. Stored runs know it by this name."""
+    item_bias: Tensor
+    """Segments x items, on the scale of the scores; likewise."""
+
+    @property
+    def needs_label(self) -> bool:
+        return len(self.by_cell) > 0
+
+    @property
+    def is_label_free(self) -> bool:
+        return not self.needs_label
+
+    @classmethod
+    def check(cls, settings: PcoSettings, n_users: int, n_items: int) -> None:
+        settings.check_size(n_users, n_items)
+
+    @classmethod
+    def fit(cls, task: Task, settings: PcoSettings) -> "ScoreNetwork":
+        program = GroupProgram(ExposureProblem(task.scores, task.users, task.segments, task.temperature), settings)
+        student = GroupStudent(program, settings)
+        learner = ProgressiveFit(program, student, settings, rounds=settings.rounds)
+        learn(learner, task.supervision)
+        task.facts.update(learner.facts())
+        return student.network()
+
+    def __call__(self, values: Tensor, audience: Audience) -> Tensor:
+        hidden = torch.addmm(self.first_bias, values @ self.reader - self.centre, self.first)
+        if not self.needs_label:
+            return torch.addmm(values, self._coordinates(hidden), self.writer)
+        coordinates = self._coordinates(hidden + offsets_of(self.by_cell, audience.segments))
+        shifted = values + offsets_of(self.item_bias, audience.segments)
+        return torch.addmm(shifted, coordinates * (audience.segments >= 0)[:, None], self.writer)
+
+    def _coordinates(self, hidden: Tensor) -> Tensor:
+        return torch.addmm(self.second_bias, functional.gelu(hidden), self.second)
+
+
+class GroupProgram:
+    """The `Program` between the groups."""
+
+    def __init__(self, problem: ExposureProblem, settings: PcoSettings) -> None:
+        self.problem, self.settings = problem, settings
+        self.stream, self.users, self.temperature = problem.stream, problem.users, problem.temperature
+        self.directions = problem.directions(settings)
+
+    def tolerance(self) -> Tensor:
+        return self.problem.tolerance(self.settings.exposure_tolerance)
+
+    def solve_for(self, stream: ScoreStream, tolerance: Tensor) -> Solution:
+        problem = self.problem
+        if stream is not self.stream:
+            problem = ExposureProblem(stream, self.users, problem.segments, self.temperature)
+        return problem.solve(tolerance, self.settings, self.directions)
+
+    def bonuses(self, offsets: Tensor, users: Tensor) -> Tensor:
+        return offsets_of(offsets, self.problem.segments.members[users])
+
+
+class GroupStudent(nn.Module):
+    """A `ScoreNetwork` while it is learned."""
+
+    def __init__(self, program: GroupProgram, settings: PcoSettings) -> None:
+        super().__init__()
+        found, segments = program.directions, program.problem.segments
+        self.members, self.temperature = segments.members, program.temperature
+        self.fixed = found.reader, found.mean @ found.reader, found.writer
+        rank, hidden = len(found.writer), settings.pco_hidden_size
+        told = segments.count if settings.pco_uses_attribute else 0
+        self.learned = nn.ParameterDict(
+            {
+                "first": torch.randn(rank, hidden) / rank**0.5,
+                "first_bias": torch.zeros(hidden),
+                "second": torch.zeros(hidden, rank),
+                "second_bias": torch.zeros(rank),
+                "by_cell": torch.randn(told, hidden),
+                "item_bias": torch.zeros(told, found.writer.shape[1]),
+            }
+        ).to(found.writer.device)
+
+    def network(self) -> ScoreNetwork:
+        # Held on the scale of the logits while learning, so that one learning rate suits every model.
+        learned = dict(self.learned) | {"item_bias": self.learned["item_bias"] * self.temperature}
+        return ScoreNetwork(*self.fixed, **learned)
+
+    def forward(self, scores: Tensor, users: Tensor) -> Tensor:
+        return self.network()(scores, Audience(self.members[users]))
+
+
+class Program(Protocol):
+    """The exposure program for some users, between their groups or their leans."""
+
+    @property
+    def stream(self) -> ScoreStream: ...
+
+    @property
+    def users(self) -> Tensor: ...
+
+    @property
+    def temperature(self) -> float: ...
+
+    def tolerance(self) -> Tensor:
+        """The gaps that may remain."""
+
+    def solve_for(self, stream: ScoreStream, tolerance: Tensor) -> Solution:
+        """The optimum, from these scores of the same users."""
+
+    def bonuses(self, offsets: Tensor, users: Tensor) -> Tensor:
+        """Users x items: what a solution's offsets add to the logits."""
+
+
+class ProgressiveFit(Learner):
+    """Algorithm 1: an epoch is one round, which solves the program and fits the student to it.
+
+    The student takes scores and their users, and gives new scores. It starts by changing nothing.
+    """
+
+    resumable = False  # the rounds' solutions are not saved, and the whole fit takes seconds
+
+    def __init__(self, program: Program, student: nn.Module, settings: ProgressiveSettings, rounds: int) -> None:
+        super().__init__()
+        self.program, self.student, self.settings, self.epochs = program, student, settings, rounds
+        self.tolerance = program.tolerance()
+        self.solutions: list[Solution] = []
+
+    def facts(self) -> dict[str, float | bool]:
+        """Of the worst round."""
+        return max(self.solutions, key=lambda found: (not found.converged, found.violation)).facts()
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        return [torch.optim.Adam(self.parameters(), self.settings.pco_learning_rate)]
+
+    def run_epoch(self, epoch: int, optimizers: list[torch.optim.Optimizer]) -> float:
+        self.project()
+        settings, users = self.settings, self.program.users
+        size = min(settings.pco_batch_size, self.program.stream.users_at_once)
+        for done in range(settings.pco_epochs):
+            optimizers[0].param_groups[0]["lr"] = settings.pco_learning_rate * (1 - done / settings.pco_epochs)
+            order = torch.randperm(len(users), device=users.device)
+            loss = descend(users[order].tensor_split(-(-len(users) // size)), self.loss, optimizers)
+        return loss
+
+    def project(self) -> None:
+        self.taught = {name: value.detach().clone() for name, value in self.student.named_parameters()}
+        stream = self.program.stream
+        if self.solutions:
+            stream = replace(stream, scorer=lambda users: self._teacher(self.program.stream.scorer(users), users))
+        self.solutions.append(self.program.solve_for(stream, self.tolerance))
+
+    def _teacher(self, scores: Tensor, users: Tensor) -> Tensor:
+        """The student, as it was at the last projection."""
+        return torch.func.functional_call(self.student, self.taught, (scores, users))
+
+    def loss(self, users: Tensor) -> Tensor:
+        """Cross-entropy of the student's softmax against the last projection's."""
+        stream, sharpness = self.program.stream, 1 / self.program.temperature
+        with torch.no_grad():
+            scores = stream.scorer(users)
+            # A large finite penalty in place of minus infinity keeps 0 x infinity out of the loss.
+            seen = torch.zeros_like(scores).index_put_(stream.seen.pairs(users), scores.new_tensor(-1e4))
+            goal = self.program.bonuses(self.solutions[-1].offsets.to(scores.dtype), users) + seen
+            target = probabilities(goal.add_(self._teacher(scores, users), alpha=sharpness))
+        return functional.cross_entropy(torch.add(seen, self.student(scores, users), alpha=sharpness), target)

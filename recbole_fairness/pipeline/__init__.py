@@ -1,1 +1,0 @@
-"""Making a run, stage by stage."""

@@ -1,0 +1,76 @@
+"""A checkpoint holds no trace of its data, but on other data it would not reach its validation figure."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recbole_fairness.data.corpus import Corpus
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.scoring import ScoreStream, top_k
+from recbole_fairness.errors import UserError
+from recbole_fairness.plugin.checkpoints import Checkpoint
+from recbole_fairness.plugin.training import recbole_metrics
+
+
+def check_checkpoint(checkpoint: Checkpoint, name: str, config: Any, corpus: Corpus, stream: ScoreStream) -> list[str]:
+    """Refuse one that was trained on other data. Returns what cannot be checked, and what is done differently here."""
+    named = checkpoint.values["dataset"]
+    found = [
+        "A checkpoint holds no ids, so it cannot be checked that its users are those of the data. "
+        + (
+            f"The figures hold if the files of {named} are as they were in its training."
+            if named == corpus.name
+            else f"It was trained on {named}, not on {corpus.name}: if their ids differ, every leak here is wrong."
+        )
+    ]
+    if sampled := [mode for mode in checkpoint.modes if mode != "full"]:
+        found.append(
+            f"The checkpoint was evaluated in the mode {sampled[0]}. Here that is replaced by full ranking of all "
+            "items, so the figures will be lower than its own."
+        )
+    if checkpoint.repeatable and not corpus.repeatable:
+        found.append(
+            "The checkpoint's lists could repeat seen items. Here they cannot, so the figures differ from its own."
+        )
+    if checkpoint.validated is None:
+        return [
+            *found,
+            "The checkpoint has no validation figure of its lists, so only its sizes show that it saw this data.",
+        ]
+    metric, expected = checkpoint.validated
+    valid = corpus.valid.to(config["device"])
+    lists = _validation_lists(checkpoint, corpus, stream, valid, max(config["topk"]))
+    reached = recbole_metrics(config, lists, valid, corpus.train)[metric]
+    difference = f"it recorded a validation {metric} of {expected:.4f}, and reaches {reached:.4f} here"
+    # Another draw of the sampled items moves the figure a little.
+    noise = 0 if checkpoint.modes[0] == "full" else (expected / int((valid.counts > 0).sum())) ** 0.5
+    if abs(reached - expected) > max(0.002, 0.1 * expected, noise):
+        raise UserError(f"The base {name} was trained on other data or another split: {difference}.")
+    if abs(reached - expected) > max(5e-4, noise / 2):
+        found.append(f"The checkpoint may have seen slightly other data: {difference}.")
+    return found
+
+
+def _validation_lists(
+    checkpoint: Checkpoint, corpus: Corpus, stream: ScoreStream, valid: Interactions, k: int
+) -> Tensor:
+    """As RecBole ranks them: all items, or each user's own among a number of draws for each of those."""
+    users, generator = torch.arange(valid.n_users, device=valid.items.device), torch.Generator().manual_seed(0)
+    if checkpoint.repeatable:
+        stream = replace(stream, seen=Interactions.none(valid.n_users, valid.n_items).to(users.device))
+    sampling = re.fullmatch(r"(uni|pop)(\d+)", checkpoint.modes[0])
+    if sampling is None:
+        return stream.top_k(users, k)[0]
+    weights = (corpus.train | corpus.valid | corpus.test).popularity.to(users.device) ** int(sampling[1] == "pop")
+    lists = []
+    for chunk, scores in stream.chunks(users):
+        own = valid.pairs(chunk)
+        shares = (weights * scores.isfinite()).float().index_put_(own, scores.new_zeros(()))
+        missed = (1 - shares / shares.sum(dim=1, keepdim=True)) ** (int(sampling[2]) * valid.counts[chunk, None])
+        missed[own] = 0
+        left_out = torch.rand(scores.shape, generator=generator).to(users.device) < missed
+        lists.append(top_k(scores.masked_fill_(left_out, -torch.inf), k)[0])
+    return torch.cat(lists)

@@ -1,0 +1,306 @@
+"""From what the user said to a complete and checked set of settings."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from recbole_fairness.data.features import ONLY_FOR_PAIRS
+from recbole_fairness.data.importing import check_dataset_name
+from recbole_fairness.data.kept_scores import KEPT
+from recbole_fairness.data.known import dataset_defaults
+from recbole_fairness.errors import UserError, list_names, unknown_name
+from recbole_fairness.methods.base import Target
+from recbole_fairness.methods.registry import all_methods, all_settings, declared_defaults, settings_of, with_form
+from recbole_fairness.plugin.catalogue import (
+    find_model,
+    is_context_aware,
+    is_sequential,
+    settings_read_by,
+    trains_on_labels,
+)
+from recbole_fairness.plugin.checkpoints import Checkpoint, read_checkpoint
+from recbole_fairness.plugin.config import RECBOLE, FairConfig, model_defaults, recbole_defaults
+from recbole_fairness.plugin.dataset import FIELD_SETTINGS, HOW_TO_ADD_TIMES
+from recbole_fairness.plugin.settings import SIZE_NAMES, RecBoleSettings, check_like_default, model_settings_classes
+from recbole_fairness.plugin.support import why_no_vectors
+from recbole_fairness.process import undisturbed
+from recbole_fairness.run.folder import RunFolder
+from recbole_fairness.run.layers import merge, user_layer
+from recbole_fairness.run.options import GENERAL_SETTINGS, Options, RunSettings
+from recbole_fairness.run.settings_file import relative_to
+from recbole_fairness.settings import Effect, Settings, shipped_defaults
+from recbole_fairness.upgrades import OTHER_NAMES
+
+
+class NotApplicableError(UserError):
+    """The settings are valid, but this debiaser cannot work on this model."""
+
+
+_INHERITED = Effect.PLACE, Effect.SOURCE, Effect.LABELS, Effect.CHOICE, Effect.TRAINING, Effect.SEED, Effect.RANKING
+
+
+_LABELS_TRAINED_ON = ("attribute", "attributes", "min_group_size", "label_share")
+
+
+def _idle(run: RunSettings) -> set[str]:
+    """Debiasers' settings that neither this chain nor the model reads."""
+    of_model = _shared_settings(run.model) | set(_LABELS_TRAINED_ON * trains_on_labels(run.model))
+    return all_settings() - settings_of(run.chain, run.as_published) - of_model
+
+
+def _settings_classes(model: str) -> list[type[Settings]]:
+    return [*GENERAL_SETTINGS, *(method.settings for method in all_methods()), *model_settings_classes(model)]
+
+
+def _shared_settings(model: str) -> set[str]:
+    """Debiasers' settings that a model from outside reads too."""
+    return {key for method in all_methods() for key in method.settings.model_fields} & {*settings_read_by(model)}
+
+
+def _by_first_names(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    renamed = {old: new for old, new in OTHER_NAMES.items() if old not in defaults}
+    return {renamed.get(key, key): value for key, value in values.items()}
+
+
+def keys_of(values: Mapping[str, Any], *stages: Effect) -> list[str]:
+    """The settings that have one of these tags. A model that sets `trains_on_labels` is also decided by those."""
+    tags = {key: tag for cls in _settings_classes(values["model"]) for key, tag in cls.stages().items()}
+    tags |= dict.fromkeys(_shared_settings(values["model"]), Effect.TRAINING)
+    of_training = _LABELS_TRAINED_ON if Effect.TRAINING in stages and trains_on_labels(values["model"]) else ()
+    return [key for key in values if tags.get(key, Effect.TRAINING) in stages or key in of_training]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Options):
+    values: Mapping[str, Any]
+    """Every setting, as RecBole and `config.yaml` take them."""
+    base_run: RunFolder | None = None
+    checkpoint: Checkpoint | None = None
+    names_data: bool = True
+    """Whether the user said where the data or its labels are. If not, a base run's copy serves."""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def stored_in(cls, folder: RunFolder) -> Self:
+        stored = folder.settings()
+        defaults = known_settings(stored["model"])
+        values = defaults | _by_first_names(stored, defaults) | {"use_gpu": False}
+        return cls.of(values, values=values)
+
+    @property
+    def data_folder(self) -> Path:
+        return data_folder(self.run.data_path, self.run.dataset)
+
+    @property
+    def split(self) -> str:
+        """The protocol in words. Figures compare only where this is the same."""
+        arguments = self.values["eval_args"]
+        ((kind, shares),) = ((key, own) for key, own in arguments["split"].items() if own is not None)
+        text = (
+            "leave-one-out" + " without validation" * (shares == "test_only")
+            if kind == "LS"
+            else f"the split {kind} {shares}"
+        )
+        text += (" by time" if arguments["order"] == "TO" else " at random") + " over all users" * (
+            arguments["group_by"] != "user"
+        )
+        seen = "seen items are ranked too" if self.values["repeatable"] else "lists leave out seen items"
+        return f"{'a ready-made split' if self.values['benchmark_filename'] else text}; {seen}"
+
+    def config(self) -> FairConfig:
+        metrics = RecBoleSettings.pick(self.values).ranking_metrics()
+        return FairConfig({**self.values, "metrics": metrics}, self.data_folder)
+
+    def deciding(self, *stages: Effect) -> dict[str, Any]:
+        """The settings with these tags, but for those of debiasers that the chain does not have."""
+        idle = _idle(self.run)
+        return {key: self.values[key] for key in keys_of(self.values, *stages) if key not in idle}
+
+    def raised_sizes(self) -> dict[str, Any]:
+        """The whole numbers, and lists of them, that are above their defaults and may take memory."""
+        defaults = known_settings(self.run.model)
+        return {
+            key: value
+            for key, value in self.values.items()
+            if re.search(f"{SIZE_NAMES}|heads|negatives|candidates|cells", key)
+            and type(value) is type(defaults.get(key)) in (int, list)
+            and value > defaults[key]
+        }
+
+    def stored(self, folder: Path) -> dict[str, Any]:
+        """For `config.yaml`: without absolute paths, and without a base run, which these settings train again."""
+        base = self.base_run.settings()["base"] if self.base_run else self.run.base
+        strangers = declared_defaults().keys() - settings_of(self.chain)  # another program may not register them
+        return relative_to(folder, {k: v for k, v in self.values.items() if k not in strangers} | {"base": base})
+
+
+def data_folder(data_path: str, dataset: str) -> Path:
+    folder = Path(data_path).expanduser() / dataset
+    if dataset == "ml-100k" and not any(folder.glob("*.inter")):
+        return RECBOLE / "dataset_example" / dataset
+    return folder
+
+
+def known_settings(model: str) -> dict[str, Any]:
+    find_model(model)
+    own = merge(recbole_defaults(model), shipped_defaults(), model_defaults(model))
+    for key in own.keys() & declared_defaults().keys():
+        raise UserError(f"The setting '{key}' of a registered debiaser is also one of {model}. Rename it.")
+    return own | declared_defaults()
+
+
+@undisturbed()
+def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
+    """Precedence, low to high: RecBole, `properties/`, the data set's YAML, the base, files, flags."""
+    said = user_layer(given)
+    base_run, checkpoint, inherited = _open_base(said.get("base") if open_base else None)
+    outline = shipped_defaults() | inherited | said
+    model, dataset = str(outline["model"]), str(outline["dataset"])
+    check_dataset_name(dataset)
+    defaults = known_settings(model)
+    said = with_form(_by_first_names(said, defaults))
+    if inherited and model != inherited["model"]:
+        raise UserError(f"The base is a {inherited['model']} model, but --model is {model}.")
+    inherited = {key: value for key, value in inherited.items() if key in defaults}
+    of_dataset = _dataset_layer(model, dataset, str(outline.get("data_path", defaults["data_path"])))
+    for key in (*of_dataset, *said):
+        if key not in defaults:
+            raise unknown_name(f"setting for {model}:", key, defaults, show_all=False)
+
+    unsaid = merge(defaults, of_dataset) | inherited
+    values = _checked(merge(unsaid, said, {"dataset": dataset}), defaults)
+    if values.get("loss_type") == "CE" and is_sequential(find_model(model)) and "train_neg_sample_args" not in said:
+        values["train_neg_sample_args"] = None  # RecBole refuses its own default here
+    if "load_col" not in said | inherited:
+        _load_named_fields(values, defaults)
+    if inherited:
+        _keep_to_base(values, _checked(unsaid, defaults), said.get("model_seed"))
+
+    plan = Plan.of(
+        values,
+        values=values,
+        base_run=base_run,
+        checkpoint=checkpoint,
+        names_data=any(key in said for key in keys_of(values, Effect.PLACE, Effect.SOURCE)),
+        notes=tuple(_without_effect(values, defaults, _by_first_names(given, defaults))),
+    )
+    _check_combination(plan)
+    plan.config()
+    return plan
+
+
+def _dataset_layer(model: str, dataset: str, data_path: str) -> dict[str, Any]:
+    layer = dataset_defaults(dataset, data_folder(data_path, dataset))
+    if is_sequential(find_model(model)) and "eval_args" in layer:  # a data set's split is that of general models
+        layer["eval_args"] = {key: value for key, value in layer["eval_args"].items() if key != "split"}
+    return layer
+
+
+def _keep_to_base(values: dict[str, Any], of_base: Mapping[str, Any], said_seed: object) -> None:
+    """Refuse what would change the base's model, and note its seed in `values`."""
+    for key in keys_of(values, Effect.TRAINING):
+        if values[key] != of_base[key]:
+            raise UserError(f"The base was made with {key}={of_base[key]!r}; it cannot be changed to {values[key]!r}.")
+    seed = RunSettings.pick(of_base).training_seed
+    if said_seed not in (None, seed):
+        raise UserError(f"The base was made with the seed {seed}, so model_seed cannot be {said_seed}.")
+    values["model_seed"] = None if seed == values["seed"] else seed
+
+
+def _load_named_fields(values: dict[str, Any], defaults: Mapping[str, Any]) -> None:
+    """The default columns follow USER_ID_FIELD and its like."""
+    names = {defaults[key]: values[key] for key in FIELD_SETTINGS}
+    if isinstance(columns := (values["load_col"] or {}).get("inter"), list):
+        values["load_col"]["inter"] = [own for name in columns if (own := names.get(name, name))]
+
+
+def _without_effect(values: Mapping[str, Any], defaults: Mapping[str, Any], flags: Mapping[str, Any]) -> Iterator[str]:
+    changed = {key for key in values.keys() & defaults.keys() if values[key] != defaults[key]}
+    for key in changed.intersection(keys_of(values, Effect.UNUSED)):
+        yield f"{key} has no effect on a run."
+    # Files often hold the settings of several debiasers, so only flags are remarked on.
+    idle = _idle(RunSettings.pick(values))
+    if ignored := sorted(changed & idle & flags.keys()):
+        form = " as published" if values["as_published"] and "as_published" not in idle else ""
+        yield f"With --debias={','.join(values['debias'])}{form}, these have no effect: {list_names(ignored)}."
+    if "epochs" in changed and "pretrain" in str(values.get("train_stage")) and "pretrain_epochs" in values:
+        yield f"epochs has no effect in this stage of {values['model']}: see --pretrain_epochs."
+
+
+def _open_base(base: object) -> tuple[RunFolder | None, Checkpoint | None, dict[str, Any]]:
+    if base is None:
+        return None, None, {}
+    path = Path(str(base))
+    if not path.exists():
+        raise UserError(f"The base {path} does not exist.")
+    run = RunFolder.finished(path) if path.is_dir() else None
+    checkpoint = None if run else read_checkpoint(path)
+    values = run.settings() if run else checkpoint.values if checkpoint else {}
+    inherited = merge({key: values[key] for key in keys_of(values, *_INHERITED)})
+    if checkpoint and (inherited["dataset"] == "ml-100k" or not Path(inherited["data_path"]).exists()):
+        del inherited["data_path"]  # it is a folder of the machine that trained the model
+    return run, checkpoint, inherited
+
+
+def _checked(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """The same settings, each in its declared type."""
+    typed: dict[str, Any] = {}
+    for cls in _settings_classes(values["model"]):
+        typed |= cls.pick(values).model_dump(mode="json", exclude_unset=True)
+    return {
+        key: typed[key] if key in typed else check_like_default(key, value, defaults[key])
+        for key, value in values.items()
+    }
+
+
+def _check_combination(plan: Plan) -> None:
+    model = plan.run.model
+    plan.items.check_needed_by(plan.recipe.needing_item_groups)
+    plan.recipe.check()
+    plan.audit.check_names()
+    for key in _shared_settings(model) & settings_of(plan.chain, plan.run.as_published):
+        raise UserError(f"{model} and the debiaser both read the setting '{key}'. Rename the model's.")
+    for name in plan.recipe.acting_on(Target.VECTORS):
+        if reason := why_no_vectors(model):
+            raise NotApplicableError(
+                f"--debias={name} changes user vectors, and {model} has none: {reason}. For {model}, "
+                "use blind_lists or another debiaser of lists; 'recbole-fair models' lists the others."
+            )
+    _check_protocol(plan)
+    if is_context_aware(find_model(model)):
+        _check_context_aware(plan)
+    elif plan.recipe.acting_on(Target.FEATURES):
+        raise NotApplicableError(f"{model} reads no features, so there is nothing to mask. Use blind or blind_lists.")
+
+
+def _check_context_aware(plan: Plan) -> None:
+    values, model = plan.values, plan.run.model
+    loaded = (values["load_col"] or {}).get("inter")
+    usual = {values[key] for key in (*FIELD_SETTINGS, "LABEL_FIELD")} | {
+        *(values["val_interval"] or ()),
+        *(values["threshold"] or ()),
+    }
+    is_trained_here = plan.run.base is None
+    if is_trained_here and isinstance(loaded, list) and (others := [name for name in loaded if name not in usual]):
+        raise UserError(f"load_col.inter: {model} cannot read {list_names(others)}. {ONLY_FOR_PAIRS}")
+    if is_trained_here and not (values["train_neg_sample_args"] or values["threshold"]):
+        raise UserError(f"{model} needs examples of what users do not like. Set train_neg_sample_args, or threshold.")
+    if values.get("phase", "teacher_training") != "teacher_training":
+        raise UserError(f"Only the phase teacher_training of {model} is supported, since the others unpickle a file.")
+    deepest = max(plan.recipe.candidate_count, plan.audit.list_length, *values["topk"])
+    if deepest > KEPT and why_no_vectors(model):
+        raise UserError(f"{model} keeps each user's {KEPT} best items, so no setting can ask for {deepest:,}.")
+
+
+def _check_protocol(plan: Plan) -> None:
+    model = plan.run.model
+    if is_sequential(find_model(model)) and plan.values["eval_args"]["order"] != "TO":
+        raise UserError(
+            f"{model} reads each history in its order, so it needs times, and --eval_args.order=TO. {HOW_TO_ADD_TIMES}"
+        )
+    if plan.values["repeatable"] and not is_sequential(find_model(model)):
+        raise UserError(
+            "repeatable must be False, since a general model's lists leave out the items that a user has seen."
+        )

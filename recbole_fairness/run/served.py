@@ -1,0 +1,204 @@
+"""A finished run's model and debiasers, addressed in the users' own ids."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from recbole_fairness.audit.results import Results
+from recbole_fairness.data.attributes import label_texts
+from recbole_fairness.data.corpus import Corpus
+from recbole_fairness.data.hidden import BASE, Hidden
+from recbole_fairness.data.kept_scores import KEPT, KeptScores
+from recbole_fairness.data.source import Source
+from recbole_fairness.data.spreadsheets import write_table
+from recbole_fairness.errors import Caution, UserError, caution, list_names, own_filters, unknown_name
+from recbole_fairness.fix.recommender import Recommender
+from recbole_fairness.fix.treatment import Outcomes, Treatment
+from recbole_fairness.methods.base import Target
+from recbole_fairness.report.cautions import about_moving_by_label, rises, was_tried_with_known_items
+from recbole_fairness.report.lists import list_table
+from recbole_fairness.run.folder import RunFolder
+from recbole_fairness.run.kept_lists import KEPT_LENGTH, WARNINGS
+from recbole_fairness.run.manifest import LISTS
+from recbole_fairness.run.options import Options
+from recbole_fairness.run.query import Hide, Query
+from recbole_fairness.run.stored_model import TrainedModel, read_model
+from recbole_fairness.settings import split_commas
+
+_IDS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Choices:
+    """For every user of the run, which variant they get and how strongly."""
+
+    variants: np.ndarray
+    strengths: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Served:
+    options: Options
+    corpus: Corpus
+    base: TrainedModel
+    recommenders: dict[Hidden, Recommender]
+    """The base, and then each variant."""
+    results: Results
+
+    @classmethod
+    def open(cls, folder: RunFolder) -> Self:
+        def config() -> Any:
+            from recbole_fairness.run.plan import Plan  # it imports RecBole
+
+            return Plan.stored_in(folder).config()
+
+        options, corpus, cpu = Options.stored_in(folder), folder.corpus(), torch.device("cpu")
+        base = read_model(folder, corpus, cpu, config)
+        source = options.source(corpus, base, cpu)
+        stage_files = options.stage_files(folder, cpu)
+        recommenders = {BASE: Recommender(source)}
+        for hidden in options.variants:
+            recommenders[hidden] = Recommender(source, stage_files.served_chain(source, hidden))
+        return cls(options=options, corpus=corpus, base=base, recommenders=recommenders, results=folder.results())
+
+    @property
+    def source(self) -> Source:
+        return self.recommenders[BASE].source
+
+    @cached_property
+    def ids(self) -> dict[str, pd.Index]:
+        # As objects, since pandas' own string type is copied whole by every `to_numpy`.
+        return {
+            "user": pd.Index(self.corpus.user_ids, dtype=object),
+            "item": pd.Index(self.corpus.item_ids, dtype=object),
+        }
+
+    @cached_property
+    def titles(self) -> np.ndarray | None:
+        titles = self.corpus.item_attributes.get("title")
+        return np.array(titles, dtype=object) if titles else None
+
+    @cached_property
+    def _live(self) -> dict[Hidden, Recommender]:
+        """The same recommenders, leaving out every item that a user has ever seen."""
+        source = replace(self.source, seen=self.corpus.train | self.corpus.valid | self.corpus.test)
+        return {hidden: recommender.on(source) for hidden, recommender in self.recommenders.items()}
+
+    def indices(self, kind: str, ids: Iterable[object]) -> Tensor:
+        asked, known = [str(value) for value in ids], self.ids[kind]
+        found = known.get_indexer(asked)
+        if (found < 0).any():
+            missing = [value for value, index in zip(asked, found, strict=True) if index < 0]
+            hint = " Serve someone new with --history." if kind == "user" else ""
+            raise UserError(
+                f"Unknown {kind}: {list_names(missing)}. The run has {len(known):,} {kind}s, those that passed "
+                f"its filters, such as {list_names(known[:_IDS_SHOWN])}; data.json lists them all.{hint}"
+            )
+        return torch.from_numpy(found)
+
+    def hidden(self, hide: Hide) -> Hidden:
+        if hide is None:
+            return list(self.recommenders)[-1]
+        texts = list(hide) if isinstance(hide, Iterable) and not isinstance(hide, str) else [hide]
+        if not all(isinstance(text, str) for text in texts):
+            raise UserError(f"What to hide must be names of attributes, or 'none', not {hide!r}.")
+        if not texts:
+            return BASE
+        names = split_commas(",".join(texts).replace("+", ",").replace(";", ","))
+        if not names:
+            raise UserError("What to hide is blank. Name attributes, write 'none', or leave it out to hide all.")
+        by_content = {frozenset(map(str.casefold, name.attributes)): name for name in self.recommenders}
+        wanted = frozenset(name.casefold() for name in names)
+        if wanted == {"none"}:
+            return BASE
+        if wanted not in by_content:
+            choices = [f"'{','.join(name.attributes)}'" for name in self.recommenders if name != BASE]
+            raise UserError(
+                f"This run was not fitted to hide '{','.join(names)}'. Available: {list_names([*choices, 'none'])}."
+            )
+        return by_content[wanted]
+
+    def rises(self, variant: Hidden, kind: str) -> list[str]:
+        """The warnings that go with every use of this kind of output."""
+        stages = self.recommenders[variant].chain.moving_by_label
+        untested = [] if was_tried_with_known_items(self.results, variant) else about_moving_by_label(stages)
+        return rises(self.results, variant, kind) + untested
+
+    def warn_of_rises(self, variant: Hidden) -> None:
+        for text in self.rises(variant, "lists"):
+            caution(text)
+
+    def same_for_all(self, query: Query) -> Choices:
+        count, variant = len(self.corpus.user_ids), np.empty(1, dtype=object)
+        variant[0] = self.hidden(query.hide)  # `np.array` would make plain text of it
+        return Choices(np.broadcast_to(variant, count), torch.full((count,), float(query.strength)))
+
+    def group_code(self, attribute: str, group: str) -> int:
+        if attribute not in self.corpus.attributes:
+            raise unknown_name("attribute", attribute, self.corpus.attributes)
+        groups = self.corpus.attributes[attribute].groups
+        wanted, *folded = label_texts([group, *groups]).str.casefold()
+        if wanted not in folded:
+            raise unknown_name(f"group of {attribute}", group, groups)
+        return folded.index(wanted)
+
+    def outcomes(
+        self, variant: Hidden, users: Tensor, strengths: Tensor, *, target: Target | None = None, k: int = 0
+    ) -> Outcomes:
+        """What these users get. `strengths` has an entry for every user of the run."""
+        recommender = self.recommenders[variant]
+        device = recommender.source.device
+        return recommender.chain.outcomes(recommender.rows(users.to(device), strengths.to(device)), target, k)
+
+    def protection(self, variant: Hidden, strength: float, target: Target | None = None) -> str:
+        """What a user of the fit gets or, if the chain does nothing for those, most users."""
+        strengths = torch.full((self.source.n_users,), float(strength))
+        counts = self.outcomes(variant, self.source.users, strengths, target=target).counts()
+        fitted = [outcome for outcome in counts if outcome.treatment is Treatment.FITTED]
+        return (fitted[0] if fitted else counts.most_common(1)[0][0]).sentence
+
+    def check_length(self, k: int) -> None:
+        if k > KEPT and isinstance(self.base.backbone.scores, KeptScores):
+            raise UserError(f"The run has kept each user's {KEPT} best items, so k cannot be {k:,}.")
+
+    def recommend(self, query: Query, choices: Choices) -> pd.DataFrame:
+        users = self.source.users if query.users is None else self.indices("user", query.users)
+        k = min(query.k, len(self.corpus.item_ids))
+        self.check_length(k)
+        recommenders = self._live if query.exclude_test else self.recommenders
+        items = torch.empty(len(users), k, dtype=torch.long)
+        scores = torch.empty(len(users), k)
+        chosen = choices.variants[users.numpy()]
+        for variant in set(chosen):
+            rows = torch.from_numpy(chosen == variant)
+            items[rows], scores[rows] = recommenders[variant].lists(users[rows], k, choices.strengths)
+        return self.described(users, items, scores, choices)
+
+    def described(self, users: Tensor, items: Tensor, scores: Tensor, choices: Choices) -> pd.DataFrame:
+        """The lists of these users, with the protection that each got."""
+        protection = np.empty(len(users), dtype=object)
+        chosen = choices.variants[users.numpy()]
+        for variant in set(chosen):
+            own = users[chosen == variant]
+            protection[chosen == variant] = self.outcomes(variant, own, choices.strengths, k=items.shape[1]).sentences()
+            if choices.strengths[own].any():
+                self.warn_of_rises(variant)
+        return self.table(self.ids["user"].to_numpy()[users.numpy()], items, scores, protection)
+
+    def keep_lists(self, folder: RunFolder, items: Tensor, scores: Tensor) -> None:
+        """Everyone's, as served by default, with the warnings that go with them."""
+        items, scores = items[:, :KEPT_LENGTH].cpu(), scores[:, :KEPT_LENGTH].float().cpu()
+        choices = self.same_for_all(Query())
+        with own_filters(action="ignore", category=Caution):
+            table = self.described(torch.arange(len(items)), items, scores, choices)
+        table.attrs[WARNINGS] = self.rises(choices.variants[0], "lists")
+        write_table(folder.path / LISTS, table)
+
+    def table(self, user_ids: np.ndarray, items: Tensor, scores: Tensor, protection: np.ndarray) -> pd.DataFrame:
+        return list_table(user_ids, self.ids["item"].to_numpy(), items, scores, protection, self.titles)

@@ -1,1 +1,0 @@
-"""The run folder: its files, formats and locks."""

@@ -1,1 +1,0 @@
-"""Plumbing that knows nothing of recommenders: errors, files, YAML, settings classes, digests and limits."""
