@@ -101,7 +101,7 @@ def weights(critic: str, bench: Bench) -> Iterator[str]:
 
 def solve_exposure(served: Served) -> str:
     base, corpus = served.base, served.corpus
-    stream = ScoreStream(base.backbone.scores, corpus.seen, served.options.audit.chunk_cells)
+    stream = ScoreStream(base.backbone.scores, corpus.seen, served.options.chunk_cells)
     users, segments = torch.arange(len(corpus.user_ids)), Segments.of([corpus.attributes["gender"].codes])
     with measured() as cost:
         problem = ExposureProblem(stream, users, segments, base.temperature)

@@ -2,3 +2,4 @@
 seed: 2020
 audit_users: 20000
 temperature: ~
+probe_epochs: 0  # the probe needs the training data

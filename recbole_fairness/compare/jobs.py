@@ -11,6 +11,7 @@ from recbole_fairness import __version__
 from recbole_fairness.audit.results import AUDIT_VERSION
 from recbole_fairness.compare.trial import Aim, TrialFigures
 from recbole_fairness.data.corpus import DataSizes
+from recbole_fairness.data.item_settings import ItemSettings
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import file_hash
 from recbole_fairness.methods.registry import DEBIASERS
@@ -69,26 +70,29 @@ class JobMaker:
         job = self._job("cells", said, plan)
         if not job.is_done:
             data = self._key(
-                plan, [Effect.LABELS, Effect.CHOICE], plan.items.model_dump(), plan.recipe.needing_item_groups
+                plan,
+                [Effect.LABELS, Effect.CHOICE],
+                ItemSettings.pick(plan.values).model_dump(),
+                plan.options.needing_item_groups,
             )
             sizes = self._sizes[data] = self._sizes.get(data) or read_corpus(plan).sizes()
-            plan.recipe.check_sizes(sizes.users, sizes.items)
+            plan.options.check_sizes(sizes.users, sizes.items)
         return job
 
     def trial(self, said: dict[str, Any], aim: Aim) -> Job:
         plan = make_plan(said)
-        if aim is Aim.PROBE and not plan.audit.probe_epochs:
+        if aim is Aim.PROBE and not plan.options.probe_epochs:
             raise UserError("A search for the leak 'probe' needs probe_epochs above 0.")
         return self._job("trials", said, plan, aim)
 
     def _job(self, kind: str, said: dict[str, Any], plan: Plan, aim: Aim | None = None) -> Job:
         settings = said | _absolute_paths(plan) | {"show_progress": False}
-        own_code = [*(DEBIASERS[method].source() for method in plan.chain), *plan.audit.own_code()]
-        name = self._key(plan, _DECIDING, AUDIT_VERSION, own_code, plan.recipe.named_key(), aim)
+        own_code = [*(DEBIASERS[method].source() for method in plan.options.chain), *plan.options.own_code()]
+        name = self._key(plan, _DECIDING, AUDIT_VERSION, own_code, plan.options.named_key(), aim)
         base = None
-        trains_for_itself = aim is not None and not plan.chain
+        trains_for_itself = aim is not None and not plan.options.chain
         if plan.run.base is None and not trains_for_itself:
-            folder = self._runs_dir / "bases" / self._key(plan, [Effect.MACHINE], plan.run.training_seed)
+            folder = self._runs_dir / "bases" / self._key(plan, [Effect.MACHINE], plan.options.training_seed)
             base = Job(path=str(folder), settings=settings | _BARE_AUDIT, modules=self._modules)
         return Job(
             path=str(self._runs_dir / kind / name),
@@ -127,6 +131,6 @@ def _absolute_paths(plan: Plan) -> dict[str, str]:
     paths = {
         "base": plan.run.base,
         "data_path": plan.run.data_path if _reads_data_files(plan) else None,
-        "decoy_key_path": plan.recipe.key_path,
+        "decoy_key_path": plan.options.key_path,
     }
     return {name: os.path.abspath(os.path.expanduser(path)) for name, path in paths.items() if path}

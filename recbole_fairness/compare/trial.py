@@ -12,6 +12,7 @@ from recbole_fairness.audit.ranking import CUTOFF, means_of, per_user_quality
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.source import Source
 from recbole_fairness.errors import UserError
+from recbole_fairness.fix.from_model import source_of
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.process import undisturbed
 from recbole_fairness.progress import Progress
@@ -66,18 +67,20 @@ def measure_trial(plan: Plan, folder: RunFolder, aim: Aim) -> TrialFigures:
         blaming_sizes(plan.raised_sizes()),
     ):
         base = obtain_base_model(plan, folder, corpus, progress)
-        source = plan.source(corpus, base, plan.config()["device"]).at_validation()
+        source = source_of(
+            plan.options, corpus, base.backbone, base.temperature, plan.config()["device"]
+        ).at_validation()
         served = Recommender(source)
-        if plan.chain:
+        if plan.options.chain:
             fitter = fitter_for(plan, folder, source, progress)
-            chain, _ = fitter.fit_chain(source, Hidden.of(plan.labels.attribute))
+            chain, _ = fitter.fit_chain(source, Hidden.of(plan.options.attribute))
             served = replace(served, chain=chain)
-        lists, _ = served.lists(source.users, max(CUTOFF, plan.audit.list_length))
-        shown = Shown(served.all_vectors, lists[:, : plan.audit.list_length])
+        lists, _ = served.lists(source.users, max(CUTOFF, plan.options.list_length))
+        shown = Shown(served.all_vectors, lists[:, : plan.options.list_length])
         return TrialFigures(
             ndcg=_ndcg(source, lists),
             base_ndcg=_ndcg(source, Recommender(source).lists(source.users, CUTOFF)[0]),
-            leak=max(_leak(plan, source, shown, name, aim) for name in plan.labels.attribute),
+            leak=max(_leak(plan, source, shown, name, aim) for name in plan.options.attribute),
         )
 
 
@@ -89,12 +92,12 @@ def _ndcg(source: Source, lists: Tensor) -> float:
 def _leak(plan: Plan, source: Source, shown: Shown, attribute: str, aim: Aim) -> float:
     if shown.vectors is None and aim not in (Aim.WORST, Aim.LISTS):
         raise UserError(f"{plan.run.model} has no user vectors, so a search cannot lower the leak '{aim}'.")
-    auditor = Auditor.of(source.attributes, plan.audit, plan.run.seed)
+    auditor = Auditor.of(source.attributes, plan.options, plan.options.seed)
     labels = auditor.labels[attribute]
     chance = 1 / len(labels[labels >= 0].unique())
     if aim is Aim.PROBE:
         assert shown.vectors is not None
         probed = shown.vectors[:, : source.backbone.paper_width]
-        return auditor.probe(attribute, probed, source.train.counts, plan.audit)().bacc - chance
+        return auditor.probe(attribute, probed, source.train.counts, plan.options)().bacc - chance
     attacks = {kind: auditor.order(labels, view)() for kind in _KINDS[aim] if (view := shown.view(kind))}
     return strongest_of(attacks).halves[CHOOSING] - chance

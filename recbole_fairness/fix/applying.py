@@ -139,7 +139,7 @@ class Application:
         self._count(outcomes, resemblance=marks, agreement=agreement)
 
         unmet = Gap.of(ranked.item_ids, fix.item_ids, "items", "the candidates", "the fit")
-        are_many = (items[:, : fix.options.shared.list_length] == UNMET_ITEM).float().mean() > _MANY_UNMET
+        are_many = (items[:, : fix.options.list_length] == UNMET_ITEM).float().mean() > _MANY_UNMET
         told = self._losses if are_many else self.notes
         told += unmet.checked("The fix does not even those out; fit again once they are many.")
         self._losses += fix.with_few_candidates(int((items != NO_ITEM).sum(dim=1).median()))

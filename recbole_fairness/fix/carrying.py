@@ -17,7 +17,7 @@ from recbole_fairness.fix.carry import Carry
 from recbole_fairness.fix.findings import audited_part, findings_on
 from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.known_users import KnownUsers
-from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.rows import Rows
 from recbole_fairness.fix.system import System
@@ -52,13 +52,13 @@ class _Carried(Recommender):
         return self.fix.rescore(in_fit, scores, replace(rows, seen=history))
 
 
-def options_for(previous: FittedFix, settings: Mapping[str, Any], attributes: list[str]) -> FileOptions:
+def options_for(previous: FittedFix, settings: Mapping[str, Any], attributes: list[str]) -> Options:
     """The previous fix's, with changes to the audit alone."""
     previous.check_serves_anyone("--previous")
-    before = previous.options.values()
-    options = FileOptions.of(before | dict(settings))
+    before = previous.options.for_files()
+    options = Options.of_files(before | dict(settings))
     fixed = [*_FIXED_BY_THE_FIT, *(key for own in previous.options.chain.values() for key in type(own).model_fields)]
-    if changed := [key for key in fixed if options.values().get(key) != before[key]]:
+    if changed := [key for key in fixed if options.for_files().get(key) != before[key]]:
         raise UserError(f"--previous keeps the fix's map, so these cannot change: {list_names(changed)}.")
     if attributes != previous.chain.hidden.attributes:
         raise UserError(f"The previous fix hides {','.join(previous.chain.hidden.attributes)}, so name that.")
@@ -77,9 +77,7 @@ def check_can_align(previous: FittedFix, *, has_vectors: bool, has_item_vectors:
         raise UserError("--previous aligns the two models by their items, so it needs --vectors and --item_vectors.")
 
 
-def carry_over(
-    previous: FittedFix, options: FileOptions, system: System, noise: float, progress: Progress
-) -> FittedFix:
+def carry_over(previous: FittedFix, options: Options, system: System, noise: float, progress: Progress) -> FittedFix:
     chain, misfit = previous.chain, None
     if previous.anchors and system.items and system.vectors:
         previous.check_takes_vectors(system.vectors.values.shape[1])

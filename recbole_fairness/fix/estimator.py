@@ -26,7 +26,7 @@ from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.from_system import fit_system
 from recbole_fairness.fix.one_request import OneRequest
 from recbole_fairness.fix.onnx_files import export_onnx
-from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.storing import read_findings, read_fix, write_fix
 from recbole_fairness.fix.system import System
 from recbole_fairness.methods.base import Target
@@ -57,11 +57,11 @@ class Fix:
     def __init__(
         self, debias: str | Sequence[str] = "blind", attribute: str | Sequence[str] = "label", **settings: Any
     ) -> None:
-        self._configure(FileOptions.of({"debias": debias, **settings}), split_commas(attribute))
-        self._options.check_can_be_fitted()
+        self._configure(Options.of_files({"debias": debias, **settings}), split_commas(attribute))
+        self._options.check_needs_no_model()
         self._params = {"debias": debias, "attribute": attribute, **settings}
 
-    def _configure(self, options: FileOptions, attributes: Sequence[str]) -> None:
+    def _configure(self, options: Options, attributes: Sequence[str]) -> None:
         self._options = options
         self._columns = options.columns(attributes)
         self._fitted: FittedFix | None = None
@@ -111,10 +111,10 @@ class Fix:
         Raises:
             UserError: If a vector is not finite, a join loses most users, or the chain cannot work on these inputs.
         """
-        if test is not None and not (audit or self._options.recipe.has_budget):
+        if test is not None and not (audit or self._options.has_budget):
             raise UserError("Test items are only used by the audit.")
         notes: list[str] = []
-        if self._options.recipe.acting_on(Target.VECTORS) or item_vectors is not None:
+        if self._options.acting_on(Target.VECTORS) or item_vectors is not None:
             system = self._system_of_vectors(data, labels, notes)
         else:
             system = self._system_of_candidates(data, labels, notes)
@@ -125,7 +125,7 @@ class Fix:
             test=None if test is None else pairs_in(test, "test items", notes),
         )
         item_table = None if items is None else with_id_column(items, "item")
-        system = system.with_item_groups(self._options.shared, item_table, "the items")
+        system = system.with_item_groups(self._options, item_table, "the items")
 
         fitted = fit_system(self._options, system, Progress(False), audit=audit)
         knows_rows_by_place = not (isinstance(data, pd.DataFrame) or fitted.chain.is_blind)
@@ -191,7 +191,7 @@ class Fix:
             )
         if moves_vectors and not lists_items:
             return self._transform_vectors(data, labels)
-        return self._transform_candidates(data, labels, seen, self._options.shared.list_length if k is None else k)
+        return self._transform_candidates(data, labels, seen, self._options.list_length if k is None else k)
 
     def _takes_as_vector(self, row: np.ndarray, seen: Any) -> bool:
         """Whether a matrix of one row can go the quick way."""
@@ -286,7 +286,7 @@ class Fix:
         fitted = read_fix(Path(path))
         fix = cls.__new__(cls)  # the constructor refuses debiasers that only a run can fit
         fix._configure(fitted.options, list(fitted.facts.labellings))
-        fix._params = {"attribute": list(fitted.facts.labellings), **fitted.options.values()}
+        fix._params = {"attribute": list(fitted.facts.labellings), **fitted.options.for_files()}
         fix._fitted = replace(fitted, findings=read_findings(Path(path)))
         return fix
 

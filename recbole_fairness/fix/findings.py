@@ -21,7 +21,7 @@ from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.source import Source, sample_rows
 from recbole_fairness.fix.fitted import Findings
 from recbole_fairness.fix.measuring import Context, evaluating
-from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.system import System
 from recbole_fairness.fix.variants import Variant
 from recbole_fairness.progress import Progress
@@ -33,9 +33,9 @@ from recbole_fairness.report.run_page import run_page
 _LEAST_OF_A_GROUP = 50
 
 
-def audited_part(options: FileOptions, source: Source) -> Source:
+def audited_part(options: Options, source: Source) -> Source:
     """A random sample, to which users of small groups are added until each can be judged."""
-    rows = sample_rows(source.n_users, options.own.audit_users, seed=1)  # or it would be the fit's sample
+    rows = sample_rows(source.n_users, options.audit_users, seed=1)  # or it would be the fit's sample
     for attribute in source.attributes.values():
         codes = attribute.codes.numpy()
         for group in np.unique(codes[codes != UNKNOWN]):
@@ -54,7 +54,7 @@ def _take_wider_leaks(figures: VariantFigures, alone: Sequence[Results]) -> None
 
 
 def findings_on(
-    options: FileOptions,
+    options: Options,
     system: System,
     audited: Source,
     variants: dict[Hidden, Variant],
@@ -64,16 +64,16 @@ def findings_on(
     alone: Sequence[Results] = (),
     more_warnings: Callable[[Results], Iterable[str]] = lambda results: (),
 ) -> Findings:
-    with evaluating(audited, options.recipe, options.shared, context=context) as evaluation:
-        evaluation.order_base(options.recipe, audited.attributes)
+    with evaluating(audited, options, context=context) as evaluation:
+        evaluation.order_base(audited.attributes)
         evaluation.order(variants)
         figures, references = evaluation.measure(progress)
     _take_wider_leaks(figures[BASE], alone)
     base_lists = evaluation.shown(BASE).lists
     protocol = Protocol(
         model=OUTSIDE,
-        **options.shared.model_dump(include={"debias", "as_published", "debias_strength", "label_share"}),
-        seed=options.own.seed,
+        **options.model_dump(include={"debias", "as_published", "debias_strength", "label_share"}),
+        seed=options.seed,
         list_length=0 if base_lists is None else base_lists.shape[1],
         vector_size=audited.backbone.width,
         probe_sees=0,
@@ -83,7 +83,7 @@ def findings_on(
         versions=versions(),
         machine=evaluation.machine,
         audit_version=AUDIT_VERSION,
-        hides=options.recipe.hides,
+        hides=options.hides,
         moves_by_label=evaluation.moving_by_label,
     )
     results = Results(
@@ -102,7 +102,7 @@ def findings_on(
         )
     results.warnings += warnings_about(results, evaluation.needs_label)
     results.warnings += more_warnings(results)
-    results.not_tested = not_tested(results, options.shared.in_use)
+    results.not_tested = not_tested(results, options.in_use)
     corpus = Corpus(system.name, list(audited.user_ids), list(audited.item_ids), {}, "", dict(audited.attributes))
     details = Details(corpus, {hidden: evaluation.shown(hidden) for hidden in figures})
-    return Findings(results=results, page=run_page(results, details, options.values()))
+    return Findings(results=results, page=run_page(results, details, options.for_files()))

@@ -21,7 +21,7 @@ from recbole_fairness.fix.agreement import Agreement
 from recbole_fairness.fix.alignment import Anchors
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.known_users import KnownUsers
-from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import item_columns
 from recbole_fairness.fix.resemblance import Resemblance
 from recbole_fairness.fix.rows import Rows
@@ -67,7 +67,7 @@ class FixFacts(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class FittedFix:
-    options: FileOptions
+    options: Options
     chain: Chain
     facts: FixFacts
     known_users: KnownUsers
@@ -164,7 +164,7 @@ class FittedFix:
         is_met = items >= 0
         met_items = items.masked_fill(~is_met, NO_ITEM)
         result = scores.clone()
-        for places in rows.batches(self.options.shared.chunk_cells // self.n_items + 1):
+        for places in rows.batches(self.options.chunk_cells // self.n_items + 1):
             incoming = spread_out(met_items[places], scores[places], self.n_items)
             served = self.chain.adjust(incoming, rows.of(places))
             result[places] = served.gather(1, met_items[places].clamp(min=0))

@@ -15,7 +15,7 @@ from recbole_fairness.data.groups import Segments, enough_labels
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.source import Origin, Source
 from recbole_fairness.fix.chain import Chain
-from recbole_fairness.fix.recipe import Recipe
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.tasks import task_for, validation_loss
 from recbole_fairness.methods.base import Debiaser, Target
@@ -68,7 +68,7 @@ class StageStore(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Fitter:
-    recipe: Recipe
+    options: Options
     key: str | None = None
     """The secret of the stages that need one."""
     progress: "Progress"
@@ -89,12 +89,12 @@ class Fitter:
         `users` are those that shared parameters may be fitted on; None is everyone. `start` holds the first stages,
         where they have been fitted already. `served` has the facts of the served fit, if this one stands for it.
         """
-        segments = segments_of(_without_sharing(source, hidden) if self.recipe.may_follow_label else source, hidden)
+        segments = segments_of(_without_sharing(source, hidden) if self.options.may_follow_label else source, hidden)
         stages = start.stages if start else {}
         chain = Chain(hidden=hidden, table=segments.table, stages=stages, unit_length=source.has_unit_vectors)
         paths = {fit.method: fit.path for fit in served}
         fits = []
-        for name in list(self.recipe.stages)[len(chain.stages) :]:
+        for name in list(self.options.chain)[len(chain.stages) :]:
             slot = Slot(hidden=hidden, name=name, purpose=purpose)
             if self.store and self.store.has(slot):
                 stage, fit = self.store.read(slot)
@@ -102,13 +102,13 @@ class Fitter:
                 stage, fit = self._fit_stage(slot, Recommender(source, chain), segments, users, paths.get(name))
             chain = chain.followed_by(name, stage)
             fits.append(fit)
-        return replace(chain, strength=self.recipe.strength), fits
+        return replace(chain, strength=self.options.debias_strength), fits
 
     def _fit_stage(
         self, slot: Slot, so_far: Recommender, segments: Segments, users: Tensor | None, served_path: FitPath | None
     ) -> tuple[Debiaser, Fit]:
-        debiaser = self.recipe.debiasers[slot.name]
-        settings = self.recipe.stages[slot.name]
+        debiaser = self.options.debiasers[slot.name]
+        settings = self.options.chain[slot.name]
         origin = so_far.source.origin
         supervision = Supervision(
             seed=self._seed(slot, origin),
@@ -120,8 +120,8 @@ class Fitter:
         )
         task = replace(
             task,
-            list_length=self.recipe.list_length,
-            item_groups=task.item_groups if self.recipe.needing_item_groups else None,
+            list_length=self.options.list_length,
+            item_groups=task.item_groups if self.options.needing_item_groups else None,
             is_served=slot.purpose is Purpose.SERVING,
             validation_loss=validation_loss(so_far, slot.name),
             served_path=served_path,
@@ -145,8 +145,8 @@ class Fitter:
     def _seed(self, slot: Slot, origin: Origin) -> int:
         """Released figures rest on these seeds. On files, all fits of a stage share one."""
         if origin is Origin.FILES:
-            return seed_for(self.recipe.seed, slot.hidden, slot.name)
-        return seed_for(self.recipe.seed, slot.hidden, slot.name, slot.purpose.value)
+            return seed_for(self.options.seed, slot.hidden, slot.name)
+        return seed_for(self.options.seed, slot.hidden, slot.name, slot.purpose.value)
 
 
 def _without_sharing(source: Source, hidden: Hidden) -> Source:

@@ -26,7 +26,7 @@ from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.carrying import carry_over, check_can_align, options_for
 from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.from_system import audit_system, check_inputs, fit_system
-from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.other_files import OtherFiles
 from recbole_fairness.fix.storing import check_audit_folder, check_fix_folder, read_fix, write_audit, write_fix
 from recbole_fairness.fix.summary import Summary
@@ -100,7 +100,7 @@ class Files:
 
         return read_table(self.items, is_header, self.encoding)[0] if self.items else None
 
-    def read_system(self, options: FileOptions, attribute: str, *, is_audit: bool = False) -> System:
+    def read_system(self, options: Options, attribute: str, *, is_audit: bool = False) -> System:
         for path in self.paths:
             check_file(path)
         users = self.read_users(options.columns(split_commas(attribute)))
@@ -112,7 +112,7 @@ class Files:
         else:
             items = self.read_vectors(self.item_vectors, "item")
             system = system.with_items(items=items, seen=self.read_pairs(self.seen), test=self.read_pairs(self.test))
-        return system.with_item_groups(options.shared, self.read_items(), str(self.items))
+        return system.with_item_groups(options, self.read_items(), str(self.items))
 
     def read_others(self) -> OtherFiles:
         base = {
@@ -142,16 +142,16 @@ class Files:
 def audit_files(
     files: Files, attribute: str, settings: Mapping[str, Any], *, output: Path | None, overwrite: bool
 ) -> Results:
-    options = FileOptions.of(settings)
+    options = Options.of_files(settings)
     if options.chain:
         raise UserError("audit applies no debiaser. Use 'recbole-fair fit'.")
-    if options.shared.label_share != 1:
+    if options.label_share != 1:
         raise UserError("--label_share is the share of the labels that a debiaser gets, so it goes with fit.")
     if output:
         check_audit_folder(output, overwrite)
     system = files.read_system(options, attribute, is_audit=True)
     if system.ranked and "list_length" not in settings:
-        options = FileOptions.of({**settings, "list_length": system.ranked.items.shape[1]})
+        options = Options.of_files({**settings, "list_length": system.ranked.items.shape[1]})
     others = files.read_others()
     alone = [audit_system(options, own, others, Progress(True)).results for own in _wider_than(system, files, options)]
     findings = audit_system(options, system, others, Progress(True), alone)
@@ -160,18 +160,18 @@ def audit_files(
     return findings.results
 
 
-def _wider_than(both: System, files: Files, options: FileOptions) -> list[System]:
+def _wider_than(both: System, files: Files, options: Options) -> list[System]:
     """The vectors alone and the lists alone, where they have users that the other lacks."""
     if not both.has_left_users_out:
         return []
-    bare = replace(options, shared=options.shared.model_copy(update={"item_attribute": None, "item_target": None}))
+    bare = options.model_copy(update={"item_attribute": None, "item_target": None})
     parts = replace(files, lists=None, items=None, notes=[]), replace(files, vectors=None, items=None, notes=[])
     systems = [part.read_system(bare, ",".join(both.attributes), is_audit=True) for part in parts]
     return [system for system in systems if len(system.ids) > len(both.ids)]
 
 
 def fit_files(files: Files, attribute: str, settings: Mapping[str, Any], *, output: Path, overwrite: bool) -> Results:
-    options = FileOptions.of(settings)
+    options = Options.of_files(settings)
     check_inputs(options, has_vectors=files.vectors is not None, has_item_vectors=files.item_vectors is not None)
     check_fix_folder(output, overwrite)
     system = files.read_system(options, attribute)
@@ -253,6 +253,6 @@ def apply_to_candidates(folder: Path, files: Files, k: int | None, *, strict: bo
     use = application_for(folder, files)
     ranked = files.read_candidates()
     assert ranked is not None
-    length = use.fix.options.shared.list_length if k is None else k
+    length = use.fix.options.list_length if k is None else k
     lists = use.lists(ranked, files.read_pairs(files.seen), length)
     return lists, use.finish(files.candidates).conclude(use.fix, Target.SCORES, strict=strict)

@@ -19,9 +19,8 @@ from recbole_fairness.fix.findings import audited_part, findings_on
 from recbole_fairness.fix.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fix.fitting import Fitter
 from recbole_fairness.fix.known_users import KnownUsers
-from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.other_files import OtherFiles
-from recbole_fairness.fix.recipe import Recipe
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.system import System
 from recbole_fairness.fix.variants import fit_variant
@@ -41,12 +40,11 @@ from recbole_fairness.tensors import digest
 _USERS_FOR_CANDIDATE_COUNT = 1000
 
 
-def check_inputs(options: FileOptions, *, has_vectors: bool, has_item_vectors: bool) -> None:
-    options.check_can_be_fitted()
-    recipe = options.recipe
-    if not recipe.stages:
+def check_inputs(options: Options, *, has_vectors: bool, has_item_vectors: bool) -> None:
+    options.check_needs_no_model()
+    if not options.chain:
         raise UserError("A fix needs a debiaser, such as blind for vectors or blind_lists for candidates.")
-    on_vectors, on_scores = recipe.acting_on(Target.VECTORS), recipe.acting_on(Target.SCORES)
+    on_vectors, on_scores = options.acting_on(Target.VECTORS), options.acting_on(Target.SCORES)
     if on_vectors and not has_vectors:
         raise UserError(f"{on_vectors[0]} changes user vectors, and there are none. For candidates, use blind_lists.")
     if on_scores and has_vectors and not has_item_vectors:
@@ -56,15 +54,15 @@ def check_inputs(options: FileOptions, *, has_vectors: bool, has_item_vectors: b
 
 
 def fit_system(
-    options: FileOptions, system: System, progress: Progress, *, audit: bool, earlier_key: str | None = None
+    options: Options, system: System, progress: Progress, *, audit: bool, earlier_key: str | None = None
 ) -> FittedFix:
     """`earlier_key` is the secret of the fix that this one replaces."""
     check_inputs(options, has_vectors=system.vectors is not None, has_item_vectors=system.items is not None)
     source, hidden = system.as_source(options), Hidden.of(system.attributes)
-    if options.recipe.has_budget:
+    if options.has_budget:
         source = _with_validation(source, system.notes)
-    options.shared.check_labels_left(source.given_attributes.values())
-    fitter = Fitter(recipe=options.recipe, key=_key(options, system, earlier_key), progress=progress)
+    options.check_labels_left(source.given_attributes.values())
+    fitter = Fitter(options=options, key=_key(options, system, earlier_key), progress=progress)
     findings, leaks_found = None, {}
     if audit:
         audited = audited_part(options, source)
@@ -85,7 +83,7 @@ def fit_system(
         width=source.backbone.width,
         columns=system.vectors.columns if system.vectors else [],
         item_ids=list(source.item_ids) if chain.acting_on(Target.SCORES) else [],
-        candidates=_usual_candidate_count(source, options.recipe),
+        candidates=_usual_candidate_count(source, options),
         used_seen=system.seen is not None,
         rises=repeated_warnings(findings.results, hidden) if findings else {},
         leaks_found=leaks_found,
@@ -101,7 +99,7 @@ def fit_system(
         resemblance=system.resemblance(system.item_ids),
         anchors=Anchors.of(system.items, source.seen.popularity) if system.items and can_be_carried else None,
         agreement=agreement_in(system.input, Recommender(source, chain)),
-        item_groups=source.item_groups if options.recipe.needing_item_groups else None,
+        item_groups=source.item_groups if options.needing_item_groups else None,
         key=fitter.key,
         findings=findings,
     )
@@ -124,31 +122,31 @@ def _with_validation(source: Source, notes: list[str]) -> Source:
 
 
 def audit_system(
-    options: FileOptions, system: System, others: OtherFiles, progress: Progress, alone: Sequence[Results] = ()
+    options: Options, system: System, others: OtherFiles, progress: Progress, alone: Sequence[Results] = ()
 ) -> Findings:
     """`alone` holds the audits of vectors or lists by themselves, where they cover more users than both do."""
     audited = audited_part(options, system.as_source(options))
-    context = others.context(pd.Index(audited.user_ids), system.name, options.shared.list_length, system.notes)
+    context = others.context(pd.Index(audited.user_ids), system.name, options.list_length, system.notes)
     return findings_on(options, system, audited, {}, progress, context=context, alone=alone)
 
 
-def _key(options: FileOptions, system: System, earlier_key: str | None) -> str | None:
-    if not options.recipe.needs_key:
+def _key(options: Options, system: System, earlier_key: str | None) -> str | None:
+    if not options.needs_key:
         return None
-    if given := options.recipe.named_key() or earlier_key:
+    if given := options.named_key() or earlier_key:
         return given
-    return digest("decoy key", options.own.seed, system.numbers.float()) if options.names_seed else new_key()
+    return digest("decoy key", options.seed, system.numbers.float()) if options.names_seed else new_key()
 
 
-def _about_scores(options: FileOptions, served: Recommender) -> list[str]:
+def _about_scores(options: Options, served: Recommender) -> list[str]:
     """The audit of lists sees their ranks. `apply` writes the scores beside those, so they are attacked too."""
     if not (served.chain.acting_on(Target.SCORES) and served.chain.hides):
         return []
-    _, scores = served.lists(served.source.users, options.shared.list_length)
+    _, scores = served.lists(served.source.users, options.list_length)
     scores = scores.nan_to_num(neginf=0)
     if (scores == scores[0]).all():
         return []
-    auditor = Auditor.of(served.source.attributes, options.shared.attacks_in_use(), options.own.seed)
+    auditor = Auditor.of(served.source.attributes, options.attacks_in_use(), options.seed)
     leaks = {name: auditor.attack(name, "vectors", scores)() for name in served.source.attributes}
     return [
         f"The scores beside the lists give {name} away: an attacker reads {leak.bacc:.3f} from them. Drop the column "
@@ -158,9 +156,9 @@ def _about_scores(options: FileOptions, served: Recommender) -> list[str]:
     ]
 
 
-def _usual_candidate_count(source: Source, recipe: Recipe) -> int:
-    if not recipe.acting_on(Target.SCORES):
+def _usual_candidate_count(source: Source, options: Options) -> int:
+    if not options.acting_on(Target.SCORES):
         return 0
     few = source.sample(sample_rows(source.n_users, _USERS_FOR_CANDIDATE_COUNT))
     items, _ = Recommender(few).candidates(few.users)
-    return min(int((items != NO_ITEM).sum(dim=1).median()), recipe.candidate_count)
+    return min(int((items != NO_ITEM).sum(dim=1).median()), options.candidate_count)

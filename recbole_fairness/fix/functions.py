@@ -31,11 +31,9 @@ from recbole_fairness.data.vector_files import checked_vectors
 from recbole_fairness.errors import UserError, caution, list_names, unknown_name
 from recbole_fairness.fix.fitting import Fitter
 from recbole_fairness.fix.from_system import fit_system
-from recbole_fairness.fix.options import FileOptions
-from recbole_fairness.fix.recipe import ChainSettings, Recipe
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.system import System
 from recbole_fairness.methods.base import Audience, Debiaser
-from recbole_fairness.methods.registry import find_method, with_form
 from recbole_fairness.progress import Progress
 from recbole_fairness.report.cautions import about_fits
 from recbole_fairness.settings import shipped_defaults
@@ -101,7 +99,6 @@ def erase_vectors(
     """
     if method not in ("leace", "transport"):
         raise unknown_name("method", method, ["leace", "transport"])
-    _recipe(method, settings)  # no other settings are taken here
     # With no scores to go by, no direction may count as faint.
     settings = ({"transport_keep": 1.0} if method == "transport" else {}) | settings
     labelling, attribute = _labelling(labels)
@@ -109,7 +106,7 @@ def erase_vectors(
     rows = _rows(vectors, "vectors", len(attribute.codes))
     ids = positions(len(rows))
     system = System(name="", ids=ids, attributes={"label": attribute}, labellings={}, vectors=Vectors(ids, rows))
-    fix = fit_system(FileOptions.of({"debias": method, **settings}), system, Progress(False), audit=False)
+    fix = fit_system(_options_of(method, settings), system, Progress(False), audit=False)
     return _Transform(debiaser=fix.chain.stages[method], labelling=labelling, width=rows.shape[1])
 
 
@@ -149,7 +146,7 @@ def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float
         temperature=temperature,
         chunk_cells=shipped_defaults()["chunk_cells"],
     )
-    chain, fits = Fitter(recipe=_recipe("exposure", settings), progress=Progress(False)).fit_chain(
+    chain, fits = Fitter(options=_options_of("exposure", settings), progress=Progress(False)).fit_chain(
         source, Hidden("label")
     )
     for warning in about_fits(chain.hidden, fits):
@@ -159,13 +156,13 @@ def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float
     )
 
 
-def _recipe(method: str, settings: Mapping[str, Any]) -> Recipe:
+def _options_of(method: str, settings: Mapping[str, Any]) -> Options:
     """Of this method alone, from no other settings than its own."""
-    said = with_form({"debias": method, **settings})
-    chain = ChainSettings.defaults(debias=method, as_published=said.get("as_published", False))
-    own = {key: value for key, value in settings.items() if key != "as_published"}
-    stage = find_method(method, chain.as_published).settings.defaults(**own)
-    return chain.recipe({method: stage}, list_length=10, seed=0)
+    options = Options.of_files({"debias": method, **settings})
+    own = ["as_published", *type(options.chain[method]).model_fields]
+    for key in settings.keys() - own:
+        raise unknown_name("setting", key, own)
+    return options
 
 
 def _column(labels: ArrayLike) -> pd.Series:

@@ -1,6 +1,6 @@
 """Every measure of every variant. A measure is left out where the source lacks what it needs."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,15 +18,14 @@ from recbole_fairness.audit.own_measures import own_figures
 from recbole_fairness.audit.pool import attack_pool
 from recbole_fairness.audit.ranking import CUTOFF, attribute_figures, means_of, paired_cost, per_user_quality
 from recbole_fairness.audit.results import AttributeFigures, Leaks, Probe, References, VariantFigures
-from recbole_fairness.audit.settings import InUseSettings, ProbeSettings
 from recbole_fairness.audit.unfairness import unfairness
 from recbole_fairness.data.groups import users_of
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.source import Origin, Source
 from recbole_fairness.fix.direct_use import direct_use
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.outputs import Output, by_popularity, output_of
-from recbole_fairness.fix.recipe import Recipe
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.variants import Variant
 from recbole_fairness.progress import Progress
@@ -56,11 +55,8 @@ class Evaluation:
 
     source: Source
     auditor: Auditor
-    list_length: int
-    in_use: bool
-    measures: Sequence[str]
+    options: Options
     machine: Machine
-    probe: ProbeSettings | None = None
     host_metrics: HostMetrics | None = None
     context: Context | None = None
     outputs: dict[Hidden, Output] = field(default_factory=dict)
@@ -68,7 +64,7 @@ class Evaluation:
     _references: Pending[dict[str, References]] = dict
     _hidden_by_model: Collection[str] = ()
 
-    def order_base(self, recipe: Recipe, hidden: Collection[str], *, by_model: bool = False) -> None:
+    def order_base(self, hidden: Collection[str], *, by_model: bool = False) -> None:
         """All that needs no debiaser, with the attacks that those on the attributes `hidden` will be compared with.
 
         `by_model` says that the base model itself was trained to hide them.
@@ -77,13 +73,13 @@ class Evaluation:
         self.order({BASE: Variant(served=Recommender(self.source))})
         if self.source.origin is Origin.RUN:
             self._references = self._order_references()
-        if recipe.stages:
+        if self.options.chain:
             base = self.shown(BASE)
             to_compare_with = Observations(
                 served=base,
-                held_out=base if recipe.serves_new_users else Shown(),
+                held_out=base if self.options.serves_new_users else Shown(),
                 unhidden=self.source.attributes.keys() - hidden,
-                in_use=hidden if self.in_use and recipe.hides else (),
+                in_use=hidden if self.options.in_use and self.options.hides else (),
                 history=self.source.history,
             )
             order_leaks(self.auditor, to_compare_with)
@@ -92,21 +88,21 @@ class Evaluation:
         """The attacks that need no further fit, so that the pool has work while those are made."""
         if self.auditor.pool is None:
             return
-        lists, _ = served.lists(self.source.users, max(self.list_length, DEEP_LIST))
+        lists, _ = served.lists(self.source.users, max(self.options.list_length, DEEP_LIST))
         observations = Observations(
-            served=Shown(served.all_vectors, lists).cut(self.list_length),
+            served=Shown(served.all_vectors, lists).cut(self.options.list_length),
             base=self.shown(BASE),
-            in_use=served.chain.hidden.attributes if self.in_use and served.chain.hides else (),
+            in_use=served.chain.hidden.attributes if self.options.in_use and served.chain.hides else (),
             history=self.source.history,
         )
         order_leaks(self.auditor, observations)
 
     def order(self, variants: Mapping[Hidden, Variant]) -> None:
         halves = users_of(self.auditor.halves.to(self.source.device))
-        depth = max(CUTOFF, self.list_length, self.host_metrics.depth if self.host_metrics else 0)
+        depth = max(CUTOFF, self.options.list_length, self.host_metrics.depth if self.host_metrics else 0)
         for hidden, variant in variants.items():
             self.outputs[hidden] = output_of(
-                variant, halves, depth, served_depth=max(depth, DEEP_LIST) if self.in_use else depth
+                variant, halves, depth, served_depth=max(depth, DEEP_LIST) if self.options.in_use else depth
             )
             self._figures[hidden] = self._order_figures(hidden)
 
@@ -120,7 +116,7 @@ class Evaluation:
             return variants, self._references()
 
     def shown(self, hidden: Hidden) -> Shown:
-        return self.outputs[hidden].served.cut(self.list_length)
+        return self.outputs[hidden].served.cut(self.options.list_length)
 
     @property
     def needs_label(self) -> bool:
@@ -133,7 +129,7 @@ class Evaluation:
 
     def _order_references(self) -> Pending[dict[str, References]]:
         """What the raw history reveals, and what lists do that differ only by leaving out seen items."""
-        lists, _ = by_popularity(self.source).lists(self.source.users, self.list_length)
+        lists, _ = by_popularity(self.source).lists(self.source.users, self.options.list_length)
         history = {name: self.auditor.attack_history(name, self.source.train) for name in self.source.attributes}
         popular = {name: self.auditor.attack(name, "lists", lists) for name in history}
         return lambda: {name: References(history=history[name](), popularity_lists=popular[name]()) for name in history}
@@ -151,7 +147,7 @@ class Evaluation:
             found = attribute_figures(leaks[name](), self.source.attributes[name], output.ndcg, base_ndcg)
             found.paper_probe = probes[name]() if probes else None
             found.direct_use = direct[name]
-            found.measures = own_figures(self.measures, self.source, self.shown(hidden), name)
+            found.measures = own_figures(self.options.measures, self.source, self.shown(hidden), name)
             if hidden == BASE and not self.context:
                 _clear_verdicts(found)
             return found.model_copy(update=of_exposure.get(name))
@@ -163,34 +159,34 @@ class Evaluation:
         if self.context:
             return Observations(
                 served=served,
-                base=self.context.base.cut(self.list_length),
-                in_use=self.source.attributes if self.in_use else (),
+                base=self.context.base.cut(self.options.list_length),
+                in_use=self.source.attributes if self.options.in_use else (),
                 history=self.source.history,
                 releases=self.context.releases,
             )
         return Observations(
             served=served,
             base=self.shown(BASE),
-            held_out=output.new_users.cut(self.list_length),
+            held_out=output.new_users.cut(self.options.list_length),
             unhidden=self.source.attributes.keys() - hidden.attributes,
-            without_labels=output.without_labels.cut(self.list_length),
+            without_labels=output.without_labels.cut(self.options.list_length),
             given=self.source.given,
-            next_item=output.next_item.cut(self.list_length),
-            in_use=self._protected_in(output) if self.in_use else (),
+            next_item=output.next_item.cut(self.options.list_length),
+            in_use=self._protected_in(output) if self.options.in_use else (),
             history=self.source.history,
             treated=output.treated,
         )
 
     def _order_probes(self, output: Output) -> dict[str, Pending[Probe]]:
         vectors = output.served.vectors
-        if vectors is None or not (self.probe and self.probe.probe_epochs):
+        if vectors is None or not self.options.probe_epochs:
             return {}
         probed = vectors[:, : self.source.backbone.paper_width]
         counts = self.source.train.counts
-        probes = {name: self.auditor.probe(name, probed, counts, self.probe) for name in self.source.attributes}
+        probes = {name: self.auditor.probe(name, probed, counts, self.options) for name in self.source.attributes}
         for name in self._protected_in(output):
             probes[name] = partial(
-                _with_floor, probes[name], self.auditor.probe_floor(name, probed, counts, self.probe)
+                _with_floor, probes[name], self.auditor.probe_floor(name, probed, counts, self.options)
             )
         return probes
 
@@ -205,9 +201,9 @@ class Evaluation:
             return {}
         assert output.served.lists is not None and output.judged_lists is not None and source.test is not None
         streams = [recommender.stream() for recommender in output.variant.judged]
-        judged_lists = output.judged_lists[:, : self.list_length]
+        judged_lists = output.judged_lists[:, : self.options.list_length]
         gaps = gaps_within_halves(streams, judged_lists, labels, self.auditor.halves, source.temperature)
-        lists = output.served.lists[:, : self.list_length]
+        lists = output.served.lists[:, : self.options.list_length]
         return {
             name: {"exposure": gaps[name], "unfairness": unfairness(lists, source.test, codes.to(source.device))}
             for name, codes in labels.items()
@@ -252,8 +248,7 @@ def _clear_verdicts(of_base: Leaks) -> None:
 @contextmanager
 def evaluating(
     source: Source,
-    recipe: Recipe,
-    settings: InUseSettings,
+    options: Options,
     *,
     host_metrics: HostMetrics | None = None,
     store: MutableMapping[str, Any] | None = None,
@@ -264,12 +259,9 @@ def evaluating(
     with attack_pool(source.n_users) as pool:
         yield Evaluation(
             source=source,
-            auditor=Auditor.of(source.attributes, settings, recipe.seed, store=store, pool=pool),
-            list_length=recipe.list_length,
-            in_use=settings.in_use,
-            measures=settings.measures,
+            auditor=Auditor.of(source.attributes, options, options.seed, store=store, pool=pool),
+            options=options,
             machine=machine,
-            probe=settings if isinstance(settings, ProbeSettings) else None,
             host_metrics=host_metrics,
             context=context,
         )

@@ -55,7 +55,7 @@ def _of_vectors(fix: FittedFix) -> Any:
 
 
 def _of_candidates(fix: FittedFix) -> Any:
-    count = 2 * fix.options.recipe.candidate_count
+    count = 2 * fix.options.candidate_count
     items = (torch.arange(count) % len(fix.item_ids)).repeat(_EXAMPLE_USERS, 1)
     scores = -torch.arange(float(count)).repeat(_EXAMPLE_USERS, 1)
     example = {"items": items, "scores": scores, "seen": items[:, :_EXAMPLE_SEEN].clone()}

@@ -1,99 +1,198 @@
-"""The settings of an audit or a fix outside a run."""
+"""What to fit and how to audit it, for runs and files alike. Callers ask it what the debiasers need."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
+from torch import Tensor
 
-from recbole_fairness.audit.settings import InUseSettings
-from recbole_fairness.data.attributes import AttributeSpec
+from recbole_fairness.audit.settings import AuditSettings, ProbeSettings
+from recbole_fairness.data.attributes import AttributeSettings, AttributeSpec
+from recbole_fairness.data.groups import Attribute, enough_labels
 from recbole_fairness.data.item_settings import ItemSettings
 from recbole_fairness.errors import UserError, unknown_name
-from recbole_fairness.fix.recipe import ChainSettings, Recipe
-from recbole_fairness.methods.base import Target
+from recbole_fairness.methods.base import Debiaser, Target
+from recbole_fairness.methods.blind.vectors import VectorSettings
+from recbole_fairness.methods.decoy_key import read_key
+from recbole_fairness.methods.decoys import DecoyGroupSettings
 from recbole_fairness.methods.mask import MASK_NEEDS_THE_MODEL
-from recbole_fairness.methods.registry import declared_defaults, with_form
-from recbole_fairness.settings import Settings, shipped_defaults
+from recbole_fairness.methods.registry import chain_of, check_order, declared_defaults, find_method, with_form
+from recbole_fairness.settings import Effect, Names, Settings, shipped_defaults
+from recbole_fairness.tensors import keyed_places
 from recbole_fairness.upgrades import OTHER_NAMES
 from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
+_USUAL_CANDIDATES = 100
+_ONLY_FOR_RUNS = {*ProbeSettings.model_fields, "attribute", "audit_attribute", "title_column", "model_seed"}
+
+
+class ChainSettings(Settings):
+    debias: Names = Field(min_length=1)
+    """`none`, a debiaser, or a chain such as `transport,exposure`."""
+    as_published: bool
+    """Whether `adv`, `mmd`, `leace`, `exposure` and `pco` work from the label, as in their papers. That can leak."""
+    debias_strength: float = Field(ge=0, le=1)
+    """Blends from the base model (0) to the fitted debiaser (1), in the audit and in serving."""
+    label_share: float = Field(gt=0, le=1)
+    """The share of the users whose labels the debiaser is given. The audit has all, and also reports on the others."""
+    seed: Annotated[int, Effect.SEED] = Field(ge=0, lt=2**32)
+    """The seed of everything random."""
+    model_seed: Annotated[int | None, Effect.SEED] = Field(ge=0, lt=2**32)
+    """The seed of the split and the model, where it differs from `seed`."""
+
+    @model_validator(mode="after")
+    def _a_chain_that_can_run(self) -> Self:
+        check_order(chain_of(self.debias))
+        return self
+
+    @property
+    def training_seed(self) -> int:
+        return self.seed if self.model_seed is None else self.model_seed
+
 
 class FileSettings(Settings):
-    seed: int = Field(ge=0, lt=2**32)
-    """The seed of everything random."""
     audit_users: int = Field(ge=100)
     """With more users than this, the audit attacks a sample of this many, and says so."""
     temperature: float | None = Field(gt=0)
     """Scores over this are taken as logits. Empty: chosen so that a user's softmax spreads over some hundred items."""
 
 
-class SharedSettings(ChainSettings, InUseSettings, ItemSettings):
-    """Those of a run that also hold here."""
-
-    attributes: dict[str, AttributeSpec | None]
-    min_group_size: int = Field(ge=0)
-    list_length: int = Field(ge=1, le=1000)
-    chunk_cells: int = Field(ge=1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class FileOptions:
-    own: FileSettings
-    shared: SharedSettings
-    chain: Mapping[str, Settings]
-    names_seed: bool
-    """Whether the user chose the seed, and so wants a fit that can be repeated."""
+class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, FileSettings):
+    chain: Mapping[str, Settings] = Field(default_factory=dict, exclude=True)
+    """Each stage's name, and its own settings."""
+    names_seed: bool = Field(default=False, exclude=True)
+    """On files: whether the user chose the seed, and so wants a fit that can be repeated."""
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
+    def of_run(cls, values: Mapping[str, Any]) -> Self:
+        """From all of a run's settings, among which a model may have its own `temperature`."""
+        of_files = FileSettings.pick(_file_defaults())
+        return cls._picked({**values, **dict(of_files)})
+
+    @classmethod
+    def of_files(cls, given: Mapping[str, Any]) -> Self:
         """Every setting that is given must be one that this chain or the audit reads."""
         given = with_form({OTHER_NAMES.get(key, key): value for key, value in given.items()})
-        options = cls.picked_from(given)
-        for key in given.keys() - options.values().keys():
-            raise unknown_name("setting", key, options.values())
-        options.shared.check_needed_by(options.recipe.needing_item_groups)
-        options.recipe.check()
-        if options.recipe.acting_on(Target.FEATURES):
+        options = cls._picked(_file_defaults() | given, names_seed="seed" in given)
+        for key in given.keys() - options.for_files().keys():
+            raise unknown_name("setting", key, options.for_files())
+        if options.acting_on(Target.FEATURES):
             raise UserError(MASK_NEEDS_THE_MODEL)
-        options.shared.check_names()
+        options.check()
         return options
 
     @classmethod
-    def picked_from(cls, given: Mapping[str, Any]) -> Self:
-        """From settings that were checked before, such as a run's. Those that do not hold here are left."""
-        defaults = shipped_defaults() | declared_defaults() | read_yaml(SHIPPED / "properties" / "files.yaml")
-        values = defaults | dict(given)
-        shared = SharedSettings.pick(values)
-        return cls(
-            own=FileSettings.pick(values),
-            shared=shared,
-            chain=shared.stage_settings(values),
-            names_seed="seed" in given,
-        )
+    def _picked(cls, values: Mapping[str, Any], names_seed: bool = False) -> Self:
+        options = cls.pick({**values, "chain": {}, "names_seed": names_seed})
+        methods = {name: find_method(name, options.as_published) for name in chain_of(options.debias)}
+        return options.model_copy(update={"chain": {name: own.settings.pick(values) for name, own in methods.items()}})
+
+    def for_files(self) -> dict[str, Any]:
+        """Those that hold outside a run, as JSON."""
+        values = self.model_dump(mode="json", exclude=_ONLY_FOR_RUNS)
+        for settings in self.chain.values():
+            values |= settings.model_dump(mode="json")
+        return values
 
     @property
-    def recipe(self) -> Recipe:
-        return self.shared.recipe(self.chain, list_length=self.shared.list_length, seed=self.own.seed)
+    def debiasers(self) -> dict[str, type[Debiaser]]:
+        return {name: find_method(name, self.as_published).debiaser for name in self.chain}
 
-    def values(self) -> dict[str, Any]:
-        """As JSON."""
-        parts = self.shared, self.own, *self.chain.values()
-        return {key: value for part in parts for key, value in part.model_dump(mode="json").items()}
+    def restore(self, name: str, tensors: Mapping[str, Tensor]) -> Debiaser:
+        """A fitted stage, from what its `tensors()` gave."""
+        return self.debiasers[name](**tensors)
 
-    def check_can_be_fitted(self) -> None:
-        for name in self.recipe.needing_training_data:
-            raise UserError(
-                f"{name}{' as published' * self.shared.as_published} needs the training data, so it is fitted only in "
-                "a RecBole run. 'recbole-fair export RUN --fix DIR' makes a fix of that."
-            )
+    def acting_on(self, target: Target) -> list[str]:
+        return [name for name, debiaser in self.debiasers.items() if debiaser.acts_on == target]
+
+    @property
+    def hides(self) -> bool:
+        return any(debiaser.hides for debiaser in self.debiasers.values())
+
+    @property
+    def may_follow_label(self) -> bool:
+        return any(debiaser.may_follow_label for debiaser in self.debiasers.values())
+
+    @property
+    def serves_new_users(self) -> bool:
+        return not any(debiaser.per_user for debiaser in self.debiasers.values())
+
+    @property
+    def needing_item_groups(self) -> list[str]:
+        return [name for name, debiaser in self.debiasers.items() if debiaser.needs_item_groups]
+
+    @property
+    def has_budget(self) -> bool:
+        """Whether a stage needs validation items, on which to keep to `max_loss`."""
+        return any(isinstance(own, VectorSettings) and own.max_loss is not None for own in self.chain.values())
+
+    @property
+    def candidate_count(self) -> int:
+        """How many candidates to fetch for each user, where not all items are ranked."""
+        wanted = [debiaser.candidates_wanted(self.chain[name]) for name, debiaser in self.debiasers.items()]
+        return max(wanted, default=0) or max(_USUAL_CANDIDATES, self.list_length)
+
+    @property
+    def needs_key(self) -> bool:
+        return bool(self._keyed)
+
+    @property
+    def key_path(self) -> Path | None:
+        """The file that the user named for the secret key."""
+        named = [settings.decoy_key_path for settings in self._keyed if settings.decoy_key_path]
+        return Path(named[0]).expanduser() if named else None
+
+    def named_key(self) -> str | None:
+        return read_key(self.key_path) if self.key_path else None
+
+    @property
+    def _keyed(self) -> list[DecoyGroupSettings]:
+        return [settings for settings in self.chain.values() if isinstance(settings, DecoyGroupSettings)]
+
+    def given(self, user_ids: Iterable[str]) -> Tensor | None:
+        """A mask of the users whose labels the debiasers and a fair model get, where that is not everyone."""
+        if self.label_share == 1:
+            return None
+        return keyed_places(f"labels {self.training_seed}", user_ids) < self.label_share
 
     def columns(self, attributes: Sequence[str]) -> dict[str, str]:
-        """The column of the users' table that each attribute is made from."""
+        """On files: the column of the users' table that each attribute is made from."""
         if not attributes or any(name in ("base", "none") or "+" in name for name in attributes):
             raise UserError(
                 "Name an attribute. It cannot be 'base' or 'none', or have a '+'; see attributes.NAME.column."
             )
-        for name in self.shared.attributes.keys() - set(attributes):
+        for name in self.attributes.keys() - set(attributes):
             raise unknown_name("attribute under attributes:", name, attributes)
-        return {name: (self.shared.attributes.get(name) or AttributeSpec()).column or name for name in attributes}
+        return {name: (self.attributes.get(name) or AttributeSpec()).column or name for name in attributes}
+
+    def check(self) -> None:
+        """What a stored run must not be asked: whether all is registered, and each stage can work at its place."""
+        self.check_needed_by(self.needing_item_groups)
+        names = list(self.chain)
+        for place, (name, debiaser) in enumerate(self.debiasers.items()):
+            debiaser.check_place(self.chain[name], later=names[place + 1 :], list_length=self.list_length)
+        self.check_names()
+
+    def check_sizes(self, n_users: int, n_items: int) -> None:
+        for name, debiaser in self.debiasers.items():
+            debiaser.check(self.chain[name], n_users, n_items)
+
+    def check_labels_left(self, given: Iterable[Attribute]) -> None:
+        for attribute in given:
+            if not enough_labels(attribute):
+                raise UserError(
+                    f"--label_share={self.label_share} leaves too few labels of {attribute.name}: {attribute.sizes}."
+                )
+
+    def check_needs_no_model(self) -> None:
+        for name, debiaser in self.debiasers.items():
+            if debiaser.needs_training_data:
+                raise UserError(
+                    f"{name}{' as published' * self.as_published} needs the training data, so it is fitted only in "
+                    "a RecBole run. 'recbole-fair export RUN --fix DIR' makes a fix of that."
+                )
+
+
+def _file_defaults() -> dict[str, Any]:
+    return shipped_defaults() | declared_defaults() | read_yaml(SHIPPED / "properties" / "files.yaml")

@@ -16,7 +16,7 @@ from recbole_fairness.fix.carry import Carry
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fix.known_users import KnownUsers
-from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.resemblance import Resemblance
 from recbole_fairness.methods.decoy_key import KEY, key_in, write_key
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
@@ -85,7 +85,7 @@ def write_fix(path: Path, fix: FittedFix, overwrite: bool) -> None:
     gives_labels_away = any(stage.gives_labels_away for stage in fix.chain.stages.values())
     facts = _StoredFacts(
         **dict(fix.facts),
-        settings=fix.options.values(),
+        settings=fix.options.for_files(),
         signature_depth=known.depth,
         unit_length=fix.chain.unit_length,
         item_group_names=list(fix.item_groups.groups) if fix.item_groups else None,
@@ -131,13 +131,13 @@ def read_fix(folder: Path) -> FittedFix:
         stored = _StoredFacts.model_validate(facts)
     except (ValueError, KeyError) as error:
         raise _FIX.damaged(folder, f"{FACTS} cannot be read") from error
-    options = FileOptions.of(stored.settings)
+    options = Options.of_files(stored.settings)
     carry = under(":carry", tensors)
     chain = Chain(
         hidden=Hidden.of(stored.labellings),
         table=tensors["table"],
-        stages={name: options.recipe.restore(name, under(name, tensors)) for name in options.chain},
-        strength=options.shared.debias_strength,
+        stages={name: options.restore(name, under(name, tensors)) for name in options.chain},
+        strength=options.debias_strength,
         unit_length=stored.unit_length,
         carry=Carry(**carry) if carry else None,
     )

@@ -22,7 +22,7 @@ from recbole_fairness.data.source import Origin, Source, sample_rows
 from recbole_fairness.data.temperature import temperature_for
 from recbole_fairness.data.user_labels import Labelling, UserTable
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.resemblance import Resemblance
 
 _USERS_FOR_TEMPERATURE = 64
@@ -52,7 +52,7 @@ class System:
         cls,
         name: str,
         users: UserTable,
-        options: FileOptions,
+        options: Options,
         *,
         vectors: Vectors | None,
         ranked: Ranked | None,
@@ -71,9 +71,9 @@ class System:
         notes += Gap.of(listed, everyone, "users", users.where, name).notes("They are left out.")
         labellings, attributes = {}, {}
         for key in users.values:
-            spec = options.shared.attributes.get(key)
+            spec = options.attributes.get(key)
             values = users.column(key, ids)
-            labellings[key], attributes[key] = Labelling.fit(key, values, spec, options.shared.min_group_size, notes)
+            labellings[key], attributes[key] = Labelling.fit(key, values, spec, options.min_group_size, notes)
         return cls(
             name=name,
             ids=ids,
@@ -186,7 +186,7 @@ class System:
             test=len(self.test.users) if self.test else 0,
         )
 
-    def as_source(self, options: FileOptions) -> Source:
+    def as_source(self, options: Options) -> Source:
         backbone = self._backbone()
         seen = Interactions.none(len(self.ids), len(self.item_ids) or 1)
         if self.seen and len(self.item_ids):
@@ -197,15 +197,15 @@ class System:
             item_ids=self.item_ids.to_numpy(),
             backbone=backbone,
             attributes=self.attributes,
-            given=options.shared.given(self.ids, options.own.seed),
+            given=options.given(self.ids),
             train=seen,
             seen=seen,
             history=self.seen.among(self.ids, self.seen.item_ids) if self.seen else None,
             test=self.test.among(self.ids, self.item_ids, keep_strangers=True) if self.test else None,
             item_groups=self.item_groups,
-            temperature=options.own.temperature or self._temperature(backbone),
-            chunk_cells=options.shared.chunk_cells,
-            candidate_count=options.recipe.candidate_count,
+            temperature=options.temperature or self._temperature(backbone),
+            chunk_cells=options.chunk_cells,
+            candidate_count=options.candidate_count,
         )
 
     def _backbone(self) -> Backbone:

@@ -10,6 +10,7 @@ from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.source import Origin, Source
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.fitting import Fitter, Purpose
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
 
 
@@ -35,8 +36,9 @@ class Variant:
         return bool(self.held_out) and self.served.chain.serves_new_users
 
 
-def variants_of(attributes: Sequence[str]) -> list[Hidden]:
-    """Each attribute alone and, if there are several, all together."""
+def variants_of(options: Options) -> list[Hidden]:
+    """Those besides the base: each attribute alone and, if there are several, all together."""
+    attributes = options.attribute if options.chain else []
     alone = [Hidden.of([name]) for name in attributes]
     return [*alone, Hidden.of(attributes)] if len(attributes) > 1 else alone
 
@@ -85,7 +87,7 @@ def _fit_on_halves(
     # Stages for each user that stand ahead of the first shared one are the same for every half.
     common = dict(takewhile(lambda entry: entry[1].per_user, served.stages.items()))
     source = replace(audited, numbers=None)
-    first, second = users_of(halves_of(source.attributes, fitter.recipe.seed).to(source.device))
+    first, second = users_of(halves_of(source.attributes, fitter.options.seed).to(source.device))
     start = replace(served, stages=common)
     recommenders, fits = [], []
     for purpose, users in ((Purpose.WITHOUT_FIRST_HALF, second), (Purpose.WITHOUT_SECOND_HALF, first)):

@@ -9,6 +9,7 @@ from recbole_fairness.data.kept_scores import KeptScores
 from recbole_fairness.data.scoring import ScoreStream
 from recbole_fairness.data.temperature import fit_temperature
 from recbole_fairness.files import write_bytes
+from recbole_fairness.fix.from_model import given_labels
 from recbole_fairness.methods.supervision import Supervision
 from recbole_fairness.plugin.backbones import backbone_of, validation_scores
 from recbole_fairness.plugin.catalogue import make_model, model_tensors
@@ -26,7 +27,7 @@ from recbole_fairness.run.stored_model import TrainedModel, read_model, write_mo
 
 def obtain_base_model(plan: Plan, folder: RunFolder, corpus: Corpus, progress: Progress) -> TrainedModel:
     """Take the model from this folder, the base run or the checkpoint, or else train it."""
-    config, path, seed = plan.config(), folder.path / MODEL, plan.run.training_seed
+    config, path, seed = plan.config(), folder.path / MODEL, plan.options.training_seed
     if not path.exists() and plan.base_run is not None:
         for masked in plan.base_run.path.glob(f"{MASKED}/*.safetensors"):
             write_bytes(folder.path / MASKED / masked.name, masked.read_bytes())
@@ -42,13 +43,16 @@ def obtain_base_model(plan: Plan, folder: RunFolder, corpus: Corpus, progress: P
     else:
         with progress.task(f"Training {config['model']}") as supervision.on_epoch:
             model = train_model(
-                config, replace(corpus, attributes=dict(plan.given_labels(corpus))), supervision, plan.audit.chunk_cells
+                config,
+                replace(corpus, attributes=dict(given_labels(plan.options, corpus))),
+                supervision,
+                plan.options.chunk_cells,
             )
     seconds = 0 if plan.checkpoint else time.process_time() - started
     backbone = backbone_of(model.requires_grad_(False), corpus)
     keeps_scores = isinstance(backbone.scores, KeptScores)
     all_scores = validation_scores(model, corpus) if keeps_scores else backbone.at_validation.scores
-    stream = ScoreStream(all_scores, corpus.seen_at_validation.to(config["device"]), plan.audit.chunk_cells)
+    stream = ScoreStream(all_scores, corpus.seen_at_validation.to(config["device"]), plan.options.chunk_cells)
     warnings = check_checkpoint(plan.checkpoint, str(plan.run.base), config, corpus, stream) if plan.checkpoint else []
     temperature = 1.0
     if len(corpus.valid) and keeps_scores:

@@ -17,9 +17,10 @@ from recbole_fairness.data.spreadsheets import write_csv
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import locked, write_json, write_text
 from recbole_fairness.fix.fitting import Fitter
+from recbole_fairness.fix.from_model import key_for, source_of
 from recbole_fairness.fix.measuring import Evaluation, HostMetrics, evaluating
 from recbole_fairness.fix.outputs import popularity_on_validation
-from recbole_fairness.fix.variants import fit_variant
+from recbole_fairness.fix.variants import fit_variant, variants_of
 from recbole_fairness.methods.decoy_key import key_in, write_key
 from recbole_fairness.plugin.catalogue import trains_on_labels
 from recbole_fairness.plugin.config import RECBOLE_VERSION
@@ -49,8 +50,8 @@ from recbole_fairness.run.per_user import per_user_table
 from recbole_fairness.run.plan import Plan, make_plan
 from recbole_fairness.run.process import blaming_sizes, logging_to, repeatable_torch
 from recbole_fairness.run.served import Served
+from recbole_fairness.run.stage_files import StageFiles
 from recbole_fairness.run.stored_model import TrainedModel
-from recbole_fairness.tensors import digest
 from recbole_fairness.yaml_files import write_yaml
 
 _NOT_PERSONAL = ("MostPop", "Pop", "Random")
@@ -91,7 +92,7 @@ def run_experiment(
         corpus = read_corpus(plan)
     was_there = output_dir is not None and Path(output_dir).exists()
     target = (
-        dated_folder(plan.run.model, plan.run.dataset, *plan.run.debias) if output_dir is None else Path(output_dir)
+        dated_folder(plan.run.model, plan.run.dataset, *plan.options.debias) if output_dir is None else Path(output_dir)
     )
     with locked(target):
         check_output(target, overwrite)  # again, as another process may have come first
@@ -153,16 +154,16 @@ def carry_out(
             progress.say(note)
         with progress.step("train"):
             base = obtain_base_model(plan, folder, corpus, progress)
-        source = plan.source(corpus, base, config["device"])
+        source = source_of(plan.options, corpus, base.backbone, base.temperature, config["device"])
         metrics = HostMetrics(measure=partial(recbole_metrics, config), depth=max(config["topk"]))
         store = MeasureStore(folder, plan.base_run, shared_measures)
-        with evaluating(source, plan.recipe, plan.audit, host_metrics=metrics, store=store) as evaluation:
+        with evaluating(source, plan.options, host_metrics=metrics, store=store) as evaluation:
             with progress.step("audit"):
-                evaluation.order_base(plan.recipe, plan.labels.attribute, by_model=trains_on_labels(run.model))
+                evaluation.order_base(plan.options.attribute, by_model=trains_on_labels(run.model))
             with progress.step("debias"):  # the pool attacks the base meanwhile
                 fitter = fitter_for(plan, folder, source, progress)
                 fit = partial(fit_variant, fitter, source, before_halves=evaluation.order_served)
-                variants = {hidden: fit(hidden) for hidden in plan.variants}
+                variants = {hidden: fit(hidden) for hidden in variants_of(plan.options)}
             with progress.step("audit"):
                 evaluation.order(variants)
                 results = _results(plan, corpus, base, evaluation, progress)
@@ -179,12 +180,10 @@ def carry_out(
 
 def fitter_for(plan: Plan, folder: RunFolder, source: Source, progress: Progress) -> Fitter:
     """Stages that the folder already has are read, and not fitted again."""
-    if plan.recipe.needs_key and not key_in(folder.path):
-        # Whoever could work this key out has the histories, and needs no recommender to attack.
-        of_data = digest("decoy key", plan.run.seed, source.train.users, source.train.items)
-        write_key(folder.path, plan.recipe.named_key() or of_data)
-    store = plan.stage_files(folder, source.device)
-    return Fitter(recipe=plan.recipe, key=key_in(folder.path), progress=progress, store=store)
+    if not key_in(folder.path) and (key := key_for(plan.options, source)):
+        write_key(folder.path, key)
+    store = StageFiles(folder=folder, options=plan.options, device=source.device)
+    return Fitter(options=plan.options, key=key_in(folder.path), progress=progress, store=store)
 
 
 def _write_report(
@@ -197,14 +196,14 @@ def _write_report(
     page = run_page(results, Details(corpus, shown, base.backbone, fits, base.curve), plan.stored(folder.path))
     write_text(folder.path / REPORT, page)
     recommenders = {hidden: variant.served for hidden, variant in variants.items()}
-    served = Served(options=plan, corpus=corpus, base=base, recommenders=recommenders, results=results)
+    served = Served(options=plan.options, corpus=corpus, base=base, recommenders=recommenders, results=results)
     usual = evaluation.outputs[served.hidden(None)]
     assert usual.served.lists is not None and usual.scores is not None
     served.keep_lists(folder, usual.served.lists, usual.scores)
 
 
-def _results(options: Plan, corpus: Corpus, base: TrainedModel, evaluation: Evaluation, progress: Progress) -> Results:
-    backbone = base.backbone
+def _results(plan: Plan, corpus: Corpus, base: TrainedModel, evaluation: Evaluation, progress: Progress) -> Results:
+    options, backbone = plan.options, base.backbone
     variants, references = evaluation.measure(progress)
     scaled = any(getattr(settings, "scaling_scope", None) == "paper" for settings in options.chain.values())
     results = Results(
@@ -214,14 +213,13 @@ def _results(options: Plan, corpus: Corpus, base: TrainedModel, evaluation: Eval
         variants=variants,
         references=references,
         protocol=Protocol(
-            **options.run.model_dump(
-                include={"model", "debias", "as_published", "debias_strength", "label_share", "seed"}
-            ),
+            model=plan.run.model,
+            **options.model_dump(include={"debias", "as_published", "debias_strength", "label_share", "seed"}),
             audit_version=AUDIT_VERSION,
-            split=options.split,
-            hides=options.recipe.hides,
+            split=plan.split,
+            hides=options.hides,
             moves_by_label=evaluation.moving_by_label,
-            list_length=options.audit.list_length,
+            list_length=options.list_length,
             vector_size=backbone.width,
             probe_sees=backbone.paper_width,
             scales_part_of_vector=scaled and backbone.paper_width < backbone.width,
@@ -236,9 +234,9 @@ def _results(options: Plan, corpus: Corpus, base: TrainedModel, evaluation: Eval
         name: round(taken, 2) for name, taken in (fitting | {BASE: base.seconds}).items() if taken
     }
     unlearned = []
-    if len(corpus.valid) and options.run.model not in _NOT_PERSONAL:
+    if len(corpus.valid) and plan.run.model not in _NOT_PERSONAL:
         of_model = evaluation.outputs[BASE].validation["ndcg@10"]
         unlearned = about_learning(of_model, popularity_on_validation(evaluation.source))
     results.warnings = [*corpus.warnings, *base.warnings, *unlearned, *warnings_about(results, evaluation.needs_label)]
-    results.not_tested = not_tested(results, options.audit.in_use)
+    results.not_tested = not_tested(results, options.in_use)
     return results

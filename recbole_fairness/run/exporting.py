@@ -20,7 +20,7 @@ def export(served: Served, folder: Path, query: Query, overwrite: bool) -> list[
     """Write the files, and return what a reader should know about them."""
     name = served.hidden(query.hide)
     if served.base.backbone.vectors is None:
-        model = served.options.run.model
+        model = served.results.protocol.model
         raise UserError(f"{model} has no user vectors to export. Use 'recbole-fair recommend --all' for its lists.")
     with locked(folder):
         if not overwrite and any((folder / file).exists() for file in (_USERS, _ITEMS)):
@@ -30,7 +30,7 @@ def export(served: Served, folder: Path, query: Query, overwrite: bool) -> list[
 
 
 def _export(served: Served, folder: Path, query: Query) -> list[str]:
-    model, backbone, corpus = served.options.run.model, served.base.backbone, served.corpus
+    model, backbone, corpus = served.results.protocol.model, served.base.backbone, served.corpus
     name = served.hidden(query.hide)
     recommender = served.recommenders[name]
     strengths = served.same_for_all(query).strengths

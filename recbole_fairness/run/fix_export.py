@@ -15,7 +15,7 @@ from recbole_fairness.fix.agreement import agreement_in
 from recbole_fairness.fix.alignment import Anchors
 from recbole_fairness.fix.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fix.known_users import KnownUsers
-from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.resemblance import Resemblance
 from recbole_fairness.fix.storing import write_fix
 from recbole_fairness.methods.base import Target
@@ -41,13 +41,13 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
     chain = replace(chain, strength=chain.strength * query.strength)
     on_vectors, on_scores = chain.acting_on(Target.VECTORS), chain.acting_on(Target.SCORES)
     options = _options(served, hidden, chain.strength)
-    specs = served.options.labels.specs(hidden.attributes)
+    specs = served.options.specs(hidden.attributes)
     facts = FixFacts(
         origin=Origin.RUN,
         labellings={name: Labelling.of_run(served.corpus.attributes[name], spec) for name, spec in specs.items()},
         width=served.source.backbone.width if on_vectors else 0,
         item_ids=served.corpus.item_ids if on_scores else [],
-        candidates=min(options.recipe.candidate_count, len(served.corpus.item_ids) // 2) if on_scores else 0,
+        candidates=min(options.candidate_count, len(served.corpus.item_ids) // 2) if on_scores else 0,
         used_seen=not served.corpus.repeatable,
         rises=repeated_warnings(served.results, hidden),
         leaks_found=clear_leaks(served.results, hidden),
@@ -64,7 +64,7 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
         resemblance=_resemblance(fitted_on),
         anchors=_anchors(served) if on_vectors and chain.serves_anyone else None,
         agreement=agreement_in(fitted_on, served.recommenders[hidden]),
-        item_groups=served.source.item_groups if options.recipe.needing_item_groups else None,
+        item_groups=served.source.item_groups if options.needing_item_groups else None,
         key=key_in(run),
         findings=_findings(served, run, hidden) if query.strength == 1 else None,
     )
@@ -83,13 +83,10 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
     return notes + [f"Warning: {text}" for texts in facts.rises.values() for text in texts]
 
 
-def _options(served: Served, hidden: Hidden, strength: float) -> FileOptions:
-    of_run = served.options
-    parts = of_run.run, of_run.labels, of_run.items, of_run.audit, *of_run.chain.values()
-    values = {key: value for part in parts for key, value in part.model_dump(mode="json").items()}
-    specs = {name: spec for name, spec in values["attributes"].items() if name in hidden.attributes}
+def _options(served: Served, hidden: Hidden, strength: float) -> Options:
+    specs = {name: spec for name, spec in served.options.attributes.items() if name in hidden.attributes}
     own = {"attributes": specs, "debias_strength": strength, "temperature": served.source.temperature}
-    return FileOptions.picked_from(values | own)
+    return served.options.model_copy(update=own)
 
 
 def _base_output(served: Served, by_vectors: bool) -> Vectors | Ranked:

@@ -9,6 +9,7 @@ from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.known import known_datasets
 from recbole_fairness.data.movielens import download_ml_1m
 from recbole_fairness.errors import UserError, unknown_name
+from recbole_fairness.fix.from_model import check_corpus, inputs_by_attribute
 from recbole_fairness.methods.base import Target
 from recbole_fairness.plugin.catalogue import check_memory, trains_on_labels
 from recbole_fairness.plugin.checkpoints import load_stock_corpus
@@ -41,30 +42,23 @@ def ensure_data(plan: Plan) -> None:
 
 @undisturbed()
 def read_corpus(plan: Plan) -> Corpus:
-    plan.recipe.named_key()  # a key that cannot be read is refused before any long work
+    plan.options.named_key()  # a key that cannot be read is refused before any long work
     corpus = _stored_with_base(plan) or _from_files(plan)
     give_back_memory()
     if not len(corpus.test):
         raise UserError("The split leaves no test interactions. See eval_args.")
-    if plan.recipe.has_budget and not len(corpus.valid):
-        raise UserError("--max_loss is a budget on validation items, and the split leaves none. See eval_args.")
     if not len(corpus.valid):
         warning = "The split has no validation items: the last epoch is kept, and the softmax temperature is 1."
         corpus = replace(corpus, warnings=list(dict.fromkeys([*corpus.warnings, warning])))
     check_memory(plan.run.model, len(corpus.item_ids))
-    plan.recipe.check_sizes(len(corpus.user_ids), len(corpus.item_ids))
-    item_groups = plan.item_groups(corpus)
-    if item_groups and plan.recipe.needing_item_groups:
-        item_groups.check_reachable(plan.audit.list_length)
     _check_masks(plan, corpus)
-    given_labels = plan.given_labels(corpus)
-    plan.run.check_labels_left([given_labels[name] for name in plan.labels.attribute])
+    check_corpus(plan.options, corpus)
     return corpus
 
 
 def _check_masks(plan: Plan, corpus: Corpus) -> None:
-    unread = [name for name in plan.labels.attribute if name not in plan.inputs_by_attribute(corpus)]
-    if unread and plan.recipe.acting_on(Target.FEATURES):
+    unread = [name for name in plan.options.attribute if name not in inputs_by_attribute(plan.options, corpus)]
+    if unread and plan.options.acting_on(Target.FEATURES):
         raise NotApplicableError(
             f"{plan.run.model} does not read {unread[0]} (see --user_features), so there is nothing to mask. "
             "For what the histories give away, use blind_lists."
@@ -75,10 +69,10 @@ def _stored_with_base(plan: Plan) -> Corpus | None:
     """A base run's copy of the data, if the user named no other and it has the labels asked for."""
     if plan.base_run is None or plan.names_data:
         return None
-    before, corpus, names = plan.base_run.settings(), plan.base_run.corpus(), plan.labels.audited()
+    before, corpus, names = plan.base_run.settings(), plan.base_run.corpus(), plan.options.audited()
     if any(before[key] != plan.values[key] for key in keys_of(before, Effect.LABELS)):
         return None
-    if not set(names) <= corpus.attributes.keys() or plan.items.column not in ("", *corpus.item_attributes):
+    if not set(names) <= corpus.attributes.keys() or plan.options.column not in ("", *corpus.item_attributes):
         return None
     return replace(corpus, attributes={name: corpus.attributes[name] for name in names})
 
@@ -86,7 +80,7 @@ def _stored_with_base(plan: Plan) -> Corpus | None:
 def _from_files(plan: Plan) -> Corpus:
     ensure_data(plan)
     config = plan.config()
-    corpus = (load_stock_corpus if uses_stock_split(plan) else load_corpus)(config, plan.run.training_seed)
+    corpus = (load_stock_corpus if uses_stock_split(plan) else load_corpus)(config, plan.options.training_seed)
     if plan.base_run is not None:
         stored = plan.base_run.corpus()
         if stored.fingerprint != corpus.fingerprint:
@@ -95,9 +89,9 @@ def _from_files(plan: Plan) -> Corpus:
                 f"{plan.run.dataset} differ from those that it saw."
             )
         corpus = replace(corpus, rows=stored.rows, features=stored.features)
-    corpus = with_attributes(corpus, config, plan.labels, plan.labels.audited())
+    corpus = with_attributes(corpus, config, plan.options, plan.options.audited())
     if plan.base_run is not None and trains_on_labels(plan.run.model):
-        for name in plan.labels.attribute:
+        for name in plan.options.attribute:
             if not torch.equal(stored.attributes[name].codes, corpus.attributes[name].codes):
                 raise UserError(f"The base {plan.base_run.path} was trained on other labels of {name}.")
-    return with_item_groups(with_titles(corpus, config, plan.labels.title_column), config, plan.items)
+    return with_item_groups(with_titles(corpus, config, plan.options.title_column), config, plan.options)

@@ -74,7 +74,7 @@ def _encoded(served: Served, items: Tensor) -> Tensor:
         return backbone.encode(items)
     if backbone.head is not None:
         return fold_in(backbone, items.unique(), served.base.temperature)
-    raise UserError(f"{served.options.run.model} can only score the users that it was trained on.")
+    raise UserError(f"{served.results.protocol.model} can only score the users that it was trained on.")
 
 
 def _segment(served: Served, chain: Chain, groups: Mapping[str, str]) -> Tensor:

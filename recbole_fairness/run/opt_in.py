@@ -20,7 +20,7 @@ def audit_choices(served: Served, choices: Choices) -> OptIn:
 
     A figure is None where there are not two large enough groups to tell apart.
     """
-    corpus, seed = served.corpus, served.options.run.seed
+    corpus, seed = served.corpus, served.options.seed
     chosen = [name if on else BASE for name, on in zip(choices.variants, choices.strengths > 0, strict=True)]
     names = sorted(set(chosen))
     which, halves = torch.tensor([names.index(name) for name in chosen]), halves_of(corpus.attributes, seed)
@@ -28,7 +28,7 @@ def audit_choices(served: Served, choices: Choices) -> OptIn:
 
     def attack(labels: Tensor, among: Callable[[Hidden], object] = bool) -> Leaks:
         labels = labels.masked_fill(torch.tensor([not among(name) for name in names])[which], UNKNOWN)
-        return order_leaks(Auditor({"": labels}, halves, served.options.audit, seed), observations)[""]()
+        return order_leaks(Auditor({"": labels}, halves, served.options, seed), observations)[""]()
 
     return OptIn(
         users={"none" if name == BASE else name: chosen.count(name) for name in names},
@@ -47,7 +47,7 @@ def _hides(attribute: str, hidden: Hidden) -> bool:
 
 
 def _shown(served: Served, choices: Choices) -> Shown:
-    k, known = min(served.options.audit.list_length, len(served.corpus.item_ids)), served.base.backbone.vectors
+    k, known = min(served.options.list_length, len(served.corpus.item_ids)), served.base.backbone.vectors
     lists, vectors = torch.empty(len(choices.variants), k, dtype=torch.long), None if known is None else known.clone()
     for name in set(choices.variants):
         users, recommender = torch.from_numpy(choices.variants == name).nonzero()[:, 0], served.recommenders[name]

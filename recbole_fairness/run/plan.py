@@ -4,15 +4,28 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
+from pydantic import Field
+
+from recbole_fairness.audit.settings import AuditSettings
+from recbole_fairness.data.attributes import AttributeSettings
 from recbole_fairness.data.features import ONLY_FOR_PAIRS
 from recbole_fairness.data.importing import check_dataset_name
+from recbole_fairness.data.item_settings import ItemSettings
 from recbole_fairness.data.kept_scores import KEPT
 from recbole_fairness.data.known import dataset_defaults
 from recbole_fairness.errors import UserError, list_names, unknown_name
+from recbole_fairness.fix.options import ChainSettings, Options
 from recbole_fairness.methods.base import Target
-from recbole_fairness.methods.registry import all_methods, all_settings, declared_defaults, settings_of, with_form
+from recbole_fairness.methods.registry import (
+    all_methods,
+    all_settings,
+    chain_of,
+    declared_defaults,
+    settings_of,
+    with_form,
+)
 from recbole_fairness.plugin.catalogue import (
     find_model,
     is_context_aware,
@@ -28,10 +41,29 @@ from recbole_fairness.plugin.support import why_no_vectors
 from recbole_fairness.process import undisturbed
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.layers import merge, user_layer
-from recbole_fairness.run.options import GENERAL_SETTINGS, Options, RunSettings
 from recbole_fairness.run.settings_file import relative_to
 from recbole_fairness.settings import Effect, Settings, shipped_defaults
 from recbole_fairness.upgrades import OTHER_NAMES
+
+
+class RunSettings(Settings):
+    model: Annotated[str, Effect.TRAINING]
+    """Any that `recbole-fair models` lists."""
+    dataset: Annotated[str, Effect.SOURCE]
+    """The data set: `<data_path>/<dataset>/<dataset>.inter`."""
+    data_path: Annotated[str, Effect.PLACE]
+    """The folder of the data sets."""
+    base: Annotated[str | None, Effect.NO_FIGURE]
+    """A run folder or a RecBole `.pth` checkpoint whose model and split to reuse."""
+    threads: Annotated[int | None, Effect.MACHINE] = Field(ge=1, le=1024)
+    """CPU threads. Empty: torch's choice. The last digits of sums depend on it, and training amplifies them."""
+    reproducibility: Annotated[bool, Effect.TRAINING]
+    """Whether torch keeps to its deterministic algorithms."""
+    show_progress: Annotated[bool, Effect.NO_FIGURE]
+    """Whether the steps are shown as they happen."""
+
+
+GENERAL_SETTINGS: list[type[Settings]] = [RunSettings, ChainSettings, AttributeSettings, ItemSettings, AuditSettings]
 
 
 class NotApplicableError(UserError):
@@ -44,10 +76,11 @@ _INHERITED = Effect.PLACE, Effect.SOURCE, Effect.LABELS, Effect.CHOICE, Effect.T
 _LABELS_TRAINED_ON = ("attribute", "attributes", "min_group_size", "label_share")
 
 
-def _idle(run: RunSettings) -> set[str]:
+def _idle(values: Mapping[str, Any]) -> set[str]:
     """Debiasers' settings that neither this chain nor the model reads."""
-    of_model = _shared_settings(run.model) | set(_LABELS_TRAINED_ON * trains_on_labels(run.model))
-    return all_settings() - settings_of(run.chain, run.as_published) - of_model
+    model = values["model"]
+    of_model = _shared_settings(model) | set(_LABELS_TRAINED_ON * trains_on_labels(model))
+    return all_settings() - settings_of(chain_of(values["debias"]), values["as_published"]) - of_model
 
 
 def _settings_classes(model: str) -> list[type[Settings]]:
@@ -73,7 +106,9 @@ def keys_of(values: Mapping[str, Any], *stages: Effect) -> list[str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan(Options):
+class Plan:
+    options: Options
+    run: RunSettings
     values: Mapping[str, Any]
     """Every setting, as RecBole and `config.yaml` take them."""
     base_run: RunFolder | None = None
@@ -83,11 +118,15 @@ class Plan(Options):
     notes: tuple[str, ...] = ()
 
     @classmethod
+    def of(cls, values: Mapping[str, Any], **more: Any) -> Self:
+        return cls(run=RunSettings.pick(values), options=Options.of_run(values), values=values, **more)
+
+    @classmethod
     def stored_in(cls, folder: RunFolder) -> Self:
         stored = folder.settings()
         defaults = known_settings(stored["model"])
         values = defaults | _by_first_names(stored, defaults) | {"use_gpu": False}
-        return cls.of(values, values=values)
+        return cls.of(values)
 
     @property
     def data_folder(self) -> Path:
@@ -115,7 +154,7 @@ class Plan(Options):
 
     def deciding(self, *stages: Effect) -> dict[str, Any]:
         """The settings with these tags, but for those of debiasers that the chain does not have."""
-        idle = _idle(self.run)
+        idle = _idle(self.values)
         return {key: self.values[key] for key in keys_of(self.values, *stages) if key not in idle}
 
     def raised_sizes(self) -> dict[str, Any]:
@@ -132,7 +171,9 @@ class Plan(Options):
     def stored(self, folder: Path) -> dict[str, Any]:
         """For `config.yaml`: without absolute paths, and without a base run, which these settings train again."""
         base = self.base_run.settings()["base"] if self.base_run else self.run.base
-        strangers = declared_defaults().keys() - settings_of(self.chain)  # another program may not register them
+        strangers = declared_defaults().keys() - settings_of(
+            self.options.chain
+        )  # another program may not register them
         return relative_to(folder, {k: v for k, v in self.values.items() if k not in strangers} | {"base": base})
 
 
@@ -180,7 +221,6 @@ def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
 
     plan = Plan.of(
         values,
-        values=values,
         base_run=base_run,
         checkpoint=checkpoint,
         names_data=any(key in said for key in keys_of(values, Effect.PLACE, Effect.SOURCE)),
@@ -203,7 +243,7 @@ def _keep_to_base(values: dict[str, Any], of_base: Mapping[str, Any], said_seed:
     for key in keys_of(values, Effect.TRAINING):
         if values[key] != of_base[key]:
             raise UserError(f"The base was made with {key}={of_base[key]!r}; it cannot be changed to {values[key]!r}.")
-    seed = RunSettings.pick(of_base).training_seed
+    seed = ChainSettings.pick(of_base).training_seed
     if said_seed not in (None, seed):
         raise UserError(f"The base was made with the seed {seed}, so model_seed cannot be {said_seed}.")
     values["model_seed"] = None if seed == values["seed"] else seed
@@ -221,7 +261,7 @@ def _without_effect(values: Mapping[str, Any], defaults: Mapping[str, Any], flag
     for key in changed.intersection(keys_of(values, Effect.UNUSED)):
         yield f"{key} has no effect on a run."
     # Files often hold the settings of several debiasers, so only flags are remarked on.
-    idle = _idle(RunSettings.pick(values))
+    idle = _idle(values)
     if ignored := sorted(changed & idle & flags.keys()):
         form = " as published" if values["as_published"] and "as_published" not in idle else ""
         yield f"With --debias={','.join(values['debias'])}{form}, these have no effect: {list_names(ignored)}."
@@ -257,12 +297,10 @@ def _checked(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]
 
 def _check_combination(plan: Plan) -> None:
     model = plan.run.model
-    plan.items.check_needed_by(plan.recipe.needing_item_groups)
-    plan.recipe.check()
-    plan.audit.check_names()
-    for key in _shared_settings(model) & settings_of(plan.chain, plan.run.as_published):
+    plan.options.check()
+    for key in _shared_settings(model) & settings_of(plan.options.chain, plan.options.as_published):
         raise UserError(f"{model} and the debiaser both read the setting '{key}'. Rename the model's.")
-    for name in plan.recipe.acting_on(Target.VECTORS):
+    for name in plan.options.acting_on(Target.VECTORS):
         if reason := why_no_vectors(model):
             raise NotApplicableError(
                 f"--debias={name} changes user vectors, and {model} has none: {reason}. For {model}, "
@@ -271,7 +309,7 @@ def _check_combination(plan: Plan) -> None:
     _check_protocol(plan)
     if is_context_aware(find_model(model)):
         _check_context_aware(plan)
-    elif plan.recipe.acting_on(Target.FEATURES):
+    elif plan.options.acting_on(Target.FEATURES):
         raise NotApplicableError(f"{model} reads no features, so there is nothing to mask. Use blind or blind_lists.")
 
 
@@ -289,7 +327,7 @@ def _check_context_aware(plan: Plan) -> None:
         raise UserError(f"{model} needs examples of what users do not like. Set train_neg_sample_args, or threshold.")
     if values.get("phase", "teacher_training") != "teacher_training":
         raise UserError(f"Only the phase teacher_training of {model} is supported, since the others unpickle a file.")
-    deepest = max(plan.recipe.candidate_count, plan.audit.list_length, *values["topk"])
+    deepest = max(plan.options.candidate_count, plan.options.list_length, *values["topk"])
     if deepest > KEPT and why_no_vectors(model):
         raise UserError(f"{model} keeps each user's {KEPT} best items, so no setting can ask for {deepest:,}.")
 

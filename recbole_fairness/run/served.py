@@ -18,18 +18,22 @@ from recbole_fairness.data.kept_scores import KEPT, KeptScores
 from recbole_fairness.data.source import Source
 from recbole_fairness.data.spreadsheets import write_table
 from recbole_fairness.errors import Caution, UserError, caution, list_names, own_filters, unknown_name
+from recbole_fairness.fix.from_model import source_of
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.treatment import Outcomes, Treatment
+from recbole_fairness.fix.variants import variants_of
 from recbole_fairness.methods.base import Target
+from recbole_fairness.methods.registry import declared_defaults
 from recbole_fairness.report.cautions import about_moving_by_label, rises, was_tried_with_known_items
 from recbole_fairness.report.lists import list_table
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.kept_lists import KEPT_LENGTH, WARNINGS
 from recbole_fairness.run.manifest import LISTS
-from recbole_fairness.run.options import Options
 from recbole_fairness.run.query import Hide, Query
+from recbole_fairness.run.stage_files import StageFiles
 from recbole_fairness.run.stored_model import TrainedModel, read_model
-from recbole_fairness.settings import split_commas
+from recbole_fairness.settings import shipped_defaults, split_commas
 
 _IDS_SHOWN = 5
 
@@ -58,12 +62,13 @@ class Served:
 
             return Plan.stored_in(folder).config()
 
-        options, corpus, cpu = Options.stored_in(folder), folder.corpus(), torch.device("cpu")
+        options = Options.of_run(shipped_defaults() | declared_defaults() | folder.settings())
+        corpus, cpu = folder.corpus(), torch.device("cpu")
         base = read_model(folder, corpus, cpu, config)
-        source = options.source(corpus, base, cpu)
-        stage_files = options.stage_files(folder, cpu)
+        source = source_of(options, corpus, base.backbone, base.temperature, cpu)
+        stage_files = StageFiles(folder=folder, options=options, device=cpu)
         recommenders = {BASE: Recommender(source)}
-        for hidden in options.variants:
+        for hidden in variants_of(options):
             recommenders[hidden] = Recommender(source, stage_files.served_chain(source, hidden))
         return cls(options=options, corpus=corpus, base=base, recommenders=recommenders, results=folder.results())
 

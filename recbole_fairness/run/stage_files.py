@@ -10,7 +10,8 @@ from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.source import Source
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.fitting import Purpose, Slot, segments_of
-from recbole_fairness.fix.recipe import Recipe
+from recbole_fairness.fix.options import Options
+from recbole_fairness.fix.variants import variants_of
 from recbole_fairness.methods.base import Debiaser
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.tensors import read_tensors, write_tensors
@@ -19,14 +20,13 @@ from recbole_fairness.tensors import read_tensors, write_tensors
 @dataclass(frozen=True, kw_only=True)
 class StageFiles:
     folder: RunFolder
-    variants: list[Hidden]
-    recipe: Recipe
+    options: Options
     device: torch.device
 
     def _path(self, slot: Slot) -> Path:
         """Numbered, since an attribute's name may not be a valid file name."""
-        variant = self.variants.index(slot.hidden)
-        stage = list(self.recipe.stages).index(slot.name)
+        variant = variants_of(self.options).index(slot.hidden)
+        stage = list(self.options.chain).index(slot.name)
         ending = "" if slot.purpose is Purpose.SERVING else f"-half{slot.purpose.value}"
         return self.folder.path / "debiasers" / f"variant{variant}-stage{stage}{ending}.safetensors"
 
@@ -36,7 +36,7 @@ class StageFiles:
     def read(self, slot: Slot) -> tuple[Debiaser, Fit]:
         tensors, facts = read_tensors(self._path(slot))
         on_device = {name: tensor.to(self.device) for name, tensor in tensors.items()}
-        return self.recipe.restore(slot.name, on_device), Fit(**facts)
+        return self.options.restore(slot.name, on_device), Fit(**facts)
 
     def write(self, slot: Slot, stage: Debiaser, fit: Fit) -> None:
         write_tensors(self._path(slot), stage.tensors(), fit.as_json() | {"curve": fit.curve, "seconds": fit.seconds})
@@ -45,10 +45,10 @@ class StageFiles:
         return self.folder.state_file(self._path(slot))
 
     def served_chain(self, source: Source, hidden: Hidden) -> Chain:
-        slots = [Slot(hidden=hidden, name=name, purpose=Purpose.SERVING) for name in self.recipe.stages]
+        slots = [Slot(hidden=hidden, name=name, purpose=Purpose.SERVING) for name in self.options.chain]
         return Chain(
             hidden=hidden,
             table=segments_of(source, hidden).table,
             stages={slot.name: self.read(slot)[0] for slot in slots},
-            strength=self.recipe.strength,
+            strength=self.options.debias_strength,
         )

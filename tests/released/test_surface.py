@@ -11,7 +11,7 @@ from helpers import QUICK, flags
 
 import recbole_fairness
 from recbole_fairness.cli import parsing
-from recbole_fairness.fix.options import FileOptions
+from recbole_fairness.fix.options import Options
 from recbole_fairness.upgrades import OTHER_NAMES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -74,7 +74,7 @@ def test_every_setting_is_taken(cli, release, way):
 @pytest.mark.parametrize(("release", "chain"), released("file_settings"))
 def test_every_setting_of_a_fix_is_taken(release, chain):
     settings = SURFACES[release]["file_settings"][chain]
-    taken = FileOptions.of(settings).values()
+    taken = Options.of_files(settings).for_files()
     assert {key: taken[OTHER_NAMES.get(key, key)] for key in settings} == settings
 
 

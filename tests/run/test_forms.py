@@ -25,7 +25,7 @@ from recbole_fairness.run.plan import make_plan
     ],
 )
 def test_a_key_that_only_the_published_form_has_chooses_it(settings, is_published):
-    assert make_plan(settings).recipe.as_published is is_published
+    assert make_plan(settings).options.as_published is is_published
 
 
 def test_a_key_of_the_other_form_is_refused_for_a_fix():

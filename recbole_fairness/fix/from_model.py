@@ -1,0 +1,72 @@
+"""From a split data set and a model that was trained on it to a `Source`. None of this needs RecBole."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from recbole_fairness.data.backbone import Backbone
+from recbole_fairness.data.corpus import Corpus
+from recbole_fairness.data.features import Side
+from recbole_fairness.data.groups import Attribute, labels_of
+from recbole_fairness.data.item_groups import ItemGroups
+from recbole_fairness.data.item_settings import item_groups
+from recbole_fairness.data.source import Origin, Source
+from recbole_fairness.errors import UserError
+from recbole_fairness.fix.options import Options
+from recbole_fairness.tensors import digest
+
+
+def source_of(options: Options, corpus: Corpus, backbone: Backbone, temperature: float, device: torch.device) -> Source:
+    return Source(
+        origin=Origin.RUN,
+        user_ids=np.array(corpus.user_ids, dtype=object),
+        item_ids=np.array(corpus.item_ids, dtype=object),
+        backbone=backbone,
+        attributes=corpus.attributes,
+        inputs_by_attribute=inputs_by_attribute(options, corpus),
+        given=options.given(corpus.user_ids),
+        train=corpus.train.to(device),
+        seen=corpus.seen.to(device),
+        history=corpus.train,
+        seen_at_validation=corpus.seen_at_validation.to(device),
+        valid=corpus.valid.to(device),
+        test=corpus.test.to(device),
+        item_groups=_item_groups(options, corpus),
+        temperature=temperature,
+        chunk_cells=options.chunk_cells,
+    )
+
+
+def given_labels(options: Options, corpus: Corpus) -> Mapping[str, Attribute]:
+    return labels_of(corpus.attributes, options.given(corpus.user_ids))
+
+
+def inputs_by_attribute(options: Options, corpus: Corpus) -> dict[str, str]:
+    """For each attribute that the model itself reads, the name of that feature."""
+    of_users = {name.casefold(): name for name, feature in corpus.features.items() if feature.side is Side.USER}
+    columns = {name: spec.column or name for name, spec in options.specs(list(corpus.attributes)).items()}
+    return {name: of_users[column.casefold()] for name, column in columns.items() if column.casefold() in of_users}
+
+
+def key_for(options: Options, source: Source) -> str | None:
+    """The secret, if a stage needs one. Whoever could work it out has the histories, and need not attack."""
+    if not options.needs_key:
+        return None
+    return options.named_key() or digest("decoy key", options.seed, source.train.users, source.train.items)
+
+
+def check_corpus(options: Options, corpus: Corpus) -> None:
+    """Refuse what the debiasers could not be fitted on, before any training."""
+    if options.has_budget and not len(corpus.valid):
+        raise UserError("--max_loss is a budget on validation items, and the split leaves none. See eval_args.")
+    options.check_sizes(len(corpus.user_ids), len(corpus.item_ids))
+    groups = _item_groups(options, corpus)
+    if groups and options.needing_item_groups:
+        groups.check_reachable(options.list_length)
+    given = given_labels(options, corpus)
+    options.check_labels_left([given[name] for name in options.attribute])
+
+
+def _item_groups(options: Options, corpus: Corpus) -> ItemGroups | None:
+    return item_groups(options, corpus.item_attributes.get(options.column), corpus.train.popularity)
