@@ -1,6 +1,6 @@
 """Audit what a RecBole recommender reveals about its users, and remove it without retraining.
 
-Importing this package is quick, and makes RecBole find ProtoMF and the audit's metrics. The names
+Importing this package is quick, and makes RecBole find ProtoMF, the debiasers and the audit's metrics. The names
 in `__all__` are the public API; everything else may change.
 """
 
@@ -16,9 +16,12 @@ if TYPE_CHECKING:
     from recbole_fairness.fix.estimator import Fix
     from recbole_fairness.fix.functions import audit_arrays, constrain_scores, erase_vectors
     from recbole_fairness.methods.base import Audience, Debiaser, Task
+    from recbole_fairness.methods.blind.critics import Critic
     from recbole_fairness.methods.registry import register_debiaser
     from recbole_fairness.methods.scores.program import solve_program
     from recbole_fairness.plugin.backbones import register_backbone
+    from recbole_fairness.plugin.protected import Protected
+    from recbole_fairness.plugin.trainers import DebiasTrainer, ExposureTrainer, ScalingTrainer
     from recbole_fairness.run.experiment import run_experiment
     from recbole_fairness.run.finished import Run, load_run
     from recbole_fairness.settings import Settings
@@ -26,9 +29,14 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "Audience",
+    "Critic",
+    "DebiasTrainer",
     "Debiaser",
+    "ExposureTrainer",
     "Fix",
+    "Protected",
     "Run",
+    "ScalingTrainer",
     "Settings",
     "Sight",
     "Task",
@@ -51,9 +59,12 @@ _HOMES = {
     "fix.estimator": ["Fix"],
     "fix.functions": ["audit_arrays", "constrain_scores", "erase_vectors"],
     "methods.base": ["Audience", "Debiaser", "Task"],
+    "methods.blind.critics": ["Critic"],
     "methods.registry": ["register_debiaser"],
     "plugin.backbones": ["register_backbone"],
     "methods.scores.program": ["solve_program"],
+    "plugin.protected": ["Protected"],
+    "plugin.trainers": ["DebiasTrainer", "ExposureTrainer", "ScalingTrainer"],
     "run.experiment": ["run_experiment"],
     "run.finished": ["Run", "load_run"],
     "settings": ["Settings"],

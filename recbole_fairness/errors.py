@@ -27,6 +27,10 @@ class UserError(ValueError):
     """A mistake in the settings or the data. The command line prints it and exits with 2."""
 
 
+class NotApplicableError(UserError):
+    """The settings are valid, but this debiaser cannot work on this model."""
+
+
 def list_names(names: Iterable[object]) -> str:
     """Names for a message, cut short when there are many."""
     texts = [str(name) for name in names]

@@ -33,7 +33,7 @@ other commands, each with its own --help:
   import      convert ml-1m, lfm2b-db or your own tables
   recommend   lists from a finished run, with a switch for each user
   explain     why a user gets their list, and what the debiaser changed
-  export      a run's vectors, its debiasers as a fix, or a fix as ONNX
+  export      a run's vectors, its debiasers as a fix, its model as a checkpoint, or a fix as ONNX
   audit       what another system's vectors or lists reveal; or a run's, if only some users opt in
   fit         a fix for another system's vectors or candidates, with its audit
   apply       that fix, on tomorrow's file

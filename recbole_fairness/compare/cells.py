@@ -11,9 +11,9 @@ from recbole_fairness.compare.file import DIAL, SEEDS, GridFile, settings_text, 
 from recbole_fairness.compare.jobs import Job, JobMaker
 from recbole_fairness.compare.own_modules import load_modules
 from recbole_fairness.compare.trial import Aim
-from recbole_fairness.errors import UserError
+from recbole_fairness.errors import NotApplicableError, UserError
 from recbole_fairness.run.layers import merge
-from recbole_fairness.run.plan import NotApplicableError, known_settings
+from recbole_fairness.run.plan import known_settings
 from recbole_fairness.settings import shipped_defaults
 from recbole_fairness.upgrades import OTHER_NAMES
 

@@ -17,7 +17,7 @@ from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.process import undisturbed
 from recbole_fairness.progress import Progress
 from recbole_fairness.run.base_model import obtain_base_model
-from recbole_fairness.run.experiment import fitter_for
+from recbole_fairness.run.experiment import fitting_in
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.loading import read_corpus
 from recbole_fairness.run.plan import Plan
@@ -72,8 +72,8 @@ def measure_trial(plan: Plan, folder: RunFolder, aim: Aim) -> TrialFigures:
         ).at_validation()
         served = Recommender(source)
         if plan.options.chain:
-            fitter = fitter_for(plan, folder, source, progress)
-            chain, _ = fitter.fit_chain(source, Hidden.of(plan.options.attribute))
+            with fitting_in(folder, plan, base, source, progress) as fitter:
+                chain, _ = fitter.fit_chain(source, Hidden.of(plan.options.attribute))
             served = replace(served, chain=chain)
         lists, _ = served.lists(source.users, max(CUTOFF, plan.options.list_length))
         shown = Shown(served.all_vectors, lists[:, : plan.options.list_length])

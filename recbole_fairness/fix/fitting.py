@@ -1,7 +1,7 @@
 """The one loop that fits a chain, for runs and files alike."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
@@ -18,9 +18,10 @@ from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.tasks import task_for, validation_loss
-from recbole_fairness.methods.base import Debiaser, Target
+from recbole_fairness.methods.base import Debiaser, Target, Task
 from recbole_fairness.methods.supervision import Supervision
 from recbole_fairness.process import own_randomness, quick_products
+from recbole_fairness.settings import Settings
 from recbole_fairness.tensors import seed_for
 
 if TYPE_CHECKING:  # serving reads this module, and importing rich draws from Python's random generator
@@ -73,6 +74,8 @@ class Fitter:
     """The secret of the stages that need one."""
     progress: "Progress"
     store: StageStore | None = None
+    trainer: Callable[[Slot, type[Debiaser], Task, Settings], Debiaser] | None = None
+    """For a RecBole model: the `fit_stage` of its trainer."""
 
     def fit_chain(
         self,
@@ -131,7 +134,7 @@ class Fitter:
         started = time.process_time()
         with own_randomness(), quick_products(), self.progress.task(label) as supervision.on_epoch:
             torch.manual_seed(supervision.seed)
-            fitted = debiaser.fit(task, settings)
+            fitted = self.trainer(slot, debiaser, task, settings) if self.trainer else debiaser.fit(task, settings)
         fit = Fit.model_validate(
             {"method": slot.name, "hides": slot.hidden, "held_out_half": slot.purpose.value}
             | task.facts

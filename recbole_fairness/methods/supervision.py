@@ -17,6 +17,9 @@ SECONDS_BETWEEN_SAVES = 2.0
 
 Curve = list[dict[str, float]]
 """For each epoch its number, its loss and, where there was one, its validation figure."""
+Figures = dict[str, float]
+Epoch = Callable[[], Figures]
+"""Takes the steps of one epoch, and gives its losses by name."""
 
 
 @dataclass
@@ -25,6 +28,8 @@ class Supervision:
     rate_setting: str
     """The setting to lower if the loss diverges."""
     on_epoch: Callable[[int, int], None] = lambda done, total: None
+    train_epoch: Callable[[Epoch, int], Figures] = lambda epoch, index: epoch()
+    """A trainer's way to take a debiaser's epoch."""
     state_file: Path | None = None
     curve: Curve = field(default_factory=list)
     saved_at: float = field(default_factory=time.monotonic)

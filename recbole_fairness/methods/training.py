@@ -1,13 +1,14 @@
 """The one training loop of the debiasers that learn. The recommender itself stays frozen."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.methods.supervision import Figures, Supervision
 from recbole_fairness.tensors import prefixed, seed_for, under
 
 
@@ -24,6 +25,10 @@ class Learner(nn.Module):
     def run_epoch(self, epoch: int, optimizers: list[Optimizer]) -> float:
         """Returns the mean loss."""
         raise NotImplementedError
+
+    def figures(self) -> Figures:
+        """The parts of the loss in the last step, by name."""
+        return {}
 
 
 def descend(
@@ -52,10 +57,15 @@ def learn(learner: Learner, supervision: Supervision) -> None:
     state, counters = supervision.restore(optimizers)
     if state:
         learner.load_state_dict(under("model", state))
+
+    def run(epoch: int) -> Figures:
+        return {"loss": learner.run_epoch(epoch, optimizers)} | learner.figures()
+
     first = int(counters.get("start_epoch", 0))
     for epoch in range(first, learner.epochs):
         if epoch > first and learner.resumable and supervision.is_due:
             supervision.save(prefixed("model", learner.state_dict()), optimizers, {"start_epoch": epoch})
         torch.manual_seed(seed_for(supervision.seed, epoch))
-        supervision.record(learner.run_epoch(epoch, optimizers), epoch, learner.epochs)
+        figures = supervision.train_epoch(partial(run, epoch), epoch)
+        supervision.record(figures["loss"], epoch, learner.epochs)
     supervision.check_parameters(learner)

@@ -62,12 +62,16 @@ def is_sequential(model: type) -> bool:
     return issubclass(model, SequentialRecommender)
 
 
-def register_model(model: type) -> None:
+def make_findable(name: str, model: type) -> None:
     """RecBole finds a model by the spec of a module that has its name in lower case."""
-    name = f"{general_recommender.__name__}.{model.__name__.lower()}"
-    module = sys.modules.setdefault(name, ModuleType(name))
-    module.__spec__ = module.__spec__ or ModuleSpec(name, None)
-    setattr(module, model.__name__, model)
+    path = f"{general_recommender.__name__}.{name.lower()}"
+    module = sys.modules.setdefault(path, ModuleType(path))
+    module.__spec__ = module.__spec__ or ModuleSpec(path, None)
+    setattr(module, name, model)
+
+
+def register_model(model: type) -> None:
+    make_findable(model.__name__, model)
     setattr(general_recommender, model.__name__, model)
 
 
@@ -101,11 +105,11 @@ def lineage(model: str) -> list[str]:
 
 def settings_read_by(model: str) -> list[str]:
     """Found in the source, as RecBole has no list of a model's settings, and users' models no YAML."""
-    return _read_by(find_model(model))
+    return settings_read_by_class(find_model(model))
 
 
 @functools.cache
-def _read_by(model: type) -> list[str]:
+def settings_read_by_class(model: type) -> list[str]:
     names: list[str] = []
     for cls in model.__mro__:
         if hasattr(cls, "calculate_loss"):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,9 +11,25 @@ from torch import Tensor
 from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.scoring import ScoreStream, top_k
-from recbole_fairness.errors import UserError
-from recbole_fairness.plugin.checkpoints import Checkpoint
+from recbole_fairness.errors import UserError, caution
+from recbole_fairness.plugin.backbones import backbone_of
+from recbole_fairness.plugin.checkpoints import Checkpoint, read_checkpoint
+from recbole_fairness.plugin.corpus import stock_values
+from recbole_fairness.plugin.stock_data import changed
 from recbole_fairness.plugin.training import recbole_metrics
+
+
+def load_as_base(path: Path, model: Any, config: Any, corpus: Corpus) -> None:
+    """In a stock run, whose model is made already."""
+    checkpoint = read_checkpoint(path)
+    if checkpoint.values["model"] != config["model"]:
+        raise UserError(f"The base is a {checkpoint.values['model']} model, but model is {config['model']}.")
+    checkpoint.load_into(model, path)
+    its_metrics = {key: checkpoint.values[key] for key in ("metrics", "topk") if key in checkpoint.values}
+    scores = backbone_of(model.requires_grad_(False), corpus).scores
+    stream = ScoreStream(scores, corpus.train.to(model.device), stock_values(config)["chunk_cells"])
+    for warning in check_checkpoint(checkpoint, str(path), changed(config, **its_metrics), corpus, stream):
+        caution(warning)
 
 
 def check_checkpoint(checkpoint: Checkpoint, name: str, config: Any, corpus: Corpus, stream: ScoreStream) -> list[str]:

@@ -17,6 +17,7 @@ from recbole_fairness.plugin.corpus import corpus_of
 from recbole_fairness.plugin.dataset import dataset_for
 from recbole_fairness.plugin.features import stock_features
 from recbole_fairness.plugin.metrics import METRICS
+from recbole_fairness.plugin.stock_data import names_protection
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         values, state = dict(stored["config"].final_config_dict), stored["state_dict"]
     except Exception as error:  # unpickling can raise anything
         raise UserError(f"{path} is neither a run folder nor a RecBole checkpoint ({error!r}).") from error
+    if names_protection(stored["config"]):
+        raise UserError(f"{path} holds a protected model. A base is the checkpoint of a model without protection.")
     mode = values["eval_args"]["mode"]
     modes = (mode["valid"], mode["test"]) if isinstance(mode, dict) else (mode, mode)
     repeatable = bool(values["repeatable"])

@@ -6,7 +6,7 @@ import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ def repair_recbole() -> None:
     _import_without_optional_packages()
     _let_recbole_read_its_checkpoints()
     _collect_plain_numbers()
+    _give_hyperopt_a_generator()
     _switch_off_ngcf_dropout_at_evaluation()
 
 
@@ -42,10 +43,11 @@ class _NoTensorboard:
 
 
 @contextmanager
-def no_stray_folders() -> Iterator[None]:
-    """Making a trainer creates `log_tensorboard/` and `saved/` in the working directory."""
+def no_stray_folders(tensorboard: object = None) -> Iterator[None]:
+    """Making a trainer creates `log_tensorboard/` and `saved/` in the working directory. Here it gets this writer."""
     module = importlib.import_module("recbole.trainer.trainer")
-    with replaced(module, "get_tensorboard", lambda _: _NoTensorboard()), replaced(module, "ensure_dir", str):
+    writer = tensorboard or _NoTensorboard()
+    with replaced(module, "get_tensorboard", lambda _: writer), replaced(module, "ensure_dir", str):
         yield
 
 
@@ -133,20 +135,27 @@ class _OnFirstUse:
         return self._real()(*args, **kwargs)
 
 
+class _Tune(_OnFirstUse):
+    def report(self, **figures: float) -> None:
+        """`objective_function` always reports to ray, also under `HyperTuning`, which does not use it."""
+        if "ray.tune" in sys.modules:
+            self._real().report(**figures)
+
+
 def _import_without_optional_packages() -> None:
     """Two modules import a package at the top that one function needs.
 
     `quick_start` imports ray, which is absent or cannot be imported beside NumPy 2. In 1.2.0,
     LDiffRec imports the undeclared kmeans_pytorch, and with that every model look-up fails.
     """
-    for user, package, name in (
-        ("recbole.quick_start", "ray", "tune"),
-        ("recbole.model.general_recommender", "kmeans_pytorch", "kmeans"),
+    for user, package, name, kind in (
+        ("recbole.quick_start", "ray", "tune", _Tune),
+        ("recbole.model.general_recommender", "kmeans_pytorch", "kmeans", _OnFirstUse),
     ):
         if package in sys.modules:
             continue
         stand_in = sys.modules[package] = ModuleType(package)
-        setattr(stand_in, name, _OnFirstUse(package, name))
+        setattr(stand_in, name, kind(package, name))
         try:
             importlib.import_module(user)
         finally:
@@ -168,6 +177,15 @@ def _collect_plain_numbers() -> None:
         return struct
 
     Collector.get_data_struct = get_data_struct
+
+
+def _give_hyperopt_a_generator() -> None:
+    """The exhaustive search of `HyperTuning` hands hyperopt a `RandomState`, and since 0.2.6 it needs a `Generator`."""
+    from recbole.trainer import hyper_tuning
+
+    own_numpy = ModuleType("numpy")
+    vars(own_numpy).update(vars(np), random=SimpleNamespace(RandomState=np.random.default_rng))
+    hyper_tuning.np = own_numpy
 
 
 def _switch_off_ngcf_dropout_at_evaluation() -> None:

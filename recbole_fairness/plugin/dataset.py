@@ -19,6 +19,8 @@ from recbole_fairness.tensors import digest
 _PART, _FINE_TIME = ":part", ":fine time"  # working columns; no atomic field has a colon
 _DIGITS_IN_A_FLOAT = 15
 FIELD_SETTINGS = ("USER_ID_FIELD", "ITEM_ID_FIELD", "RATING_FIELD", "TIME_FIELD")
+AS_IN_A_RUN = "reads_as_a_run"
+"""The setting by which an exported checkpoint gets the ids and the split of its run."""
 HOW_TO_ADD_TIMES = (
     "To add times, import your table again with --time_column, or give the .inter file a column 'timestamp' and keep "
     "it in load_col."
@@ -248,10 +250,10 @@ class FairDataset(Dataset):
 
 
 def dataset_for(config: Any) -> Dataset:
-    """For stock runs: the stock class, unless the settings ask for the paper's split."""
+    """For stock runs: the stock class, unless the settings ask for the paper's split or come from a run."""
     if config["MODEL_TYPE"] == ModelType.SEQUENTIAL:
         return recbole.data.dataset.SequentialDataset(config)
-    wants_ours = CEILING_SPLIT in (config["eval_args"]["split"] or {})
+    wants_ours = config[AS_IN_A_RUN] or CEILING_SPLIT in (config["eval_args"]["split"] or {})
     return FairDataset(config) if wants_ours else recbole.data.dataset.Dataset(config)
 
 

@@ -7,12 +7,12 @@ import recbole.data.dataset
 import recbole.trainer
 from recbole.config import Config
 from recbole.evaluator import register
-from recbole.trainer import Trainer
 
 from recbole_fairness.plugin.catalogue import general_models, lineage, register_model
-from recbole_fairness.plugin.config import RECBOLE, model_defaults
+from recbole_fairness.plugin.collector import AuditCollector
+from recbole_fairness.plugin.config import RECBOLE, FairConfig, model_defaults
 from recbole_fairness.plugin.dataset import dataset_for
-from recbole_fairness.plugin.metrics import METRICS, AuditMetric, Subject
+from recbole_fairness.plugin.metrics import METRICS
 from recbole_fairness.plugin.models.adv_multvae import AdvMultVAE
 from recbole_fairness.plugin.models.fair import FairTrainer
 from recbole_fairness.plugin.models.fairgo import FairGo
@@ -22,6 +22,7 @@ from recbole_fairness.plugin.models.nfcf import NFCF
 from recbole_fairness.plugin.models.pfcn import PFCN
 from recbole_fairness.plugin.models.protomf import ProtoMF
 from recbole_fairness.plugin.models.protomf_trainer import ProtoMFTrainer
+from recbole_fairness.plugin.protecting import protect_if_asked
 
 _FAIR_MODELS = (AdvMultVAE, PFCN, FairGo, FOCF, NFCF)
 _OWN_MODELS = (ProtoMF, MostPop, *_FAIR_MODELS)
@@ -42,7 +43,8 @@ def register_plugin() -> None:
         register.metric_types[name] = metric.metric_type
         register.smaller_metrics.extend([name] * metric.smaller)
     _load_own_defaults()
-    _show_metrics_their_subject()
+    recbole.trainer.trainer.Collector = AuditCollector
+    _protect_on_request()
 
 
 def _load_own_defaults() -> None:
@@ -60,16 +62,14 @@ def _load_own_defaults() -> None:
     Config._load_internal_config_dict = load_with_plugin
 
 
-def _show_metrics_their_subject() -> None:
-    """RecBole's collector gives a metric neither the model nor the users, and nothing outside `fit`."""
-    evaluate = Trainer.evaluate
+def _protect_on_request() -> None:
+    """`get_model` and `get_trainer` see only a model's name, so the configuration must name the protected model."""
+    make = Config.__init__
 
-    @functools.wraps(evaluate)
-    def evaluate_with_subject(trainer: Trainer, eval_data: Any, *args: Any, **kwargs: Any) -> Any:
-        subject = Subject(trainer.config, trainer.model, eval_data)
-        for metric in trainer.evaluator.metric_class.values():
-            if isinstance(metric, AuditMetric):
-                metric.subject = subject
-        return evaluate(trainer, eval_data, *args, **kwargs)
+    @functools.wraps(make)
+    def make_protected(config: Config, *args: Any, **kwargs: Any) -> None:
+        make(config, *args, **kwargs)
+        if not isinstance(config, FairConfig):  # a run has several variants of one base
+            protect_if_asked(config)
 
-    Trainer.evaluate = evaluate_with_subject
+    Config.__init__ = make_protected

@@ -1,6 +1,7 @@
 """Any RecBole trainer under a run's `Supervision`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from recbole.trainer import Trainer
@@ -15,10 +16,25 @@ from recbole_fairness.tensors import prefixed, seed_for, under
 Validation = Callable[[], dict[str, float]]
 
 
-class _Supervised(Trainer):
+class KeepsBest(Trainer):
+    """In memory, where RecBole would write a checkpoint."""
+
+    best: Mapping[str, Tensor] = MappingProxyType({})
+
+    def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
+        self.best = model_tensors(self.model)
+
+    def save_pretrained_model(self, epoch: int, saved_model_file: str) -> None:
+        self._save_checkpoint(epoch)
+
+    def restore_best(self) -> None:
+        if self.best:
+            restore_model(self.model, dict(self.best), self.device)
+
+
+class _Supervised(KeepsBest):
     supervision: Supervision
     validate: Validation
-    best: dict[str, Tensor]
     _epoch = -1
 
     def _train_epoch(self, train_data: Any, epoch_idx: int, *args: Any, **kwargs: Any) -> Any:
@@ -47,12 +63,6 @@ class _Supervised(Trainer):
         self.supervision.curve[-1]["validation"] = result[self.valid_metric]
         return result[self.valid_metric], result
 
-    def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
-        self.best = model_tensors(self.model)
-
-    def save_pretrained_model(self, epoch: int, saved_model_file: str) -> None:
-        self._save_checkpoint(epoch)
-
 
 def fit_supervised(config: Any, model: Any, loader: Any, supervision: Supervision, validate: Validation | None) -> None:
     """Run RecBole's `fit`, and leave `model` at its best validated epoch or, without validation, its last."""
@@ -67,6 +77,5 @@ def fit_supervised(config: Any, model: Any, loader: Any, supervision: Supervisio
         restore_model(model, under("model", state), config["device"])
     trainer.eval_step = min(trainer.eval_step, trainer.epochs)
     trainer.fit(loader, bool(validate), verbose=False, saved=bool(validate), show_progress=False)
-    if trainer.best:
-        restore_model(model, trainer.best, config["device"])
+    trainer.restore_best()
     supervision.check_parameters(model)

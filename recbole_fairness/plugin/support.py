@@ -1,5 +1,8 @@
 """What each model supports. `recbole-fair models` and the docs print this."""
 
+from recbole_fairness.errors import NotApplicableError
+from recbole_fairness.fix.options import Options
+from recbole_fairness.methods.base import Target
 from recbole_fairness.plugin.backbones import VECTOR_BACKBONES
 from recbole_fairness.plugin.catalogue import (
     UNSUPPORTED,
@@ -32,6 +35,18 @@ def why_no_vectors(model: str) -> str:
     if model in VECTOR_BACKBONES or (is_sequential(find_model(model)) and model not in _NO_VECTORS):
         return ""
     return _NO_VECTORS.get(model, "none were given to register_backbone")
+
+
+def check_model_takes(model_class: type, options: Options) -> None:
+    model = model_class.__name__
+    for name in options.acting_on(Target.VECTORS):
+        if reason := why_no_vectors(model):
+            raise NotApplicableError(
+                f"--debias={name} changes user vectors, and {model} has none: {reason}. For {model}, "
+                "use blind_lists or another debiaser of lists; 'recbole-fair models' lists the others."
+            )
+    if options.acting_on(Target.FEATURES) and not is_context_aware(model_class):
+        raise NotApplicableError(f"{model} reads no features, so there is nothing to mask. Use blind or blind_lists.")
 
 
 def models_table() -> Table:

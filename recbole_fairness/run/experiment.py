@@ -2,11 +2,14 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
 
 from recbole_fairness.audit.machine import versions
 from recbole_fairness.audit.results import AUDIT_VERSION, GroupSizes, Protocol, Results
@@ -23,7 +26,9 @@ from recbole_fairness.fix.outputs import popularity_on_validation
 from recbole_fairness.fix.variants import fit_variant, variants_of
 from recbole_fairness.methods.decoy_key import key_in, write_key
 from recbole_fairness.plugin.catalogue import trains_on_labels
+from recbole_fairness.plugin.compat import no_stray_folders
 from recbole_fairness.plugin.config import RECBOLE_VERSION
+from recbole_fairness.plugin.trainers import trainer_for
 from recbole_fairness.plugin.training import recbole_metrics
 from recbole_fairness.process import undisturbed
 from recbole_fairness.progress import Progress
@@ -44,7 +49,7 @@ from recbole_fairness.run.claiming import (
 from recbole_fairness.run.finished import Run
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.loading import read_corpus, uses_stock_split
-from recbole_fairness.run.manifest import CONFIG, FORMAT, MODEL, PER_USER, REPORT, RESULTS
+from recbole_fairness.run.manifest import CONFIG, FORMAT, MODEL, PER_USER, REPORT, RESULTS, TENSORBOARD
 from recbole_fairness.run.measures import MeasureStore
 from recbole_fairness.run.per_user import per_user_table
 from recbole_fairness.run.plan import Plan, make_plan
@@ -160,8 +165,8 @@ def carry_out(
         with evaluating(source, plan.options, host_metrics=metrics, store=store) as evaluation:
             with progress.step("audit"):
                 evaluation.order_base(plan.options.attribute, by_model=trains_on_labels(run.model))
-            with progress.step("debias"):  # the pool attacks the base meanwhile
-                fitter = fitter_for(plan, folder, source, progress)
+            # The pool attacks the base meanwhile.
+            with progress.step("debias"), fitting_in(folder, plan, base, source, progress) as fitter:
                 fit = partial(fit_variant, fitter, source, before_halves=evaluation.order_served)
                 variants = {hidden: fit(hidden) for hidden in variants_of(plan.options)}
             with progress.step("audit"):
@@ -178,12 +183,22 @@ def carry_out(
         folder.finish()
 
 
-def fitter_for(plan: Plan, folder: RunFolder, source: Source, progress: Progress) -> Fitter:
+@contextmanager
+def fitting_in(
+    folder: RunFolder, plan: Plan, base: TrainedModel, source: Source, progress: Progress
+) -> Iterator[Fitter]:
     """Stages that the folder already has are read, and not fitted again."""
     if not key_in(folder.path) and (key := key_for(plan.options, source)):
         write_key(folder.path, key)
     store = StageFiles(folder=folder, options=plan.options, device=source.device)
-    return Fitter(options=plan.options, key=key_in(folder.path), progress=progress, store=store)
+    with SummaryWriter(folder.path / TENSORBOARD) as writer:
+        with no_stray_folders(writer):  # the base is stored as tensors, so the trainer needs no model
+            trainer = trainer_for(plan.options.chain)(plan.config(), None)
+        for point in base.curve:
+            figures = {name: value for name, value in point.items() if name != "epoch"}
+            trainer.plot(plan.run.model, figures, int(point["epoch"]))
+        key = key_in(folder.path)
+        yield Fitter(options=plan.options, key=key, progress=progress, store=store, trainer=trainer.fit_stage)
 
 
 def _write_report(

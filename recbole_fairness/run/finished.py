@@ -177,6 +177,27 @@ class Run:
         query = Query(hide=hide, strength=strength)
         return fix_export.export_fix(self._served, self._unchanged_folder().path, Path(folder), query, overwrite)
 
+    def export_checkpoint(
+        self, path: str | Path, *, hide: Hide = None, strength: float = 1.0, overwrite: bool = False
+    ) -> list[str]:
+        """Write one variant as a RecBole checkpoint, for `load_data_and_model`. That is a pickle.
+
+        Args:
+            path: The file.
+            overwrite: Whether to replace a file that is there.
+
+        Returns:
+            Notes on how to open it.
+
+        Raises:
+            UserError: If the model is no general recommender, or a file is in the way.
+        """
+        with own_filters():  # it imports RecBole
+            from recbole_fairness.run.checkpoint_export import export_checkpoint
+
+        query = Query(hide=hide, strength=strength)
+        return export_checkpoint(self._served, self._unchanged_folder(), Path(path), query, overwrite)
+
     def audit_preferences(
         self,
         preferences: str | Path | pd.DataFrame,

@@ -8,14 +8,14 @@ import torch
 from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.known import known_datasets
 from recbole_fairness.data.movielens import download_ml_1m
-from recbole_fairness.errors import UserError, unknown_name
+from recbole_fairness.errors import NotApplicableError, UserError, unknown_name
 from recbole_fairness.fix.from_model import check_corpus, inputs_by_attribute
 from recbole_fairness.methods.base import Target
 from recbole_fairness.plugin.catalogue import check_memory, trains_on_labels
 from recbole_fairness.plugin.checkpoints import load_stock_corpus
 from recbole_fairness.plugin.corpus import load_corpus, with_attributes, with_item_groups, with_titles
 from recbole_fairness.process import undisturbed
-from recbole_fairness.run.plan import NotApplicableError, Plan, keys_of
+from recbole_fairness.run.plan import Plan, keys_of
 from recbole_fairness.settings import Effect
 from recbole_fairness.startup import give_back_memory
 

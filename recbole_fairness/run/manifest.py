@@ -11,7 +11,7 @@ from recbole_fairness.files import MANIFEST, FolderKind
 FORMAT = 1
 
 CONFIG, RESULTS, REPORT = "config.yaml", "results.json", "report.html"
-LOG = "run.log"
+LOG, TENSORBOARD = "run.log", "tensorboard"
 MODEL, MEASURES, PER_USER = "model.safetensors", "measures.json", "per_user.csv"
 DATA_FACTS, DATA, LISTS = "data.json", "data.safetensors", "lists.parquet"
 

@@ -17,7 +17,6 @@ from recbole_fairness.data.kept_scores import KEPT
 from recbole_fairness.data.known import dataset_defaults
 from recbole_fairness.errors import UserError, list_names, unknown_name
 from recbole_fairness.fix.options import ChainSettings, Options
-from recbole_fairness.methods.base import Target
 from recbole_fairness.methods.registry import (
     all_methods,
     all_settings,
@@ -37,7 +36,7 @@ from recbole_fairness.plugin.checkpoints import Checkpoint, read_checkpoint
 from recbole_fairness.plugin.config import RECBOLE, FairConfig, model_defaults, recbole_defaults
 from recbole_fairness.plugin.dataset import FIELD_SETTINGS, HOW_TO_ADD_TIMES
 from recbole_fairness.plugin.settings import SIZE_NAMES, RecBoleSettings, check_like_default, model_settings_classes
-from recbole_fairness.plugin.support import why_no_vectors
+from recbole_fairness.plugin.support import check_model_takes, why_no_vectors
 from recbole_fairness.process import undisturbed
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.layers import merge, user_layer
@@ -64,10 +63,6 @@ class RunSettings(Settings):
 
 
 GENERAL_SETTINGS: list[type[Settings]] = [RunSettings, ChainSettings, AttributeSettings, ItemSettings, AuditSettings]
-
-
-class NotApplicableError(UserError):
-    """The settings are valid, but this debiaser cannot work on this model."""
 
 
 _INHERITED = Effect.PLACE, Effect.SOURCE, Effect.LABELS, Effect.CHOICE, Effect.TRAINING, Effect.SEED, Effect.RANKING
@@ -300,17 +295,10 @@ def _check_combination(plan: Plan) -> None:
     plan.options.check()
     for key in _shared_settings(model) & settings_of(plan.options.chain, plan.options.as_published):
         raise UserError(f"{model} and the debiaser both read the setting '{key}'. Rename the model's.")
-    for name in plan.options.acting_on(Target.VECTORS):
-        if reason := why_no_vectors(model):
-            raise NotApplicableError(
-                f"--debias={name} changes user vectors, and {model} has none: {reason}. For {model}, "
-                "use blind_lists or another debiaser of lists; 'recbole-fair models' lists the others."
-            )
+    check_model_takes(find_model(model), plan.options)
     _check_protocol(plan)
     if is_context_aware(find_model(model)):
         _check_context_aware(plan)
-    elif plan.options.acting_on(Target.FEATURES):
-        raise NotApplicableError(f"{model} reads no features, so there is nothing to mask. Use blind or blind_lists.")
 
 
 def _check_context_aware(plan: Plan) -> None:

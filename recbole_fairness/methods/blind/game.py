@@ -1,5 +1,8 @@
 """Training the network on vectors against a critic, at one weight after another."""
 
+import itertools
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -7,6 +10,7 @@ from recbole_fairness.data.linear_algebra import covariance, matrix_power, regre
 from recbole_fairness.methods.blind.critics import Critic
 from recbole_fairness.methods.blind.network import Network
 from recbole_fairness.methods.blind.space import Space
+from recbole_fairness.methods.supervision import Figures, Supervision
 from recbole_fairness.methods.training import descend
 
 _LEAST_PRICE = 0.03
@@ -14,7 +18,7 @@ _LEAST_PRICE = 0.03
 _PRICE_OF_CURVES = 0.3
 """For the part of a move that is not linear. It fits the sample's noise most readily, which does new users no good."""
 _MOST_PATIENCE = 6
-_STEPS_A_LENS, _USERS_A_LENS, _LENS_FLOOR = 20, 4096, 1e-4
+_STEPS_AN_EPOCH, _USERS_A_LENS, _LENS_FLOOR = 20, 4096, 1e-4
 
 
 class Game:
@@ -27,8 +31,9 @@ class Game:
         self.critic = critic(rest.shape[1], leans.shape[1]).to(rest.device)
         self.critic_optimizers = self.critic.optimizers()
         self.network = Network.at_rest(self.rest, self.gates, outputs=rest.shape[1])
+        self._epochs = itertools.count()
 
-    def play(self, weight: float, usual_steps: int) -> Network:
+    def play(self, weight: float, usual_steps: int, supervision: Supervision) -> Network:
         """One more round, which goes on from the last. Returns the network as it then is."""
         critic = self.critic
         # What a heavier critic finds is fainter, so it takes more and smaller steps.
@@ -39,11 +44,15 @@ class Game:
 
         def loss_at(step: int) -> Tensor:
             optimizer.param_groups[0]["lr"] = rate * (1 - step / steps)
-            if step % _STEPS_A_LENS == 0:
-                self._focus()
             return self._loss(self._some(critic.batch_size), weight)
 
-        descend(range(steps), loss_at, [optimizer, *self.critic_optimizers])
+        def epoch_from(first: int) -> Figures:
+            self._focus()
+            descend(range(steps)[first : first + _STEPS_AN_EPOCH], loss_at, [optimizer, *self.critic_optimizers])
+            return self._figures() | {"critic weight": weight}
+
+        for first in range(0, steps, _STEPS_AN_EPOCH):
+            supervision.train_epoch(partial(epoch_from, first), next(self._epochs))
         return self.network.frozen()
 
     def _loss(self, batch: Tensor, weight: float) -> Tensor:
@@ -51,10 +60,18 @@ class Game:
         move = self.network(rest, self.gates[batch])
         code = rest + move
         missed = code @ self.to_points - self.points[batch]
+        change = missed.var(dim=0) @ self.prices
         curved = move - self.gates[batch] @ self.network.second[-1]
         restraint = _LEAST_PRICE * move.square() + _PRICE_OF_CURVES * curved.square()
-        cost = missed.var(dim=0) @ self.prices + restraint.sum() / len(batch)
-        return cost + weight * self.critic(code @ self.lens, self.leans[batch])
+        shown, leans = code @ self.lens, self.leans[batch]
+        criticism = self.critic(shown, leans)
+        self._last = change.detach(), criticism.detach(), shown.detach(), leans
+        return change + restraint.sum() / len(batch) + weight * criticism
+
+    def _figures(self) -> Figures:
+        """The ranking loss is the share of the scores' variance that is changed."""
+        change, criticism, shown, leans = self._last
+        return {"ranking loss": float(change), "critic loss": float(criticism)} | self.critic.figures(shown, leans)
 
     def _some(self, count: int) -> Tensor:
         n_users = len(self.rest)

@@ -156,7 +156,7 @@ class _Fit:
         """Without a weight, the coordinates are only dropped."""
         space, network = self.space, Network.none(self.rest, self.gates)
         if self.game and weight:
-            network = self.game.play(weight, times * self.settings.blind_steps)
+            network = self.game.play(weight, times * self.settings.blind_steps, self.task.supervision)
         code = self.rest + network(self.rest, self.gates)
         centred = code - code.mean(dim=0)
         to_points = self._nearest(centred)

@@ -43,6 +43,13 @@ class Adversary(nn.Module):
         gradients = reversed_, of_first[:, :-1].contiguous(), of_first[:, -1].contiguous(), of_second, of_bias
         return with_gradients(-(logs * targets).sum(), parts, gradients)
 
+    @torch.no_grad()
+    def beliefs(self, inputs: Tensor) -> Tensor:
+        """Rows x classes, as the mean of the heads."""
+        heads, hidden, _ = self.second.shape
+        active = self.first(inputs).relu().unflatten(1, (heads, hidden)).transpose(0, 1)
+        return torch.baddbmm(self.bias, active, self.second).softmax(dim=2).mean(dim=0)
+
 
 def kernel_distances(points: Tensor, contrasts: Tensor, bandwidths: Sequence[float]) -> Tensor:
     """The sum of c'Kc over the columns c of `contrasts`, under the kernel sum_b exp(-|x - y|^2 / b)."""

@@ -14,6 +14,7 @@ from recbole_fairness.data.heads import Head
 from recbole_fairness.data.linear_algebra import covariance, matrix_power
 from recbole_fairness.methods.base import Audience, Debiaser, Task
 from recbole_fairness.methods.losses import Batch, RankingLoss, Schedule, batches, with_start
+from recbole_fairness.methods.supervision import Figures
 from recbole_fairness.methods.training import Learner, descend, learn
 from recbole_fairness.methods.vectors.critics import Adversary, MaximumMeanDiscrepancy
 from recbole_fairness.settings import Settings
@@ -191,9 +192,19 @@ class ScalingFit(Learner):
             loss = self.ranking.on_interactions(_Tempered(self.head, self.temperature), with_start(scaled, base), batch)
         shown = (scaled - self.centre) @ self.lens
         activity = 1 if self.users_alike else self.ranking.activity(batch)
-        for critic, labels, class_weights in zip(self.critics, self.labels, self.class_weights, strict=True):
-            loss = loss + self.strength * critic(shown, labels[users], class_weights[users] * activity)
-        return loss
+        parts = zip(self.critics, self.labels, self.class_weights, strict=True)
+        criticism = [critic(shown, labels[users], weights[users] * activity) for critic, labels, weights in parts]
+        self._last = loss.detach(), torch.stack(criticism).detach().sum(), shown.detach(), users
+        return sum((self.strength * part for part in criticism), loss)
+
+    def figures(self) -> Figures:
+        ranking, criticism, shown, users = self._last
+        figures = {"ranking loss": float(ranking), "critic loss": float(criticism)}
+        if isinstance(adversary := self.critics[0], Adversary):
+            is_right = adversary.beliefs(shown).argmax(dim=1) == self.labels[0][users]
+            weights = self.class_weights[0][users]
+            figures["adversary accuracy"] = float((is_right * weights).sum() / weights.sum().clamp(min=1e-12))
+        return figures
 
 
 class _Tempered(Head):
