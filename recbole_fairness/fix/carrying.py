@@ -19,6 +19,7 @@ from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
+from recbole_fairness.fix.resemblance import Resemblance
 from recbole_fairness.fix.rows import Rows
 from recbole_fairness.fix.system import System
 from recbole_fairness.fix.variants import Variant
@@ -92,7 +93,7 @@ def carry_over(previous: FittedFix, options: Options, system: System, noise: flo
         previous,
         options=options,
         chain=chain,
-        resemblance=system.resemblance(previous.item_ids),
+        resemblance=Resemblance.of(system.input, previous.item_ids),
         known_users=KnownUsers.nobody(),
     )
 

@@ -283,11 +283,14 @@ class Fix:
         Raises:
             UserError: If the folder is no fix, or is damaged or of a newer format.
         """
-        fitted = read_fix(Path(path))
+        return cls._of(replace(read_fix(Path(path)), findings=read_findings(Path(path))))
+
+    @classmethod
+    def _of(cls, fitted: FittedFix) -> Self:
         fix = cls.__new__(cls)  # the constructor refuses debiasers that only a run can fit
         fix._configure(fitted.options, list(fitted.facts.labellings))
         fix._params = {"attribute": list(fitted.facts.labellings), **fitted.options.for_files()}
-        fix._fitted = replace(fitted, findings=read_findings(Path(path)))
+        fix._fitted = fitted
         return fix
 
 

@@ -4,14 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from recbole_fairness.audit.machine import versions
 from recbole_fairness.audit.results import (
-    AUDIT_VERSION,
     KINDS,
     OUTSIDE,
-    RESULTS_FORMAT,
-    GroupSizes,
-    Protocol,
     Results,
     VariantFigures,
 )
@@ -67,33 +62,8 @@ def findings_on(
     with evaluating(audited, options, context=context) as evaluation:
         evaluation.order_base(audited.attributes)
         evaluation.order(variants)
-        figures, references = evaluation.measure(progress)
-    _take_wider_leaks(figures[BASE], alone)
-    base_lists = evaluation.shown(BASE).lists
-    protocol = Protocol(
-        model=OUTSIDE,
-        **options.model_dump(include={"debias", "as_published", "debias_strength", "label_share"}),
-        seed=options.seed,
-        list_length=0 if base_lists is None else base_lists.shape[1],
-        vector_size=audited.backbone.width,
-        probe_sees=0,
-        scales_part_of_vector=False,
-        temperature=audited.temperature,
-        device="cpu",
-        versions=versions(),
-        machine=evaluation.machine,
-        audit_version=AUDIT_VERSION,
-        hides=options.hides,
-        moves_by_label=evaluation.moving_by_label,
-    )
-    results = Results(
-        format=RESULTS_FORMAT,
-        dataset=system.sizes(),
-        attributes={name: GroupSizes.of(attribute) for name, attribute in system.attributes.items()},
-        variants=figures,
-        references=references,
-        protocol=protocol,
-    )
+        results = evaluation.measure(progress, OUTSIDE, system.sizes(), system.attributes)
+    _take_wider_leaks(results.variants[BASE], alone)
     results.warnings = list(system.notes)
     if audited.n_users < len(system.ids):
         results.warnings.append(
@@ -104,5 +74,5 @@ def findings_on(
     results.warnings += more_warnings(results)
     results.not_tested = not_tested(results, options.in_use)
     corpus = Corpus(system.name, list(audited.user_ids), list(audited.item_ids), {}, "", dict(audited.attributes))
-    details = Details(corpus, {hidden: evaluation.shown(hidden) for hidden in figures})
+    details = Details(corpus, {hidden: evaluation.shown(hidden) for hidden in results.variants})
     return Findings(results=results, page=run_page(results, details, options.for_files()))

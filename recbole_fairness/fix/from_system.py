@@ -13,12 +13,10 @@ from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.data.source import Source, sample_rows
 from recbole_fairness.errors import UserError, caution
-from recbole_fairness.fix.agreement import agreement_in
-from recbole_fairness.fix.alignment import Anchors
+from recbole_fairness.fix.assembling import assemble, with_audit
 from recbole_fairness.fix.findings import audited_part, findings_on
 from recbole_fairness.fix.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fix.fitting import Fitter
-from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.other_files import OtherFiles
 from recbole_fairness.fix.recommender import Recommender
@@ -29,10 +27,6 @@ from recbole_fairness.methods.decoy_key import new_key
 from recbole_fairness.progress import Progress
 from recbole_fairness.report.cautions import (
     about_fits,
-    clear_leaks,
-    leaks_in,
-    repeated_warnings,
-    was_tried_with_known_items,
 )
 from recbole_fairness.report.target import missed_targets
 from recbole_fairness.tensors import digest
@@ -63,21 +57,8 @@ def fit_system(
         source = _with_validation(source, system.notes)
     options.check_labels_left(source.given_attributes.values())
     fitter = Fitter(options=options, key=_key(options, system, earlier_key), progress=progress)
-    findings, leaks_found = None, {}
-    if audit:
-        audited = audited_part(options, source)
-        variant = fit_variant(fitter, source, hidden, audited)
-        chain = variant.served.chain
-        about_scores = _about_scores(options, variant.served)
-        findings = findings_on(
-            options, system, audited, {hidden: variant}, progress, more_warnings=lambda _: about_scores
-        )
-        leaks_found = clear_leaks(findings.results, hidden)
-        leaks_found["lists"] += about_scores
-    else:
-        chain, fits = fitter.fit_chain(source, hidden)
-        for warning in [*missed_targets(hidden, fits), *about_fits(hidden, fits)]:
-            caution(warning)
+    variant = fit_variant(fitter, source, hidden, audited_part(options, source)) if audit else None
+    chain, fits = (variant.served.chain, variant.fits) if variant else fitter.fit_chain(source, hidden)
     facts = FixFacts(
         labellings=system.labellings,
         width=source.backbone.width,
@@ -85,24 +66,19 @@ def fit_system(
         item_ids=list(source.item_ids) if chain.acting_on(Target.SCORES) else [],
         candidates=_usual_candidate_count(source, options),
         used_seen=system.seen is not None,
-        rises=repeated_warnings(findings.results, hidden) if findings else {},
-        leaks_found=leaks_found,
-        first_leaks=leaks_in(findings.results, hidden) if findings else {},
-        tried_with_known_items=findings is not None and was_tried_with_known_items(findings.results, hidden),
     )
-    can_be_carried = chain.serves_anyone and chain.acting_on(Target.VECTORS)
-    return FittedFix(
-        options=options,
-        chain=chain,
-        facts=facts,
-        known_users=KnownUsers.nobody() if chain.is_blind else KnownUsers.of(system.input),
-        resemblance=system.resemblance(system.item_ids),
-        anchors=Anchors.of(system.items, source.seen.popularity) if system.items and can_be_carried else None,
-        agreement=agreement_in(system.input, Recommender(source, chain)),
-        item_groups=source.item_groups if options.needing_item_groups else None,
-        key=fitter.key,
-        findings=findings,
+    fix = replace(assemble(options, Recommender(source, chain), system.input, facts), key=fitter.key)
+    if variant is None:
+        for warning in [*missed_targets(hidden, fits), *about_fits(hidden, fits)]:
+            caution(warning)
+        return fix
+    about_scores = _about_scores(options, variant.served)
+    findings = findings_on(
+        options, system, variant.served.source, {hidden: variant}, progress, more_warnings=lambda _: about_scores
     )
+    fix = replace(with_audit(fix, findings.results), findings=findings)
+    fix.facts.leaks_found["lists"] += about_scores
+    return fix
 
 
 def _with_validation(source: Source, notes: list[str]) -> Source:

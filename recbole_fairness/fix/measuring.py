@@ -12,14 +12,26 @@ from recbole_fairness.audit.auditor import Auditor, Pending
 from recbole_fairness.audit.exposure_gaps import gaps_within_halves
 from recbole_fairness.audit.item_shares import item_figures
 from recbole_fairness.audit.leaks import order_leaks
-from recbole_fairness.audit.machine import Machine
+from recbole_fairness.audit.machine import Machine, versions
 from recbole_fairness.audit.observations import DEEP_LIST, Observations, Release, Shown
 from recbole_fairness.audit.own_measures import own_figures
 from recbole_fairness.audit.pool import attack_pool
 from recbole_fairness.audit.ranking import CUTOFF, attribute_figures, means_of, paired_cost, per_user_quality
-from recbole_fairness.audit.results import AttributeFigures, Leaks, Probe, References, VariantFigures
+from recbole_fairness.audit.results import (
+    AUDIT_VERSION,
+    RESULTS_FORMAT,
+    AttributeFigures,
+    GroupSizes,
+    Leaks,
+    Probe,
+    Protocol,
+    References,
+    Results,
+    VariantFigures,
+)
 from recbole_fairness.audit.unfairness import unfairness
-from recbole_fairness.data.groups import users_of
+from recbole_fairness.data.corpus import DataSizes
+from recbole_fairness.data.groups import Attribute, users_of
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.source import Origin, Source
@@ -106,14 +118,42 @@ class Evaluation:
             )
             self._figures[hidden] = self._order_figures(hidden)
 
-    def measure(self, progress: Progress) -> tuple[dict[Hidden, VariantFigures], dict[str, References]]:
-        """Wait for the variants' figures and the reference points."""
+    def measure(self, progress: Progress, model: str, dataset: DataSizes, groups: Mapping[str, Attribute]) -> Results:
+        """Wait for all that was ordered. `dataset` and `groups` are of all users, of whom these may be a sample."""
         with progress.task("Auditing") as advance:
             variants: dict[Hidden, VariantFigures] = {}
             for hidden, pending in self._figures.items():
                 advance(len(variants), len(self._figures) + 1)
                 variants[hidden] = pending()
-            return variants, self._references()
+            references = self._references()
+        return Results(
+            format=RESULTS_FORMAT,
+            dataset=dataset,
+            attributes={name: GroupSizes.of(attribute) for name, attribute in groups.items()},
+            variants=variants,
+            references=references,
+            protocol=self._protocol(model),
+        )
+
+    def _protocol(self, model: str) -> Protocol:
+        options, backbone, lists = self.options, self.source.backbone, self.shown(BASE).lists
+        *_, last = self.outputs.values()
+        scaled = any(getattr(settings, "scaling_scope", None) == "paper" for settings in options.chain.values())
+        return Protocol(
+            model=model,
+            **options.model_dump(include={"debias", "as_published", "debias_strength", "label_share", "seed"}),
+            audit_version=AUDIT_VERSION,
+            hides=options.hides,
+            moves_by_label=last.variant.served.chain.moving_by_label,
+            list_length=0 if lists is None else lists.shape[1],
+            vector_size=backbone.width,
+            probe_sees=backbone.paper_width if self.source.origin is Origin.RUN else 0,
+            scales_part_of_vector=scaled and backbone.paper_width < backbone.width,
+            temperature=self.source.temperature,
+            device=self.source.device.type,
+            versions=versions(),
+            machine=self.machine,
+        )
 
     def shown(self, hidden: Hidden) -> Shown:
         return self.outputs[hidden].served.cut(self.options.list_length)
@@ -121,11 +161,6 @@ class Evaluation:
     @property
     def needs_label(self) -> bool:
         return any(output.variant.served.chain.needs_label for output in self.outputs.values())
-
-    @property
-    def moving_by_label(self) -> list[str]:
-        *_, last = self.outputs.values()
-        return last.variant.served.chain.moving_by_label
 
     def _order_references(self) -> Pending[dict[str, References]]:
         """What the raw history reveals, and what lists do that differ only by leaving out seen items."""

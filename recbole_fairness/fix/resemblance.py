@@ -8,11 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+import pandas as pd
 import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
+from recbole_fairness.data.by_id import Ranked, Vectors
+from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.settings import Record
 
 _MOST_USERS = 20_000
@@ -76,7 +80,15 @@ class Resemblance:
     """These two are the `Expectation`."""
 
     @classmethod
-    def of_vectors(cls, vectors: Tensor) -> Self:
+    def of(cls, rows: Vectors | Ranked, item_ids: pd.Index) -> Self:
+        """With candidates numbered as in `item_ids`."""
+        if isinstance(rows, Vectors):
+            return cls._of_vectors(rows.values)
+        numbers = torch.from_numpy(np.append(item_ids.get_indexer(rows.item_ids), NO_ITEM))
+        return cls._of_candidates(numbers[rows.items], len(item_ids))
+
+    @classmethod
+    def _of_vectors(cls, vectors: Tensor) -> Self:
         shaping, checking = split_for_checking(vectors)
         directions = functional.normalize(shaping.float())
         centre, scale = directions.mean(dim=0), directions.std(dim=0).clamp(min=1e-6)
@@ -95,7 +107,7 @@ class Resemblance:
         return unchecked._checked_on(unchecked.marks_of_vectors(checking))
 
     @classmethod
-    def of_candidates(cls, items: Tensor, n_items: int) -> Self:
+    def _of_candidates(cls, items: Tensor, n_items: int) -> Self:
         shaping, checking = split_for_checking(items[:, :_TOP])
         counts = shaping[shaping >= 0].bincount(minlength=n_items).float().log1p()
         nothing = counts[:0]

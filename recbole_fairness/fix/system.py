@@ -17,13 +17,11 @@ from recbole_fairness.data.heads import DotHead
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.item_groups import ItemGroups
 from recbole_fairness.data.item_settings import ItemSettings, by_popularity, groups_within, item_groups
-from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.data.source import Origin, Source, sample_rows
 from recbole_fairness.data.temperature import temperature_for
 from recbole_fairness.data.user_labels import Labelling, UserTable
 from recbole_fairness.errors import UserError
 from recbole_fairness.fix.options import Options
-from recbole_fairness.fix.resemblance import Resemblance
 
 _USERS_FOR_TEMPERATURE = 64
 
@@ -168,13 +166,6 @@ class System:
             counts = self.seen.among(self.seen.ids, self.item_ids, keep_strangers=True).popularity
             column = by_popularity(counts)[: len(self.item_ids)]
         return replace(self, item_groups=item_groups(settings, column, torch.zeros(len(self.item_ids))))
-
-    def resemblance(self, item_ids: pd.Index) -> Resemblance:
-        """Of the input, with candidates numbered as in `item_ids`."""
-        if isinstance(self.input, Vectors):
-            return Resemblance.of_vectors(self.input.values)
-        numbers = torch.from_numpy(np.append(item_ids.get_indexer(self.item_ids), NO_ITEM))
-        return Resemblance.of_candidates(numbers[self.input.items], len(item_ids))
 
     def sizes(self) -> DataSizes:
         return DataSizes(

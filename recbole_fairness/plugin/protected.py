@@ -12,7 +12,9 @@ from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.source import Source
 from recbole_fairness.errors import UserError
+from recbole_fairness.fix.assembling import fix_of_model
 from recbole_fairness.fix.chain import Chain
+from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.from_model import check_corpus
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
@@ -62,6 +64,11 @@ class Protected(GeneralRecommender):
         if self._served is None:
             raise UserError("The debiasers are not fitted yet. Call fit on the trainer that get_trainer gives.")
         return self._served.on(self._served.source.at_validation()) if self.is_validating else self._served
+
+    @property
+    def fix(self) -> Fix:
+        """The fitted debiasers without the model, to save, to export or to apply to vectors and candidates."""
+        return Fix._of(fix_of_model(self.options, self.served, used_seen=True))
 
     def full_sort_predict(self, interaction: Any) -> Tensor:
         return self._scores(interaction[self.USER_ID]).flatten()

@@ -11,8 +11,7 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from recbole_fairness.audit.machine import versions
-from recbole_fairness.audit.results import AUDIT_VERSION, GroupSizes, Protocol, Results
+from recbole_fairness.audit.results import Results
 from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.source import Source
@@ -49,7 +48,7 @@ from recbole_fairness.run.claiming import (
 from recbole_fairness.run.finished import Run
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.loading import read_corpus, uses_stock_split
-from recbole_fairness.run.manifest import CONFIG, FORMAT, MODEL, PER_USER, REPORT, RESULTS, TENSORBOARD
+from recbole_fairness.run.manifest import CONFIG, MODEL, PER_USER, REPORT, RESULTS, TENSORBOARD
 from recbole_fairness.run.measures import MeasureStore
 from recbole_fairness.run.per_user import per_user_table
 from recbole_fairness.run.plan import Plan, make_plan
@@ -218,32 +217,10 @@ def _write_report(
 
 
 def _results(plan: Plan, corpus: Corpus, base: TrainedModel, evaluation: Evaluation, progress: Progress) -> Results:
-    options, backbone = plan.options, base.backbone
-    variants, references = evaluation.measure(progress)
-    scaled = any(getattr(settings, "scaling_scope", None) == "paper" for settings in options.chain.values())
-    results = Results(
-        format=FORMAT,
-        dataset=corpus.sizes(),
-        attributes={name: GroupSizes.of(own) for name, own in corpus.attributes.items()},
-        variants=variants,
-        references=references,
-        protocol=Protocol(
-            model=plan.run.model,
-            **options.model_dump(include={"debias", "as_published", "debias_strength", "label_share", "seed"}),
-            audit_version=AUDIT_VERSION,
-            split=plan.split,
-            hides=options.hides,
-            moves_by_label=evaluation.moving_by_label,
-            list_length=options.list_length,
-            vector_size=backbone.width,
-            probe_sees=backbone.paper_width,
-            scales_part_of_vector=scaled and backbone.paper_width < backbone.width,
-            temperature=base.temperature,
-            device=evaluation.source.device.type,
-            versions=versions() | {"recbole": RECBOLE_VERSION},
-            machine=evaluation.machine,
-        ),
-    )
+    options, results = plan.options, evaluation.measure(progress, plan.run.model, corpus.sizes(), corpus.attributes)
+    results.protocol.split = plan.split
+    results.protocol.versions["recbole"] = RECBOLE_VERSION
+    variants = results.variants
     fitting = {name: sum(f.seconds for f in own.fits if f.held_out_half is None) for name, own in variants.items()}
     results.processor_seconds = {
         name: round(taken, 2) for name, taken in (fitting | {BASE: base.seconds}).items() if taken

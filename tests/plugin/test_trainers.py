@@ -22,6 +22,7 @@ from recbole_fairness import (
     Critic,
     DebiasTrainer,
     ExposureTrainer,
+    Fix,
     Protected,
     ScalingTrainer,
     UserError,
@@ -165,6 +166,15 @@ def test_sampled_evaluation_reads_the_protected_scores(plain):
     scores = full_sort_scores(pairs["user_id"].numpy(), model, test)
     assert torch.allclose(model.predict(pairs), scores[torch.arange(50), pairs["item_id"]], atol=1e-5)
     assert not torch.allclose(model.predict(pairs), model.base.predict(pairs), atol=1e-2)
+
+
+def test_a_protected_models_fix_serves_its_vectors_outside_recbole(plain):
+    config, model, train, valid, _ = parts("BPR", plain | {"debias": "leace"})
+    DebiasTrainer(config, model).fit(train, valid, saved=False)
+    model.fix.save("fix")
+    served = Fix.load("fix").transform(model.base.user_embedding.weight[1:])
+    scores = model.full_sort_predict({"user_id": torch.arange(1, model.n_users)}).view(len(served), -1)
+    assert torch.allclose(served @ model.base.item_embedding.weight[1:].T, scores[:, 1:], atol=1e-4)
 
 
 def test_a_subclass_takes_each_epoch_and_brings_its_own_critic(plain):
