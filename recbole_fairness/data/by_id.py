@@ -65,6 +65,11 @@ class Gap:
     def is_most(self) -> bool:
         return 2 * len(self.missing) > self.total
 
+    def check_spelling(self) -> None:
+        """For files that need not cover each other. More near misses than matches show a failed join."""
+        if len(self.respelt) > self.total - len(self.missing):
+            raise UserError(str(self))
+
     def notes(self, result: str) -> list[str]:
         return [f"{self} {result}"] if len(self.missing) else []
 
@@ -129,6 +134,8 @@ class Ranked:
         return replace(self, ids=self.ids[rows], items=self.items[rows], scores=self.scores[rows])
 
     def without(self, seen: "Pairs") -> Self:
+        Gap.of(self.ids, seen.ids, "users", "the candidates", seen.where).check_spelling()
+        Gap.of(self.item_ids, seen.item_ids, "items", "the candidates", seen.where).check_spelling()
         own = seen.among(self.ids, self.item_ids)
         chunks = torch.arange(len(self.ids)).split(1 + 4_000_000 // self.items.shape[1])
         dropped = torch.cat([own.contains(users, self.items[users]) for users in chunks])

@@ -21,7 +21,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 from pyarrow import dataset
 
-from recbole_fairness.data.parquet_folders import as_dataset, parts_of
+from recbole_fairness.data.parquet_folders import as_dataset, parts_of, plain_names
 from recbole_fairness.data.sizes import check_batches, check_text
 from recbole_fairness.errors import UserError, check_limit, list_names, own_filters
 
@@ -257,8 +257,7 @@ def _checked_parquet(path: Path, limit_of: LimitOf) -> Iterator[dataset.Dataset 
 
 
 def _names_in(source: dataset.Dataset | dataset.Fragment) -> list[str]:
-    schema = source.schema if isinstance(source, dataset.Dataset) else source.physical_schema
-    return [name for name in schema.names if not name.startswith(("__index_level_", "__null_dask_index__"))]
+    return plain_names(source.schema if isinstance(source, dataset.Dataset) else source.physical_schema)
 
 
 def _with_plain_types(batch: Any) -> Any:

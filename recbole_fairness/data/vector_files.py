@@ -18,7 +18,7 @@ from pyarrow import parquet
 from recbole_fairness.data.by_id import Vectors, id_index
 from recbole_fairness.data.columns import matching
 from recbole_fairness.data.pair_files import numbers_in
-from recbole_fairness.data.parquet_folders import filled_parts_of
+from recbole_fairness.data.parquet_folders import columns_of, filled_parts_of
 from recbole_fairness.data.tables import as_text, check_file, is_parquet, is_workbook, read_chunks
 from recbole_fairness.errors import UserError, check_limit, list_names
 from recbole_fairness.files import whole_file
@@ -140,12 +140,15 @@ def _check_has_ids(path: Path, role: str) -> None:
         )
 
 
-def vector_chunks(path: Path, role: str, encoding: str | None) -> Iterator[VectorChunk]:
+def vector_chunks(path: Path, role: str, encoding: str | None, order: Sequence[str] = ()) -> Iterator[VectorChunk]:
+    """For a part of a folder, `order` has the columns of the first part."""
     _check_has_ids(path, role)
     if is_npz(path):
         return _npz_chunks(path, role)
     if path.is_dir():  # part by part, since a subfolder's name is no dimension
-        return itertools.chain.from_iterable(vector_chunks(part, role, encoding) for part in filled_parts_of(path))
+        parts = filled_parts_of(path)
+        order = columns_of(parts[0])
+        return itertools.chain.from_iterable(vector_chunks(part, role, encoding, order) for part in parts)
 
     def is_id(name: str) -> bool:
         return bool(matching([name], role, None) or matching([name], role, "id"))
@@ -156,7 +159,7 @@ def vector_chunks(path: Path, role: str, encoding: str | None) -> Iterator[Vecto
         return has_unnamed_index or any(map(is_id, cells))
 
     tables = read_chunks(path, is_header, encoding, lambda name: f"{role}s" if is_id(name) or not name else None)
-    return (table_vectors(table, role, path) for table in tables)
+    return (table_vectors(table[list(order)] if order else table, role, path) for table in tables)
 
 
 def read_vectors(path: Path, role: str, encoding: str | None, notes: list[str]) -> Vectors:

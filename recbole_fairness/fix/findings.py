@@ -72,7 +72,7 @@ def findings_on(
         )
     results.warnings += warnings_about(results, evaluation.needs_label)
     results.warnings += more_warnings(results)
-    results.not_tested = not_tested(results, options.in_use)
+    results.not_tested = not_tested(results, options)
     corpus = Corpus(system.name, list(audited.user_ids), list(audited.item_ids), {}, "", dict(audited.attributes))
     details = Details(corpus, {hidden: evaluation.shown(hidden) for hidden in results.variants})
     return Findings(results=results, page=run_page(results, details, options.for_files()))

@@ -220,12 +220,14 @@ def move_file(
     output: Path,
     encoding: str | None,
     before_keeping: Callable[[Summary], object] = lambda summary: None,
+    *,
+    order: Sequence[str] = (),
 ) -> Summary:
     """Stream one file of vectors through a fix. If `before_keeping` raises, nothing is written."""
     summaries = []
 
     def moved() -> Iterator[VectorChunk]:
-        for chunk in vector_chunks(source, "user", encoding):
+        for chunk in vector_chunks(source, "user", encoding, order):
             yield replace(chunk, values=use.vectors(chunk))
         summaries.append(use.finish(source))
         before_keeping(summaries[0])

@@ -6,8 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
+from recbole_fairness.data.arrays import pairs_in
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.account import account_of
@@ -47,7 +49,7 @@ class OneRequest:
         """New scores in the places of the old. Seen items get minus infinity."""
         fix = self.fix
         fix.check_takes_candidates()
-        item_ids, seen_ids = _plain_ids(items), _plain_ids(() if seen is None else seen)
+        item_ids, seen_ids = _plain_ids(items), _seen_ids(seen)
         _check_candidates(scores, item_ids)
         if not item_ids:
             return scores
@@ -107,3 +109,16 @@ def _plain_ids(ids: Any) -> list[str | int]:
         return [ids]
     values = ids.tolist() if hasattr(ids, "tolist") else ids
     return [value if isinstance(value, str | int) else str(value) for value in values]
+
+
+def _seen_ids(seen: Any) -> list[str | int]:
+    """A list of ids or, as for many users, a table or a matrix."""
+    if seen is None:
+        return []
+    if isinstance(seen, pd.DataFrame) or getattr(seen, "ndim", 1) == 2:
+        pairs = pairs_in(seen, "seen items", [])
+        if len(pairs.ids) > 1:
+            raise UserError(f"The seen items are those of {len(pairs.ids):,} users, and the request is of one.")
+        return _plain_ids(pairs.item_ids[pairs.items])
+    ids = [seen] if isinstance(seen, str) else seen.tolist() if hasattr(seen, "tolist") else seen
+    return _plain_ids([int(own) if isinstance(own, float) and own.is_integer() else own for own in ids])

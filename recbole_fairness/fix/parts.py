@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from recbole_fairness import __version__
-from recbole_fairness.data.parquet_folders import filled_parts_of, parts_of
+from recbole_fairness.data.parquet_folders import columns_of, filled_parts_of, parts_of
 from recbole_fairness.errors import ProtectionLostError, UserError
 from recbole_fairness.files import LOCK, MANIFEST, file_hash, locked, replace_folder, write_json, write_text
 from recbole_fairness.fix.applying import Application
@@ -28,9 +28,11 @@ _MARK, _SUCCESS, _RECEIPTS = "_recbole_fair.json", "_SUCCESS", "_receipts"
 
 
 class _Receipt(Record):
-    """Written after its part, so a part that has one is whole."""
+    """Written after its part."""
 
     inputs: str
+    output: str
+    """A hash of the part as it was written."""
     summary: Summary
 
 
@@ -41,6 +43,8 @@ class _Part:
     encoding: str | None
     job: str
     """A hash of all that decides the output, but for the part itself."""
+    columns: tuple[str, ...]
+    """In the order of the first part."""
     source: Path
     target: Path
     receipt: Path
@@ -52,7 +56,9 @@ class _Part:
     def finished(self) -> Summary | None:
         with contextlib.suppress(OSError, ValueError):
             receipt = _Receipt.model_validate_json(self.receipt.read_bytes())
-            return receipt.summary if receipt.inputs == self.inputs and self.target.is_file() else None
+            return (
+                receipt.summary if (receipt.inputs, receipt.output) == (self.inputs, file_hash(self.target)) else None
+            )
         return None
 
 
@@ -70,8 +76,9 @@ def _application(fix: Path, users: Path | None, encoding: str | None, job: str) 
 def _apply_to_part(part: _Part) -> Summary:
     inputs = part.inputs
     use = _application(part.fix, part.users, part.encoding, part.job).afresh()
-    summary = move_file(use, part.source, part.target, part.encoding)
-    write_json(part.receipt, _Receipt(inputs=inputs, summary=summary).as_json())
+    summary = move_file(use, part.source, part.target, part.encoding, order=part.columns)
+    receipt = _Receipt(inputs=inputs, output=file_hash(part.target), summary=summary)
+    write_json(part.receipt, receipt.as_json())
     return summary
 
 
@@ -80,10 +87,12 @@ def apply_to_parts(folder: Path, files: Files, output: Path, workers: Workers, *
     assert files.vectors is not None
     fix, source, output = read_fix(folder), files.vectors.resolve(), output.resolve()
     files.check_has_labels_for(fix)
-    _check_output(source, output)
     unfinished = output.with_name(f"{output.name}.unfinished")
+    for path, mark in ((output, _MARK), (unfinished, _RECEIPTS)):
+        _check_may_be_replaced(path, mark, [folder, *files.paths])
     parts = _parts(folder.resolve(), replace(files, vectors=source), unfinished)
     with locked(unfinished):
+        (unfinished / _RECEIPTS).mkdir(exist_ok=True)
         summaries = {part: part.finished() for part in parts}
         missing = [part for part, summary in summaries.items() if summary is None]
         summaries |= dict(_run(missing, workers, unfinished))
@@ -97,20 +106,24 @@ def apply_to_parts(folder: Path, files: Files, output: Path, workers: Workers, *
     return account
 
 
-def _check_output(source: Path, output: Path) -> None:
-    if output.is_relative_to(source) or source.is_relative_to(output):
-        raise UserError(f"{output} and the input {source} lie one inside the other. Choose another --output.")
-    is_free = not output.exists() or (output.is_dir() and not any(output.iterdir()))
-    if not (is_free or (output / _MARK).is_file()):
-        raise UserError(f"{output} exists and was not written by apply, so it will not be replaced.")
+def _check_may_be_replaced(path: Path, mark: str, inputs: list[Path]) -> None:
+    """For the output, and for the folder in which it gathers. `mark` is what apply leaves in it."""
+    is_free = not path.exists() or (path.is_dir() and all(entry.name == LOCK for entry in path.iterdir()))
+    if not (is_free or (path / mark).exists()):
+        raise UserError(f"{path} exists and was not written by apply, so it will not be replaced.")
+    for given in map(Path.resolve, inputs):
+        if path.is_relative_to(given) or given.is_relative_to(path):
+            raise UserError(f"{path} and the input {given} lie one inside the other. Choose another --output.")
 
 
 def _parts(fix: Path, files: Files, unfinished: Path) -> list[_Part]:
     assert files.vectors is not None
     users = files.users.resolve() if files.users else None
-    job = digest(__version__, file_hash(fix / MANIFEST), users and _state_of(users), files.encoding)
+    sources = filled_parts_of(files.vectors)
+    columns = tuple(columns_of(sources[0]))
+    job = digest(__version__, file_hash(fix / MANIFEST), users and _state_of(users), files.encoding, columns)
     parts = []
-    for source in filled_parts_of(files.vectors):
+    for source in sources:
         name = source.relative_to(files.vectors)
         receipt = unfinished / _RECEIPTS / f"{digest(str(name))}.json"
         parts.append(
@@ -119,6 +132,7 @@ def _parts(fix: Path, files: Files, unfinished: Path) -> list[_Part]:
                 users=users,
                 encoding=files.encoding,
                 job=job,
+                columns=columns,
                 source=source,
                 target=unfinished / name,
                 receipt=receipt,

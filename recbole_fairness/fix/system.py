@@ -1,6 +1,7 @@
 """What is known of a system outside RecBole, joined by id."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.by_id import Gap, Pairs, Ranked, Vectors
+from recbole_fairness.data.columns import matching
 from recbole_fairness.data.corpus import DataSizes
 from recbole_fairness.data.groups import Attribute
 from recbole_fairness.data.heads import DotHead
@@ -58,6 +60,7 @@ class System:
     ) -> Self:
         if vectors:
             _check_is_not_transposed(vectors, users.values.index, name)
+            _check_holds_no_label(vectors, options.columns(list(users.values)).values(), name)
         everyone = functools.reduce(pd.Index.union, [own.ids for own in (vectors, ranked) if own])
         if vectors and ranked:
             vectors, ranked = _of_the_same_users(vectors, ranked, notes)
@@ -225,6 +228,12 @@ def _check_is_not_transposed(vectors: Vectors, listed: pd.Index, name: str) -> N
             f"{name} seems to be transposed: {users_in_header:,} of its columns are named after users, and it has only "
             f"{len(vectors.ids):,} rows. It needs a row for each user."
         )
+
+
+def _check_holds_no_label(vectors: Vectors, label_columns: Iterable[str], name: str) -> None:
+    for column in label_columns:
+        if found := matching(vectors.columns, "user", column):
+            raise UserError(f"The column '{found[0]}' of {name} would be a dimension. Keep only the id and the vector.")
 
 
 def _of_the_same_users(vectors: Vectors, ranked: Ranked, notes: list[str]) -> tuple[Vectors, Ranked]:

@@ -2,6 +2,7 @@
 
 from recbole_fairness.audit.observations import DEEP_LIST
 from recbole_fairness.audit.results import OUTSIDE, Leak, Results, Situation, Verdict
+from recbole_fairness.audit.settings import AttackSettings, InUseSettings
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.report.wording import OUTPUTS, listed
 
@@ -64,8 +65,14 @@ def _command(results: Results, name: str, kinds: list[str]) -> str:
     return f"{verb} --debias={','.join([*masks, *(REMEDIES[kind] for kind in kinds)])}"
 
 
-def not_tested(results: Results, in_use: bool) -> list[str]:
-    """A sentence for each attack in use that could not be run, with what it needs."""
+def not_tested(results: Results, settings: InUseSettings) -> list[str]:
+    """A sentence for the usual attackers that were left out, and for each attack in use that could not be run."""
+    left_out = [name for name in AttackSettings.defaults().attackers if name not in settings.attackers]
+    weaker = [f"These attackers of the default audit were left out, and may find more: {listed(left_out)}."]
+    return (weaker if left_out else []) + _not_tested_in_use(results, settings.in_use)
+
+
+def _not_tested_in_use(results: Results, in_use: bool) -> list[str]:
     is_audit = results.protocol.model == OUTSIDE and list(results.variants) == [BASE]
     if not (is_audit or results.protocol.hides):
         return []

@@ -230,5 +230,5 @@ def _results(plan: Plan, corpus: Corpus, base: TrainedModel, evaluation: Evaluat
         of_model = evaluation.outputs[BASE].validation["ndcg@10"]
         unlearned = about_learning(of_model, popularity_on_validation(evaluation.source))
     results.warnings = [*corpus.warnings, *base.warnings, *unlearned, *warnings_about(results, evaluation.needs_label)]
-    results.not_tested = not_tested(results, options.in_use)
+    results.not_tested = not_tested(results, options)
     return results

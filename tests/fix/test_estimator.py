@@ -75,6 +75,7 @@ def test_candidates_give_the_same_lists_as_a_table_and_as_a_sparse_matrix():
         ),
         (lambda: Fix("adv", as_published=True), "needs the training data"),
         (lambda: Fix("decoy", decoy_round=3), "Did you mean 'decoy_rounds'"),
+        (lambda: Fix().fit(pd.DataFrame(VECTORS).assign(Label=1), LABELS), "'Label' of the vectors would be"),
         (lambda: Fix().transform(VECTORS), "not fitted"),
         (lambda: Fix().fit(VECTORS, LABELS[1:]), "one row for each label"),
         (lambda: Fix("leace").fit(VECTORS, LABELS, audit=False).transform(VECTORS[:, 1:]), "fitted on 4 columns"),

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from populations import ITEMS, candidates_of, fitted, population, wide
+from scipy import sparse
 
 from recbole_fairness import Fix, UserError, load_run
 
@@ -58,6 +59,25 @@ def test_one_users_candidates_in_any_order_give_the_list_of_a_table(spell):
         scores = fix.transform(ITEMS[items] @ vector, items=map(spell, items), seen=[*map(spell, history)])
         assert items[np.argsort(-scores)[:50]].tolist() == own.tolist()
         assert set(items[scores == -np.inf]) == set(history)
+
+
+def test_seen_items_are_left_out_in_every_form_that_a_table_takes():
+    vectors, seen, histories = newcomers()
+    row = sparse.csr_matrix(np.isin(ITEM_IDS, histories[0])[None])
+    for form in (histories[0].astype(float), seen[seen["user_id"] == 0], row):
+        scores = fitted("blind_lists").transform(ITEMS @ vectors[0], items=ITEM_IDS, seen=form)
+        assert set(ITEM_IDS[scores == -np.inf]) == set(histories[0])
+    with pytest.raises(UserError, match="those of 40 users"):
+        fitted("blind_lists").transform(ITEMS @ vectors[0], items=ITEM_IDS, seen=seen)
+
+
+@pytest.mark.parametrize(("column", "spelling"), [("user_id", "{:06}"), ("item_id", "{}.0")])
+def test_seen_items_whose_ids_are_spelt_otherwise_are_refused(column, spelling):
+    vectors, seen, _ = newcomers()
+    with pytest.raises(UserError, match="in another spelling"):
+        fitted("blind_lists").transform(
+            candidates_of(vectors), seen=seen.assign(**{column: seen[column].map(spelling.format)})
+        )
 
 
 def test_threads_that_share_a_loaded_fix_get_what_one_alone_gets():

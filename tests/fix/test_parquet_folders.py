@@ -1,6 +1,7 @@
 """Folders of Parquet parts, as Spark and Dask write them."""
 
 import os
+import shutil
 import signal
 import threading
 import time
@@ -13,6 +14,8 @@ import psutil
 import pytest
 from populations import fitted, population
 
+from recbole_fairness.data.user_labels import UserTable
+from recbole_fairness.data.vector_files import read_vectors
 from recbole_fairness.fix import parts
 from recbole_fairness.fix.cluster import Workers, run_on_cluster
 
@@ -92,7 +95,44 @@ def test_strict_judges_the_parts_together_and_leaves_nothing(cli, vectors):
     assert not list(Path().glob("out*"))
 
 
-@pytest.mark.parametrize(("stray", "message"), [("_temporary", "has not finished"), ("notes.csv", "notes.csv")])
+def test_parts_are_joined_by_their_columns_names(cli, vectors):
+    table = pd.DataFrame(vectors).add_prefix("d").assign(user_id=range(len(vectors)))
+    Path("mixed").mkdir()
+    table[:1000].to_parquet("mixed/a.parquet", index=False)
+    table[1000:].iloc[:, ::-1].to_parquet("mixed/b.parquet", index=False)
+    assert np.array_equal(read_vectors(Path("mixed"), "user", None, []).values, vectors)
+    cli("apply", "fix", "--vectors=mixed", "--output=out", "--strict")
+    assert np.array_equal(pd.read_parquet("out")[table.columns[:-1]], fitted("blind").transform(vectors))
+    table[1000:].rename(columns={"d0": "D0"}).to_parquet("mixed/b.parquet", index=False)
+    assert "differ in these columns: D0, d0" in cli("apply", "fix", "--vectors=mixed", "--output=out", status=2).err
+
+
+def test_an_empty_first_part_and_ids_in_the_names_of_subfolders_are_read_as_written():
+    users = pd.DataFrame({"user_id": ["007", "7"], "gender": ["F", "M"]})
+    users.to_parquet("users", partition_cols=["user_id"])
+    pd.DataFrame({"gender": []}, dtype=object).to_parquet("users/a.parquet", index=False)
+    found = UserTable.read(Path("users"), {"gender": "gender"}, None, [])
+    assert found.values["gender"].to_dict() == {"007": "F", "7": "M"}
+
+
+def test_a_folder_that_is_named_like_the_work_folder_is_left_alone(cli, vectors):
+    shutil.copytree("vectors", "out.unfinished")
+    for source in ("out.unfinished", "vectors"):
+        assert "not written by apply" in cli("apply", "fix", f"--vectors={source}", "--output=out", status=2).err
+    assert len(pd.read_parquet("out.unfinished")) == len(vectors)
+
+
+def test_a_finished_part_that_was_cut_short_is_made_again(cli, vectors):
+    with mock.patch.object(parts, "_publish", side_effect=KeyboardInterrupt):
+        cli(*APPLY, status=130)
+    os.truncate("out.unfinished/part-00001.snappy.parquet", 100)
+    cli(*APPLY)
+    assert_is_whole(vectors)
+
+
+@pytest.mark.parametrize(
+    ("stray", "message"), [("_temporary", "has not finished"), ("_delta_log", "Delta Lake"), ("notes.csv", "notes.csv")]
+)
 def test_a_folder_that_is_not_whole_parquet_is_refused(cli, stray, message):
     Path("vectors", stray).touch()
     assert message in cli(*APPLY, status=2).err

@@ -21,6 +21,10 @@ from recbole_fairness.run.loading import read_corpus
 from recbole_fairness.run.plan import make_plan
 
 
+def test_an_audit_with_fewer_attackers_says_which_were_left_out(base):
+    assert "were left out, and may find more: linear, qda, mlp," in base.results["not_tested"][0]
+
+
 def test_a_chain_with_weights_for_each_user_claims_no_new_users(base):
     run = run_experiment(base=base.path, debias="mmd,leace", **QUICK | BRIEF | PUBLISHED)
     leak = run.results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]
