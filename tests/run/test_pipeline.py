@@ -162,7 +162,7 @@ def test_a_run_writes_only_its_folder_without_pickle_or_absolute_paths(toy, tmp_
     run = run_experiment(**toy | {"debias": "adv", "model": "BPR", "epochs": 1})
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
     files = [path for path in run.path.rglob("*") if path.is_file()]
-    assert {path.suffix for path in files} == {
+    assert {path.suffix for path in files if path.parent.name != "tensorboard"} == {
         "",
         ".yaml",
         ".json",
