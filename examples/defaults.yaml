@@ -16,5 +16,3 @@ cases:
     settings: {probe_epochs: 0}
   - match: {attribute: age}
     settings: {probe_epochs: 0}
-table:
-  columns: [NDCG@10, change, vectors, "vectors, new users", "vectors, 20 items", lists, "lists, 20 items", top 50, MGD, probe]

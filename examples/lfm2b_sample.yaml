@@ -8,5 +8,3 @@ grid:
   model: [ProtoMF]
   debias: [adv, mmd, exposure, "blind,blind_lists", transport]
   seed: [21]
-table:
-  columns: [NDCG@10, change, vectors, "vectors, new users", "vectors, 20 items", lists, "lists, 20 items", top 50]

@@ -81,4 +81,4 @@ def test_a_model_that_trains_on_labels_is_not_reused_for_others(toy, trains_on_l
     register_backbone(type("Labelled", (BPR,), {"trains_on_labels": trains_on_labels}))
     run = run_experiment(**toy | {"model": "Labelled", "epochs": 1})
     with pytest.raises(UserError, match="made with attribute") if trains_on_labels else contextlib.nullcontext():
-        assert make_plan({"base": run.path, "attribute": "age"}).labels.attribute == ["age"]
+        assert make_plan({"base": run.path, "attribute": "age"}).options.attribute == ["age"]

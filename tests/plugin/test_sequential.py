@@ -20,6 +20,7 @@ from recbole_fairness.report.cautions import warnings_about
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.loading import read_corpus
 from recbole_fairness.run.plan import make_plan
+from recbole_fairness.run.stage_files import StageFiles
 
 SMALL = {"MAX_ITEM_LIST_LENGTH": 5, "hidden_size": 16, "epochs": 2, "learning_rate": 0.01}
 
@@ -27,7 +28,7 @@ SMALL = {"MAX_ITEM_LIST_LENGTH": 5, "hidden_size": 16, "epochs": 2, "learning_ra
 def test_the_next_item_is_audited_as_history_serves_it(toy):
     run = run_experiment(**toy | SMALL | BRIEF | {"model": "GRU4Rec", "debias": "decoy"})
     served = run._served
-    files, users = served.options.stage_files(RunFolder(run.path), "cpu"), torch.arange(240)
+    files, users = StageFiles(folder=RunFolder(run.path), options=served.options, device="cpu"), torch.arange(240)
     earlier, _ = files.read(Slot(hidden="gender", name="decoy", purpose=Purpose.BEFORE_LAST_ITEM))
     as_new = earlier(served.source.backbone.vectors, Audience(served.recommenders["gender"].segments[users]))
     labels = toy_tables()[1]["gender"]

@@ -22,7 +22,7 @@ from recbole_fairness.yaml_files import format_yaml, parse_yaml
 
 def test_a_model_and_a_debiaser_share_no_setting(toy, tmp_path):
     assert make_plan(toy | {"model": "DiffRec"}).values["noise_scale"] == 0.001
-    assert make_plan(toy | {"debias": "noise", "noise_scale": 2}).chain["noise"].noise_spread == 2
+    assert make_plan(toy | {"debias": "noise", "noise_scale": 2}).options.chain["noise"].noise_spread == 2
     grid = {"settings": toy | {"model": "DiffRec"}, "grid": {"noise_scale": [0.001, 0.1]}}
     Path("grid.yaml").write_text(yaml.safe_dump(grid))
     assert len({cell.job.base.path for cell in CellMaker(GridFile.read(Path("grid.yaml")), tmp_path).cells()}) == 2
