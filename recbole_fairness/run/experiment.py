@@ -171,6 +171,7 @@ def carry_out(
             with progress.step("audit"):
                 evaluation.order(variants)
                 results = _results(plan, corpus, base, evaluation, progress)
+                store.save()
                 write_csv(folder.path / PER_USER, per_user_table(evaluation, results.variants))
         with progress.step("report"):
             _write_report(plan, folder, corpus, base, evaluation, results)

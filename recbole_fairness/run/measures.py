@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import time
 from collections import UserDict
 from pathlib import Path
 from typing import Any
 
 from recbole_fairness.files import write_json
+from recbole_fairness.methods import supervision
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.manifest import MEASURES
 from recbole_fairness.tensors import digest
@@ -18,6 +20,7 @@ class MeasureStore(UserDict[str, Any]):
     def __init__(self, folder: RunFolder, base: RunFolder | None, shared: Path | None) -> None:
         super().__init__()
         self.path, self.shared = folder.path / MEASURES, shared
+        self._saved_at = time.monotonic()
         for source in filter(None, (base, folder)):
             if source.has(MEASURES):
                 self.data |= source.json(MEASURES)
@@ -31,6 +34,11 @@ class MeasureStore(UserDict[str, Any]):
 
     def __setitem__(self, key: str, value: Any) -> None:
         self.data[key] = value
-        write_json(self.path, self.data, indent=None)
+        if time.monotonic() - self._saved_at >= supervision.SECONDS_BETWEEN_SAVES:
+            self.save()
         if self.shared:
             write_json(self.shared / f"{key}.json", [value, digest(key, value)], indent=None)
+
+    def save(self) -> None:
+        write_json(self.path, self.data, indent=None)
+        self._saved_at = time.monotonic()

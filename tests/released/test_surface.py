@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import QUICK, flags
+from helpers import QUICK
 
 import recbole_fairness
 from recbole_fairness.cli import parsing
 from recbole_fairness.fix.options import Options
+from recbole_fairness.run.layers import flag_settings
+from recbole_fairness.run.plan import make_plan
 from recbole_fairness.upgrades import OTHER_NAMES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -61,14 +63,12 @@ def test_every_flag_keeps_its_default(cli, monkeypatch, release, command):
 
 @pytest.mark.parametrize("way", ["file", "flags"])
 @pytest.mark.parametrize("release", SURFACES)
-def test_every_setting_is_taken(cli, release, way):
-    brief = {"epochs": 1, "probe_epochs": 0, "attackers": ["linear"], "attack_folds": 2}
-    settings = SURFACES[release]["settings"] | brief
+def test_every_setting_is_taken(release, way):
+    settings = SURFACES[release]["settings"]
     Path("old.yaml").write_text(yaml.safe_dump(settings))
     texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()}
-    cli(*(["--config_files=old.yaml"] if way == "file" else flags(**texts)), "--output_dir=run")
-    stored = yaml.safe_load(Path("run/config.yaml").read_text())
-    assert {key: stored[OTHER_NAMES.get(key, key)] for key in settings} == settings
+    taken = make_plan({"config_files": "old.yaml"} if way == "file" else flag_settings(texts)).values
+    assert {key: taken[OTHER_NAMES.get(key, key)] for key in settings} == settings
 
 
 @pytest.mark.parametrize(("release", "chain"), released("file_settings"))

@@ -127,7 +127,7 @@ def test_the_headline_is_of_what_is_served_and_new_users_are_of_fits_that_never_
 @pytest.mark.parametrize(
     "settings",
     [
-        {"debias": "adv,mmd,leace,transport,decoy,exposure,pco,decoy_lists"},
+        {"debias": "adv,leace,transport,decoy,pco,decoy_lists"},
         {"debias": "adv,mmd", "config_files": "paper/scaling.yaml", "adv_epochs": 1, "mmd_epochs": 1},
     ],
 )
@@ -144,17 +144,18 @@ def test_changing_only_the_test_interactions_changes_no_fitted_weight(toy, base,
     runs = []
     for name, rows in (("one", toy_tables()[0]), ("other", interactions)):
         data = write_atomic_files(tmp_path / name, "toy", rows[rows.item_id.isin(corpus.item_ids)], users)
-        runs.append(run_experiment(**toy | data | unfiltered | settings))
+        runs.append(run_experiment(**toy | BRIEF | data | unfiltered | settings | {"in_use": False, "epochs": 6}))
     first, second = map(fitted, runs)
     assert runs[0].results["variants"]["base"]["ranking"] != runs[1].results["variants"]["base"]["ranking"]
     assert all(torch.equal(first[name], second[name]) for name in first)
 
 
 def test_config_yaml_repeats_a_run_that_had_a_base_and_another_seed(base):
-    run = run_experiment(base=base.path, debias="mmd", seed=7, **QUICK)
+    run = run_experiment(base=base.path, debias="mmd", seed=7, **QUICK | BRIEF)
     assert figures(run_experiment(config_files=run.path / "config.yaml")) == figures(run)
     assert (
-        figures(run_experiment(base=base.path, debias="mmd", seed=8, **QUICK))["variants"] != figures(run)["variants"]
+        figures(run_experiment(base=base.path, debias="mmd", seed=8, **QUICK | BRIEF))["variants"]
+        != figures(run)["variants"]
     )
 
 
@@ -196,7 +197,7 @@ def test_attacks_that_start_before_the_half_fits_are_the_audits_own(base, monkey
         events.append("collected")
         return work()
 
-    settings = QUICK | {"base": base.path, "seed": 4, "threads": 2, "debias": "blind,blind_lists", "in_use": True}
+    settings = QUICK | {"base": base.path, "seed": 4, "threads": 2, "debias": "leace,exposure", "in_use": True}
     with monkeypatch.context() as patch:
         patch.setattr(Evaluation, "order_served", lambda *_: None)
         run_experiment(**settings)

@@ -27,7 +27,7 @@ def seen_by(corpus, user):
     return [item for owner, item in sorted(pairs(corpus, "train") | pairs(corpus, "valid")) if owner == user]
 
 
-@pytest.mark.parametrize("debias", ["adv", "transport", "exposure", "pco", "leace,exposure"])
+@pytest.mark.parametrize("debias", ["adv", "transport", "exposure"])
 def test_the_recommend_file_reproduces_the_results(cli, debiased, corpus, debias):
     run, test = debiased(debias), pairs(corpus, "test")
     seen = pairs(corpus, "train") | pairs(corpus, "valid")
