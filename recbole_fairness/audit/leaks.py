@@ -52,7 +52,7 @@ class _Order:
         self.kind = kind
         self.labels = auditor.labels[name]
         self.headline = self._pair(observations.served, self.labels)
-        self.new_users = None if name in observations.unhidden else self._order_new_users()
+        self.new_users = self._order_new_users()
         self.unlabelled = self._order_unlabelled()
         self.next_item = self._pair(observations.next_item, self.labels) if observations.next_item.view(kind) else None
         self.regressions = [auditor.regress(name, own.view(kind)) for own in (observations.served, observations.base)]

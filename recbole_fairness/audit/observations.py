@@ -59,8 +59,6 @@ class Observations:
     """The same users without protection. It is attacked alike, and a verdict needs it."""
     held_out: Shown = Shown()
     """Where a debiaser shares parameters: each half of the users under a fit on the other half."""
-    unhidden: Collection[str] = ()
-    """The attributes that no fit worked against. Who was in the fit says nothing about those."""
     without_labels: Shown = Shown()
     """Where many users have no label, and so cannot be attacked: each half of all users, served as those are."""
     given: Tensor | None = None

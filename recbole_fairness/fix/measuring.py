@@ -90,7 +90,6 @@ class Evaluation:
             to_compare_with = Observations(
                 served=base,
                 held_out=base if self.options.serves_new_users else Shown(),
-                unhidden=self.source.attributes.keys() - hidden,
                 in_use=hidden if self.options.in_use and self.options.hides else (),
                 history=self.source.history,
             )
@@ -203,7 +202,6 @@ class Evaluation:
             served=served,
             base=self.shown(BASE),
             held_out=output.new_users.cut(self.options.list_length),
-            unhidden=self.source.attributes.keys() - hidden.attributes,
             without_labels=output.without_labels.cut(self.options.list_length),
             given=self.source.given,
             next_item=output.next_item.cut(self.options.list_length),

@@ -61,7 +61,7 @@ def test_every_debiaser_keeps_the_contract(debiased, base, debias):
         assert gender.keys() >= {"paper_probe", "vector_leakage", "list_leakage", "exposure", "ndcg_by_group"}
         assert gender["ndcg_by_group"] == pytest.approx(dict(own.groupby("group_gender")["ndcg@10"].mean()))
         assert gender["list_leakage"]["users"] == 236
-        serves_new = "gender" in name and not DEBIASERS[debias].debiaser.per_user
+        serves_new = name != "base" and not DEBIASERS[debias].debiaser.per_user
         assert (gender["list_leakage"]["new_users"] is not None) == serves_new
         assert (gender["cost_by_group"] is None) == (name == "base")
         for key in ("vector_leakage", "list_leakage", "joint_leakage"):
