@@ -59,7 +59,7 @@ def agreement_in(fitted_on: Vectors | Ranked, served: Recommender) -> Agreement 
     if not served.chain.may_follow_label:
         return None
     rows = fitted_on.values if isinstance(fitted_on, Vectors) else fitted_on.items
-    segments = served.rows(served.source.users).segments
+    segments = served.rows(served.source.users).segments.cpu()
     return Agreement.of(rows, segments, n_segments=len(served.chain.table), n_items=len(served.source.item_ids))
 
 

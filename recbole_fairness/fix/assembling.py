@@ -28,11 +28,11 @@ def assemble(options: Options, served: Recommender, fitted_on: Vectors | Ranked,
     item_ids, items = pd.Index(source.item_ids), item_vectors_of(source.backbone.head)
     anchors = None
     if items is not None and chain.serves_anyone and chain.acting_on(Target.VECTORS):
-        anchors = Anchors.of(Vectors(item_ids, items), source.train.popularity)
+        anchors = Anchors.of(Vectors(item_ids, items.cpu()), source.train.popularity.cpu())
     signed_depth = _SIGNED_ITEMS if source.origin is Origin.RUN and isinstance(fitted_on, Ranked) else 0
     return FittedFix(
         options=options,
-        chain=chain,
+        chain=chain.on_cpu(),
         facts=facts,
         known_users=KnownUsers.nobody() if chain.is_blind else KnownUsers.of(fitted_on, signed_depth),
         resemblance=Resemblance.of(fitted_on, item_ids),

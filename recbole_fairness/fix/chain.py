@@ -38,6 +38,12 @@ class Chain:
     def followed_by(self, name: str, stage: Debiaser) -> Self:
         return replace(self, stages={**self.stages, name: stage})
 
+    def on_cpu(self) -> Self:
+        stages = {}
+        for name, stage in self.stages.items():
+            stages[name] = type(stage)(**{key: tensor.cpu() for key, tensor in stage.tensors().items()})
+        return replace(self, table=self.table.cpu(), stages=stages)
+
     def acting_on(self, target: Target | None) -> dict[str, Debiaser]:
         """The stages on this target, or for None all of them."""
         return {name: stage for name, stage in self.stages.items() if target in (None, stage.acts_on)}
