@@ -31,9 +31,7 @@ from recbole_fairness.settings import Settings
 class DebiasTrainer(Trainer):
     """Trains the base with its own trainer, or loads the checkpoint `base`, and then fits each debiaser.
 
-    Args:
-        config: RecBole's, with `debias`.
-        model: What `get_model(config["model"])` makes.
+    Give it a configuration with `debias`, and the model that `get_model(config["model"])` makes.
     """
 
     def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
