@@ -67,9 +67,8 @@ def measure_trial(plan: Plan, folder: RunFolder, aim: Aim) -> TrialFigures:
         blaming_sizes(plan.raised_sizes()),
     ):
         base = obtain_base_model(plan, folder, corpus, progress)
-        source = source_of(
-            plan.options, corpus, base.backbone, base.temperature, plan.config()["device"]
-        ).at_validation()
+        device = plan.config()["device"]
+        source = source_of(plan.options, corpus, base.backbone, base.temperature, device).at_validation()
         served = Recommender(source)
         if plan.options.chain:
             with fitting_in(folder, plan, base, source, progress) as fitter:

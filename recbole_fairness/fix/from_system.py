@@ -28,7 +28,6 @@ from recbole_fairness.progress import Progress
 from recbole_fairness.report.cautions import (
     about_fits,
 )
-from recbole_fairness.report.target import missed_targets
 from recbole_fairness.tensors import digest
 
 _USERS_FOR_CANDIDATE_COUNT = 1000
@@ -69,7 +68,7 @@ def fit_system(
     )
     fix = replace(assemble(options, Recommender(source, chain), system.input, facts), key=fitter.key)
     if variant is None:
-        for warning in [*missed_targets(hidden, fits), *about_fits(hidden, fits)]:
+        for warning in about_fits(hidden, fits):
             caution(warning)
         return fix
     about_scores = _about_scores(options, variant.served)

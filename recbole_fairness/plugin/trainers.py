@@ -24,7 +24,6 @@ from recbole_fairness.plugin.protected import Protected, base_config
 from recbole_fairness.plugin.supervision import KeepsBest
 from recbole_fairness.progress import Progress
 from recbole_fairness.report.cautions import about_fits, about_moving_by_label
-from recbole_fairness.report.target import missed_targets
 from recbole_fairness.settings import Settings
 
 
@@ -82,8 +81,7 @@ class DebiasTrainer(Trainer):
         fitter = Fitter(options=options, key=key_for(options, source), progress=progress, trainer=self.fit_stage)
         chain, fits = fitter.fit_chain(source, Hidden.of(options.attribute))
         self.model.protect(source, chain)
-        shortfalls = [*missed_targets(chain.hidden, fits), *about_fits(chain.hidden, fits)]
-        for warning in shortfalls + about_moving_by_label(chain.moving_by_label):
+        for warning in [*about_fits(chain.hidden, fits), *about_moving_by_label(chain.moving_by_label)]:
             caution(warning)
 
     def fit_stage(self, slot: Slot, debiaser: type[Debiaser], task: Task, settings: Settings) -> Debiaser:

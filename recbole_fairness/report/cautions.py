@@ -49,7 +49,7 @@ def warnings_about(results: Results, needs_label: bool) -> list[str]:
             subject = f"Hiding {variant}" if results.protocol.hides else f"With {','.join(results.protocol.debias)}"
             found += [f"{subject}: {text}" for text in _about_variant(variant, figures, results.protocol)]
             found += about_direct_use(results, variant)
-            found += [*missed_targets(variant, figures.fits), *about_fits(variant, figures.fits)]
+            found += about_fits(variant, figures.fits)
             found += _about_items_without_group(results.variants[BASE], figures)
     return found + about_moving_by_label(results.protocol.moves_by_label)
 
@@ -265,7 +265,8 @@ def _about_cost(name: str, costs: Mapping[str, GroupCost | None]) -> Iterator[st
 
 
 def about_fits(variant: Hidden, fits: Sequence[Fit]) -> Iterator[str]:
-    """A warning for each debiaser that reported `converged` as false, and for label-free ones that found nothing."""
+    """A warning for each fit that missed its target, found nothing to remove or did not converge."""
+    yield from missed_targets(variant, fits)
     leans = [dict(fit)["leans"] for fit in fits if fit.held_out_half is None and "leans" in dict(fit)]
     if leans and not any(leans):
         yield (

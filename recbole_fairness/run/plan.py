@@ -166,9 +166,8 @@ class Plan:
     def stored(self, folder: Path) -> dict[str, Any]:
         """For `config.yaml`: without absolute paths, and without a base run, which these settings train again."""
         base = self.base_run.settings()["base"] if self.base_run else self.run.base
-        strangers = declared_defaults().keys() - settings_of(
-            self.options.chain
-        )  # another program may not register them
+        # Another program may not register the debiasers that this run does not use.
+        strangers = declared_defaults().keys() - settings_of(self.options.chain)
         return relative_to(folder, {k: v for k, v in self.values.items() if k not in strangers} | {"base": base})
 
 
