@@ -1,5 +1,6 @@
 """Telling the user that their input is wrong or too large, or what they should know about a result."""
 
+import itertools
 import re
 import threading
 import warnings
@@ -9,6 +10,7 @@ from difflib import get_close_matches
 from typing import Any
 
 _NAMES_SHOWN = 40
+_EXAMPLES = " For example: "
 # The largest inputs accepted. Each is far above what fits the methods, and is checked early.
 LIMITS = {
     "bytes": 10_000_000_000,
@@ -36,6 +38,17 @@ def list_names(names: Iterable[object]) -> str:
     texts = [str(name) for name in names]
     more = f" and {len(texts) - _NAMES_SHOWN:,} more" if len(texts) > _NAMES_SHOWN else ""
     return ", ".join(texts[:_NAMES_SHOWN]) + more if texts else "none"
+
+
+def for_example(ids: Iterable[object]) -> str:
+    """The end of a message about some users or items."""
+    first = list(itertools.islice(ids, 4))
+    return f"{_EXAMPLES}{list_names(first[:3])}{' and more' if first[3:] else ''}."
+
+
+def without_examples(message: str) -> str:
+    """For a folder that must name no user."""
+    return message.partition(_EXAMPLES)[0]
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str], *, show_all: bool = True) -> UserError:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from recbole_fairness.data.atomic import natural_order
 from recbole_fairness.data.by_id import Pairs, Ranked, Vectors, id_index
-from recbole_fairness.data.columns import matching
+from recbole_fairness.data.columns import id_columns, matching
 from recbole_fairness.data.pair_files import pairs_of
 from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.data.user_labels import UserTable
@@ -58,8 +58,7 @@ def plain_array(values: Any, name: str) -> np.ndarray:
 
 def with_id_column(table: pd.DataFrame, role: str) -> pd.DataFrame:
     """Without a column of ids, the index holds them."""
-    names = [str(name) for name in table.columns]
-    if matching(names, role, None) or matching(names, role, "id"):
+    if id_columns(role, table.columns):
         return table.reset_index(drop=True)
     return table.rename_axis(f"{role}_id").reset_index()
 
@@ -138,11 +137,7 @@ def user_table(labels: Any, columns: Mapping[str, str], data: Any, ids: pd.Index
 
 def vectors_like(original: Any, values: Tensor) -> Any:
     if isinstance(original, pd.DataFrame):
-        names = [
-            name
-            for name in original.columns
-            if not (matching([str(name)], "user", None) or matching([str(name)], "user", "id"))
-        ]
+        names = [name for name in original.columns if not id_columns("user", [name])]
         result = original.copy()
         if len(names) == values.shape[1]:
             is_half = (original[names].dtypes == np.float16).all()

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recbole_fairness.data.sizes import Counted, check_text
-from recbole_fairness.errors import LIMITS, UserError, check_limit, list_names, own_filters
+from recbole_fairness.errors import UserError, check_limit, list_names, own_filters
 
 FIELD_TYPES = ("token", "token_seq", "float", "float_seq")
 
@@ -36,14 +35,6 @@ def read_header(path: Path, separator: str, encoding: str | None) -> tuple[dict[
         f"{path} has no header such as 'user_id:token{separator}item_id:token', with fields parted by "
         f"{separator!r}. Set --field_separator or --encoding, or use 'recbole-fair import table'."
     )
-
-
-def check_atomic_size(path: Path, separator: str, encoding: str | None, counted: Counted) -> None:
-    types, above = read_header(path, separator, encoding)
-    if path.stat().st_size > 2 * min(LIMITS["users"], LIMITS["items"], LIMITS["rows"]):
-        names, wanted = list(types), {name.casefold(): limit for name, limit in counted.items()}
-        own = {name: wanted[name.casefold()] for name in names if name.casefold() in wanted}
-        check_text(str(path), names, above + 1, separator, encoding or "utf-8", counted=own, where=path)
 
 
 def read_atomic(

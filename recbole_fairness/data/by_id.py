@@ -1,6 +1,5 @@
 """Another system's vectors and candidates under its own ids, and how well two sets of ids meet."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -14,18 +13,13 @@ from recbole_fairness.data.atomic import natural_order
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.scoring import NO_ITEM, best_first
 from recbole_fairness.data.tables import TEXT, as_text
-from recbole_fairness.errors import UserError, check_limit, list_names
+from recbole_fairness.errors import UserError, check_limit, for_example, list_names
 
 
 def id_index(ids: Iterable[object]) -> pd.Index:
     """Ids as text. Whole numbers that a table has turned into floats come back as they were."""
     column = ids if isinstance(ids, pd.Series | pd.Index | np.ndarray) else list(ids)
     return pd.Index(as_text(pd.Series(column).infer_objects()).to_numpy(object), dtype=object)
-
-
-def _some(ids: Iterable[object]) -> str:
-    first = [*itertools.islice(ids, 4)]
-    return list_names(first[:3]) + ", ..." * (len(first) > 3)
 
 
 def _loosely(ids: pd.Index) -> pd.Series:
@@ -49,17 +43,15 @@ class Gap:
         respelt = missing[_loosely(missing).isin(_loosely(others)).to_numpy(bool)] if len(missing) else missing
         return cls(missing, respelt, len(ids), (whom, str(own), str(other)))
 
-    def __str__(self) -> str:
+    def said(self, result: str) -> str:
         whom, own, other = self.words
-        text = (
-            f"{len(self.missing):,} of the {self.total:,} {whom} of {own} are not in {other} ({_some(self.missing)})."
-        )
+        sentences = [f"{len(self.missing):,} of the {self.total:,} {whom} of {own} are not in {other}."]
         if len(self.respelt):
-            text += (
-                f" {len(self.respelt):,} of them are there in another spelling ({_some(self.respelt)}): ids are "
-                "compared as text, so 007, 7 and 7.0 differ."
+            sentences.append(
+                f"{len(self.respelt):,} of them are there in another spelling: ids are compared as text, so 007, 7 "
+                "and 7.0 differ."
             )
-        return text
+        return " ".join([*sentences, result]).strip() + for_example(self.respelt if len(self.respelt) else self.missing)
 
     @property
     def is_most(self) -> bool:
@@ -68,14 +60,14 @@ class Gap:
     def check_spelling(self) -> None:
         """For files that need not cover each other. More near misses than matches show a failed join."""
         if len(self.respelt) > self.total - len(self.missing):
-            raise UserError(str(self))
+            raise UserError(self.said(""))
 
     def notes(self, result: str) -> list[str]:
-        return [f"{self} {result}"] if len(self.missing) else []
+        return [self.said(result)] if len(self.missing) else []
 
     def checked(self, result: str, remedy: str = "") -> list[str]:
         if self.is_most:
-            raise UserError(f"{self} A join that loses most {self.words[0]} is refused. {remedy}".strip())
+            raise UserError(self.said(f"A join that loses most {self.words[0]} is refused. {remedy}"))
         return self.notes(result)
 
 
@@ -93,7 +85,8 @@ class Vectors:
         """Dimensions go by their place, so the same names in another order would be a silent mix-up."""
         if self.columns != others and sorted(self.columns) == sorted(others):
             raise UserError(
-                f"The vectors' columns ({_some(self.columns)}) are in another order than {whose} ({_some(others)})."
+                f"The vectors' columns ({list_names(self.columns[:3])}, ...) are in another order than {whose} "
+                f"({list_names(others[:3])}, ...)."
             )
 
     def about_odd_columns(self, where: object) -> list[str]:
@@ -114,9 +107,9 @@ class Vectors:
             originals = first[self.ids[first].get_indexer(self.ids[repeated])]
             differ = (self.values[repeated] != self.values[originals]).any(dim=1).numpy()
             if len(torn := self.ids[repeated[differ]].unique()):
-                raise UserError(f"{where} repeats {len(torn):,} ids with differing vectors: {_some(torn)}.")
+                raise UserError(f"{where} repeats {len(torn):,} ids with differing vectors.{for_example(torn)}")
             notes.append(
-                f"{len(repeated):,} rows of {where} repeat another ({_some(self.ids[repeated])}), and count once."
+                f"{len(repeated):,} rows of {where} repeat another, and count once.{for_example(self.ids[repeated])}"
             )
         return self.of(first[natural_order(self.ids[first].to_numpy())])
 
@@ -168,8 +161,8 @@ class Pairs:
         users, items, numbers = self.users[order], self.items[order], self.numbers[order]
         again = pd.Index(users.astype(np.int64) * len(self.item_ids) + items).duplicated()
         if again.any():
-            whose = _some(self.ids[np.unique(users[again])])
-            notes.append(f"{again.sum():,} rows of {self.where} repeat a user's item (users {whose}); the best counts.")
+            whose = for_example(self.ids[np.unique(users[again])])
+            notes.append(f"{again.sum():,} rows of {self.where} repeat a user's item, and the best counts.{whose}")
             users, items, numbers = users[~again], items[~again], numbers[~again]
         counts = np.bincount(users, minlength=len(self.ids))
         check_limit("rows", len(counts) * int(counts.max()), f"With every list as long as its longest, {self.where}")

@@ -1,10 +1,18 @@
 """Finding a table's columns by their usual names."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from recbole_fairness.data.tables import normal_name
 from recbole_fairness.errors import UserError, list_names, unknown_name
+
+
+def normal_name(name: str) -> str:
+    """`User ID`, `user_id:token` and `userId` are one name."""
+    name = unicodedata.normalize("NFC", name).casefold()
+    for kind in (":token_seq", ":float_seq", ":token", ":float"):
+        name = name.removesuffix(kind)
+    return "".join(filter(str.isalnum, name))
 
 
 def _with_id(*stems: str) -> set[str]:
@@ -33,6 +41,12 @@ USUAL_NAMES = {
 def matching(columns: Sequence[str], role: str, named: str | None) -> list[str]:
     wanted = {normal_name(named)} if named else USUAL_NAMES[role]
     return [named] if named and named in columns else [name for name in columns if normal_name(name) in wanted]
+
+
+def id_columns(role: str, columns: Iterable[object]) -> list[str]:
+    """Those with a usual name for the id of a user or an item, or else plain `id`."""
+    names = [str(name) for name in columns]
+    return matching(names, role, None) or matching(names, role, "id")
 
 
 def find_column(columns: Sequence[str], role: str, named: str | None, path: Path, flag: str = "") -> str | None:

@@ -4,7 +4,7 @@ import pandas as pd
 
 from recbole_fairness.data.attributes import NO_VALUE, label_texts
 from recbole_fairness.data.tables import TEXT
-from recbole_fairness.errors import list_names
+from recbole_fairness.errors import for_example
 
 
 def constant_columns(
@@ -22,8 +22,8 @@ def constant_columns(
             continue
         if len(torn):
             notes.append(
-                f"  {len(torn):,} {whose} have two different values of {name}, which counts as unknown: "
-                f"{list_names(torn[:5])}."
+                f"  {len(torn):,} {whose} have two different values of {name}, which counts as unknown."
+                f"{for_example(torn)}"
             )
         table[name] = pairs[~pairs["id"].isin(torn)].set_index("id")["value"]
     return table.reset_index().astype(TEXT).fillna("")

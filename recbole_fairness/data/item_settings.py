@@ -14,8 +14,9 @@ from torch import Tensor
 
 from recbole_fairness.data.atomic import to_numbers
 from recbole_fairness.data.attributes import AttributeSpec, group_names, label_texts
+from recbole_fairness.data.columns import normal_name
 from recbole_fairness.data.item_groups import ItemGroups
-from recbole_fairness.data.tables import normal_name, read_table
+from recbole_fairness.data.tables import read_table
 from recbole_fairness.data.values import number_texts
 from recbole_fairness.errors import UserError, caution, check_limit, list_names, unknown_name
 from recbole_fairness.settings import Effect, Settings
@@ -64,7 +65,7 @@ def _read_targets(path: Path) -> dict[str, float]:
     def is_share(name: str) -> bool:
         return normal_name(name) in ("share", "target", "targetshare")
 
-    table, _ = read_table(path, lambda cells: any(map(is_share, cells)))
+    table = read_table(path, lambda cells: any(map(is_share, cells)))
     shares = [name for name in table if is_share(name)]
     named = [name for name in table if normal_name(name) == "group"]
     if len(shares) == len(named) == 1 and (unused := table.columns.difference(named + shares)).size:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_fairness.data.attributes import NO_VALUE, label_texts
-from recbole_fairness.data.tables import normal_name
+from recbole_fairness.data.columns import normal_name
 from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
 _CONFIGS = SHIPPED / "dataset_configs"

@@ -10,10 +10,10 @@ import pandas as pd
 
 from recbole_fairness.data.atomic import natural_order, to_numbers
 from recbole_fairness.data.by_id import Pairs, Ranked
-from recbole_fairness.data.columns import USUAL_NAMES, matching
-from recbole_fairness.data.tables import as_text, normal_name, read_chunks
+from recbole_fairness.data.columns import USUAL_NAMES, matching, normal_name
+from recbole_fairness.data.tables import as_text, read_chunks
 from recbole_fairness.data.values import number_texts
-from recbole_fairness.errors import UserError, list_names
+from recbole_fairness.errors import UserError, check_limit, list_names
 
 Number = Literal["rank", "score"] | None
 """The column that orders a user's items, if one does."""
@@ -24,10 +24,7 @@ _NAMES = {"rank": {"rank", "position", "pos"}, "score": {"score", "prediction", 
 
 
 def read_pairs(path: Path, number: Number, encoding: str | None, notes: list[str]) -> Pairs:
-    def limit_of(name: str) -> str | None:
-        return next((f"{role}s" for role in ("user", "item") if matching([name], role, None)), None)
-
-    chunks = read_chunks(path, lambda cells: bool(matching(cells, "user", None)), encoding, limit_of)
+    chunks = read_chunks(path, lambda cells: matching(cells, "user", None), encoding)
     return pairs_of(chunks, number, str(path), notes)
 
 
@@ -67,6 +64,8 @@ def pairs_of(chunks: Iterable[pd.DataFrame], number: Number, where: str, notes: 
         is_real = ~_is_padding(ids["item"], numbers, number)
         padding += int((~is_real).sum())
         parts.append([*(_numbered(ids[role][is_real], known[role]) for role in known), numbers[is_real]])
+        for role, met in known.items():
+            check_limit(f"{role}s", len(met), where)
     if padding:
         notes.append(f"{padding:,} rows of {where} only fill up a list, as faiss's item -1 does, and are left out.")
     if not known["user"]:

@@ -1,13 +1,20 @@
-"""Folders of Parquet parts, as Spark and Dask write them."""
+"""Parquet files, and folders of them as Spark and Dask write them."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 from pyarrow import dataset, parquet
 
-from recbole_fairness.errors import UserError, list_names
+from recbole_fairness.errors import UserError, check_limit, list_names
 
 _SUFFIXES = (".parquet", ".pq")
+_ROW_NUMBERS = ("__index_level_", "__null_dask_index__")
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
+_ROWS_AT_ONCE = 32_000
 
 
 def parts_of(folder: Path) -> list[Path]:
@@ -28,37 +35,74 @@ def _is_hidden(relative: Path) -> bool:
     return any(name.startswith(("_", ".")) for name in relative.parts)
 
 
-def as_dataset(folder: Path) -> dataset.Dataset:
-    """The parts as one table, joined by their columns' names. A subfolder such as `gender=F` stands for a column."""
-    parts = filled_parts_of(folder)
+def filled_parts_of(folder: Path) -> tuple[list[Path], pa.Schema]:
+    """And their columns, in the order of the first. Spark writes a part without rows for a partition that has none."""
+    facts = {part: _facts_of(part) for part in parts_of(folder)}
+    schemas = {part: _plain(own.schema.to_arrow_schema()) for part, own in facts.items() if own.num_rows}
+    if not schemas:
+        raise UserError(f"The Parquet files of {folder} have no rows.")
+    first = next(iter(schemas))
+    for part, schema in schemas.items():
+        if differing := sorted(set(schemas[first].names) ^ set(schema.names)):
+            raise UserError(f"{part} and {first} differ in these columns: {list_names(differing)}.")
+    try:
+        return list(schemas), pa.unify_schemas(list(schemas.values()), promote_options="permissive")
+    except pa.ArrowException as error:
+        raise UserError(f"The parts of {folder} differ in the type of a column: {error}") from error
+
+
+def parquet_chunks(source: Any, path: Path) -> Iterator[pd.DataFrame]:
+    """Of an open file, or of a folder's parts as one table. A subfolder such as `gender=F` stands for a column."""
+    if path.is_dir():
+        table = _as_dataset(path)
+        names = table.schema.names
+    else:
+        table = dataset.ParquetFileFormat().make_fragment(source)
+        names = _plain(table.physical_schema).names
+    check_limit("rows", table.count_rows(), path)
+    one_at_a_time = {"batch_readahead": 0, "fragment_readahead": 0, "use_threads": False}
+    start = 0
+    for batch in table.to_batches(columns=names, batch_size=_ROWS_AT_ONCE, **one_at_a_time):
+        plain = pa.table([_with_plain_type(column, path) for column in batch.columns], names)
+        chunk = plain.to_pandas(types_mapper=_pandas_type)
+        yield chunk.set_axis(range(start, start + len(chunk)))
+        start += len(chunk)
+
+
+def _as_dataset(folder: Path) -> dataset.Dataset:
+    parts, schema = filled_parts_of(folder)
     levels = (level for part in parts for level in part.relative_to(folder).parent.parts if "=" in level)
     keys = pa.schema(dict.fromkeys((level.partition("=")[0] for level in levels), pa.string()))  # so 007 is not 7
-    schema = pa.unify_schemas(list(map(parquet.read_schema, parts)), promote_options="permissive")
     columns = pa.schema([*(own for own in schema if own.name not in keys.names), *keys])
     by_subfolder = dataset.partitioning(keys, flavor="hive")
     files = list(map(str, parts))
     return dataset.dataset(files, columns, "parquet", partitioning=by_subfolder, partition_base_dir=str(folder))
 
 
-def filled_parts_of(folder: Path) -> list[Path]:
-    """They all have the same columns, in some order. Spark writes a part without rows for a partition that has none."""
-    parts = [part for part in parts_of(folder) if _facts_of(part).num_rows]
-    if not parts:
-        raise UserError(f"The Parquet files of {folder} have no rows.")
-    first = set(columns_of(parts[0]))
-    for part in parts[1:]:
-        if differing := sorted(first ^ set(columns_of(part))):
-            raise UserError(f"{part} and {parts[0]} differ in these columns: {list_names(differing)}.")
-    return parts
-
-
-def columns_of(part: Path) -> list[str]:
-    return plain_names(_facts_of(part).schema.to_arrow_schema())
-
-
-def plain_names(schema: pa.Schema) -> list[str]:
+def _plain(schema: pa.Schema) -> pa.Schema:
     """Without the columns in which pandas and Dask number their rows."""
-    return [name for name in schema.names if not name.startswith(("__index_level_", "__null_dask_index__"))]
+    return pa.schema([own for own in schema if not own.name.startswith(_ROW_NUMBERS)])
+
+
+def _with_plain_type(column: pa.Array, path: Path) -> pa.Array:
+    kind = column.type
+    if getattr(kind, "extension_name", "") == "arrow.uuid":
+        return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
+    if pa.types.is_decimal(kind):
+        texts = [None if value is None else format(value, "f") for value in column.to_pylist()]
+        return pa.array([text and re.sub(r"(\.\d*?[1-9])0+$|\.0+$", r"\1", text) for text in texts], pa.string())
+    if pa.types.is_struct(kind) and [part.name for part in kind] == _SPARK_VECTOR:
+        if column.field("type").to_numpy(zero_copy_only=False).min(initial=1) == 0:
+            raise UserError(f"{path} holds Spark's sparse vectors. Make them arrays with vector_to_array.")
+        return column.field("values")
+    return column.cast(pa.string()) if pa.types.is_temporal(kind) or pa.types.is_boolean(kind) else column
+
+
+def _pandas_type(kind: pa.DataType) -> Any:
+    """Whole numbers stay whole beside an empty cell, and text stays in Arrow."""
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return pd.StringDtype("pyarrow")
+    return pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
 
 
 def _facts_of(part: Path) -> parquet.FileMetaData:

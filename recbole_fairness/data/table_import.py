@@ -16,7 +16,7 @@ from recbole_fairness.data.importing import BREAKS, Imported
 from recbole_fairness.data.known import usual_spec
 from recbole_fairness.data.tables import read_table
 from recbole_fairness.data.values import number_texts, time_texts
-from recbole_fairness.errors import UserError, list_names
+from recbole_fairness.errors import UserError, check_limit, list_names
 
 _MOST_GROUPS_UNASKED = 10
 _ONLY_OF_USERS_OR_ITEMS = "A model can read only the columns of the users' table and of the items'."
@@ -75,12 +75,8 @@ def _read(path: Path, role: str, named: str | None, options: TableOptions, notes
     def is_header(cells: Sequence[str]) -> bool:
         return any(matching(cells, role, name) for name in (named, None, "id"))
 
-    def limit_of(name: str) -> str | None:
-        return next(
-            (f"{own}s" for own in ("user", "item") if matching([name], own, getattr(options, f"{own}_column"))), None
-        )
-
-    table, passed_over = read_table(path, is_header, options.encoding, limit_of)
+    passed_over: list[str] = []
+    table = read_table(path, is_header, options.encoding, passed_over)
     notes.append(f"Read {len(table):,} rows of {path}.")
     notes.extend(f"  Passed over {what}." for what in passed_over)
     return table
@@ -115,6 +111,8 @@ def _read_interactions(path: Path, options: TableOptions, imported: Imported) ->
         raise UserError(f"{path}: one column cannot serve twice: {sources}.")
     notes.append(f"  Columns: {', '.join(f'{role} = {name}' for role, name in sources.items())}.")
     rows = pd.DataFrame({role: table[name] for role, name in sources.items()}, copy=False)
+    for role in ("user", "item"):
+        check_limit(f"{role}s", rows[f"{role}_id"].nunique(), path)
     repeated = (rows["user_id"] == sources["user_id"]) & (rows["item_id"] == sources["item_id"])
     rows = _drop(rows, repeated, "that repeat the header", notes)
     rows = _drop(rows, (rows["user_id"] == "") | (rows["item_id"] == ""), "without a user or an item", notes)

@@ -1,7 +1,8 @@
 """A table of users' labels, joined by id, and read alike when a fix is fitted and when it is applied."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -11,12 +12,12 @@ from torch import Tensor
 
 from recbole_fairness.data.attributes import POOLED, AttributeSpec, group_names, make_attribute, with_quantiles
 from recbole_fairness.data.by_id import id_index
-from recbole_fairness.data.columns import matching
+from recbole_fairness.data.columns import id_columns, matching
 from recbole_fairness.data.flat_tables import constant_columns
 from recbole_fairness.data.groups import UNKNOWN, Attribute
 from recbole_fairness.data.known import usual_spec
 from recbole_fairness.data.tables import as_text, read_table
-from recbole_fairness.errors import UserError, list_names, unknown_name
+from recbole_fairness.errors import UserError, check_limit, list_names, unknown_name
 from recbole_fairness.settings import Record
 
 
@@ -28,17 +29,14 @@ class UserTable:
 
     @classmethod
     def read(cls, path: Path, columns: dict[str, str], encoding: str | None, notes: list[str]) -> Self:
-        def is_header(cells: Sequence[str]) -> bool:
-            return bool(matching(cells, "user", None) or matching(cells, "user", "id"))
-
-        table, _ = read_table(path, is_header, encoding, lambda name: "users" if is_header([name]) else None)
+        table = read_table(path, partial(id_columns, "user"), encoding)
         return cls.of(table, columns, str(path), notes)
 
     @classmethod
     def of(cls, table: pd.DataFrame, columns: dict[str, str], where: str, notes: list[str], role: str = "user") -> Self:
         """`columns` has the column of each attribute. A user with two different labels has none."""
         names = list((table := table.rename(columns=str)).columns)
-        keys = matching(names, role, None) or matching(names, role, "id")
+        keys = id_columns(role, names)
         if len(keys) != 1:
             raise UserError(f"{where} needs exactly one column {role}_id, but has: {list_names(names)}.")
         for column in columns.values():
@@ -49,6 +47,7 @@ class UserTable:
         if nameless := int((~(named := (ids != "") & (ids != keys[0]))).sum()):
             notes.append(f"{nameless:,} rows of {where} have no id or repeat the header, and are left out.")
         values, ids = values[named], ids[named]
+        check_limit(f"{role}s", ids.nunique(), where)
         if ids.is_unique:
             return cls(values.set_axis(id_index(ids)), where)
         notes.append(f"{ids.duplicated().sum():,} rows of {where} repeat an id.")

@@ -15,7 +15,6 @@ _NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
 _ZONE_NAME = (
     r":\d\d(?:\.\d+)?\s*(?:[ap]\.?m\.?\s*)?(?![ap]m\b|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)([a-z][a-z/_]+)"
 )
-_SPELLINGS_TRIED = 20
 _RECENT_IN_SECONDS = 3e8, 4e9  # 1979 to 2096
 
 
@@ -121,21 +120,11 @@ def _day_or_month_first(texts: pd.Series, where: str) -> pd.Series:
 
 
 def _read_in_order(texts: pd.Series, day_first: bool) -> pd.Series:
-    dates = pd.Series(pd.NaT, index=texts.index, dtype="datetime64[ns, UTC]")
-    pending, tried = texts, set[str | None]()
-    for _ in range(_SPELLINGS_TRIED):
-        if pending.empty:
-            break
-        with own_filters(action="ignore"):
-            spelling = guess_datetime_format(pending.iloc[0], dayfirst=day_first)
-        if spelling in tried:  # it would fail on the same texts again
-            pending = pending.iloc[1:]
-            continue
-        tried.add(spelling)
-        found = _read(pending, spelling) if spelling else _read(pending, "mixed", day_first)
-        # Both of pandas' guessers swap day and month when the order asked for does not fit.
-        leading = pd.to_numeric(pending.str.extract(r"^(\d\d?)[-/.]\d\d?[-/.]")[0])
-        found = found.where(leading.isna() | (leading == (found.dt.day if day_first else found.dt.month)))
-        dates[pending.index] = found
-        pending = pending[found.isna()].drop(pending.index[0], errors="ignore") if spelling else pending[:0]
-    return dates
+    """Those that are spelt as the first one is are read at once, and the others one by one."""
+    with own_filters(action="ignore"):
+        spelling = guess_datetime_format(texts.iloc[0], dayfirst=day_first)
+    dates = _read(texts, spelling or "mixed", day_first)
+    dates = dates.fillna(_read(texts[dates.isna()], "mixed", day_first))
+    # pandas swaps day and month when the order asked for does not fit.
+    leading = pd.to_numeric(texts.str.extract(r"^(\d\d?)[-/.]\d\d?[-/.]")[0])
+    return dates.where(leading.isna() | (leading == (dates.dt.day if day_first else dates.dt.month)))

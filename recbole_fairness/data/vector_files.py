@@ -3,6 +3,7 @@
 import itertools
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,14 +17,13 @@ from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
 from recbole_fairness.data.by_id import Vectors, id_index
-from recbole_fairness.data.columns import matching
+from recbole_fairness.data.columns import id_columns, matching
 from recbole_fairness.data.pair_files import numbers_in
-from recbole_fairness.data.parquet_folders import columns_of, filled_parts_of
+from recbole_fairness.data.parquet_folders import filled_parts_of
 from recbole_fairness.data.tables import as_text, check_file, is_parquet, is_workbook, read_chunks
 from recbole_fairness.errors import UserError, check_limit, list_names
 from recbole_fairness.files import whole_file
 
-_NUMBERS_AT_ONCE = 2_000_000
 _UNNAMED = "column_1"
 """What a table's reader calls a first column without a name, as pandas writes its index."""
 
@@ -33,8 +33,8 @@ class VectorChunk(Vectors):
     """With what it takes to write vectors in the form in which they came."""
 
     id_name: str
-    own_ids: np.ndarray
-    total: int | None = None
+    own_ids: Any
+    """In the type in which they came."""
     is_half: bool = field(default=False, kw_only=True)
 
     @property
@@ -63,14 +63,15 @@ def checked_vectors(ids: pd.Index, values: np.ndarray, rows: Sequence[int], wher
 
 def table_vectors(table: pd.DataFrame, role: str, where: object) -> VectorChunk:
     table = table.rename(columns=str)
-    names = list(table.columns)
-    found = matching(names, role, None) or matching(names, role, "id") or [*{_UNNAMED} & {*names[:1]}]
+    found = id_columns(role, table.columns) or [*{_UNNAMED} & {*table.columns[:1]}]
     if len(found) != 1:
-        raise UserError(f"{where} needs exactly one column {role}_id, but has: {list_names(names)}.")
-    if _UNNAMED in names and "column_2" not in names and names[0] != found[0]:
-        raise UserError(f"The first column of {where} has no name. Remove it if it numbers the rows; else name it.")
+        raise UserError(f"{where} needs exactly one column {role}_id, but has: {list_names(table.columns)}.")
     table = table[as_text(table[found[0]]) != found[0]]  # files that were joined repeat their header
-    ids, columns = id_index(table[found[0]]), [name for name in names if name != found[0]]
+    columns = [name for name in table.columns if name != found[0]]
+    has_index = columns[:1] == [_UNNAMED] and "column_2" not in columns
+    if has_index and not as_text(table[columns.pop(0)]).str.isdigit().all():
+        raise UserError(f"The first column of {where} has no name, and does not number the rows. Name it.")
+    ids = id_index(table[found[0]])
     if len(columns) == 1 and any(map(np.ndim, table[columns[0]])):
         lengths = np.array([getattr(row, "size", None) or np.size(row) for row in table[columns[0]]])
         if (ragged := lengths != (usual := np.bincount(lengths).argmax())).any():
@@ -90,46 +91,32 @@ def table_vectors(table: pd.DataFrame, role: str, where: object) -> VectorChunk:
             values = values.astype(np.float32)
         is_half = (table[columns].dtypes == np.float16).all()
     checked, id_name = checked_vectors(ids, values, table.index, where), "" if found == [_UNNAMED] else found[0]
-    return VectorChunk(ids, checked, id_name, table[found[0]].to_numpy(), columns=columns, is_half=is_half)
+    return VectorChunk(ids, checked, id_name, table[found[0]], columns=columns, is_half=is_half)
 
 
-def _npz_chunks(path: Path, role: str) -> Iterator[VectorChunk]:
+def _read_npz(path: Path, role: str) -> VectorChunk:
     check_file(path)
     try:
-        with zipfile.ZipFile(path) as archive:
-            yield from _chunks_in(archive, path, role)
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+            names = stored.files
+            id_names = (
+                matching(names, role, None) or matching(names, role, "ids") or matching(names, role, f"{role}ids")
+            )
+            if len(id_names) != 1 or "vectors" not in names:
+                raise UserError(f"{path} must hold the arrays {role}_id and vectors, but has: {list_names(names)}.")
+            own_ids = stored[id_names[0]]
+            check_limit(f"{role}s", own_ids.size, path)
+            values = stored["vectors"]
     except UserError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         hint = " Save the ids as text or numbers, as with ids.astype(str)." * ("pickle" in str(error))
         raise UserError(f"{path} cannot be read as an .npz file: {error}.{hint}") from error
-
-
-def _chunks_in(archive: zipfile.ZipFile, path: Path, role: str) -> Iterator[VectorChunk]:
-    names = [name.removesuffix(".npy") for name in archive.namelist()]
-    id_names = matching(names, role, None) or matching(names, role, "ids") or matching(names, role, f"{role}ids")
-    if len(id_names) != 1 or "vectors" not in names:
-        raise UserError(f"{path} must hold the arrays {role}_id and vectors, but has: {list_names(names)}.")
-    with archive.open("vectors.npy") as file:
-        shape, by_column, dtype = _npy_header(file)
-        check_limit(f"{role}s", shape[0] if shape else 0, path)
-        all_ids = np.lib.format.read_array(archive.open(f"{id_names[0]}.npy"), allow_pickle=False)
-        if len(shape) != 2 or all_ids.shape != shape[:1] or dtype.hasobject or 0 in shape:
-            raise UserError(f"{path} has {all_ids.shape} ids and {shape} vectors; each id needs one row of numbers.")
-        count, width = shape
-        step = count if by_column else _NUMBERS_AT_ONCE // width + 1
-        for start in range(0, count, step):
-            own_ids = all_ids[start : start + step]
-            ids = id_index(np.char.decode(own_ids) if own_ids.dtype.kind == "S" else own_ids)
-            flat = np.frombuffer(file.read(len(own_ids) * width * dtype.itemsize), dtype)
-            values = flat.reshape(len(own_ids), width, order="F" if by_column else "C")
-            checked = checked_vectors(ids, values, range(start, count), path)
-            yield VectorChunk(ids, checked, id_names[0], own_ids, count, is_half=dtype == np.float16)
-
-
-def _npy_header(file: Any) -> Any:
-    version = np.lib.format.read_magic(file)
-    return (np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0)(file)
+    if values.ndim != 2 or own_ids.shape != values.shape[:1] or not values.size:
+        raise UserError(f"{path} has {own_ids.shape} ids and {values.shape} vectors; each id needs one row of numbers.")
+    ids = id_index(own_ids.astype(object) if own_ids.dtype.kind == "S" else own_ids)
+    checked = checked_vectors(ids, values, range(len(ids)), path)
+    return VectorChunk(ids, checked, id_names[0], own_ids, is_half=values.dtype == np.float16)
 
 
 def _check_has_ids(path: Path, role: str) -> None:
@@ -144,27 +131,24 @@ def vector_chunks(path: Path, role: str, encoding: str | None, order: Sequence[s
     """For a part of a folder, `order` has the columns of the first part."""
     _check_has_ids(path, role)
     if is_npz(path):
-        return _npz_chunks(path, role)
+        return iter([_read_npz(path, role)])
     if path.is_dir():  # part by part, since a subfolder's name is no dimension
-        parts = filled_parts_of(path)
-        order = columns_of(parts[0])
-        return itertools.chain.from_iterable(vector_chunks(part, role, encoding, order) for part in parts)
-
-    def is_id(name: str) -> bool:
-        return bool(matching([name], role, None) or matching([name], role, "id"))
+        parts, schema = filled_parts_of(path)
+        return itertools.chain.from_iterable(vector_chunks(part, role, encoding, schema.names) for part in parts)
 
     def is_header(cells: Sequence[str]) -> bool:
         is_named = [bool(cell.strip()) for cell in cells]
         has_unnamed_index = is_named[:2] == [False, True] and all(is_named[1:-1])  # a row may end in a separator
-        return has_unnamed_index or any(map(is_id, cells))
+        return has_unnamed_index or bool(id_columns(role, cells))
 
-    tables = read_chunks(path, is_header, encoding, lambda name: f"{role}s" if is_id(name) or not name else None)
+    tables = read_chunks(path, is_header, encoding)
     return (table_vectors(table[list(order)] if order else table, role, path) for table in tables)
 
 
 def read_vectors(path: Path, role: str, encoding: str | None, notes: list[str]) -> Vectors:
     chunks = ((chunk.ids, chunk.values, chunk.columns) for chunk in vector_chunks(path, role, encoding))
     ids, values, columns = zip(*chunks, strict=True)
+    check_limit(f"{role}s", sum(map(len, ids)), path)
     if len({part.shape[1] for part in values}) > 1:
         raise UserError(f"The vectors of {path} differ in length: some have {values[0].shape[1]} numbers.")
     return Vectors(ids[0].append(list(ids[1:])), torch.cat(values), columns=columns[0]).in_order(path, notes)
@@ -182,33 +166,17 @@ def _as_table(chunk: VectorChunk) -> pa.Table:
 def write_vectors(path: Path, source: Path, chunks: Iterator[VectorChunk]) -> None:
     """In the form of `source`. Text is comma-separated, whatever it came as."""
     first = next(chunks)
-    chunks = itertools.chain([first], chunks)
     with whole_file(path) as scratch:
         if is_npz(source):
-            _write_npz(scratch, first, chunks)
-        else:
-            _write_table(scratch, first, chunks, as_parquet=is_parquet(source))
-
-
-def _write_table(path: Path, first: VectorChunk, chunks: Iterator[VectorChunk], as_parquet: bool) -> None:
-    schema = _as_table(first).schema
-    writer_class = parquet.ParquetWriter if as_parquet else arrow_csv.CSVWriter
-    with pa.output_stream(str(path), compression="detect") as file, writer_class(file, schema) as writer:
-        for chunk in chunks:
-            writer.write_table(_as_table(chunk).cast(schema))
-
-
-def _write_npz(path: Path, first: VectorChunk, chunks: Iterator[VectorChunk]) -> None:
-    ids, rows = [], first.as_they_came
-    with zipfile.ZipFile(path, "w") as archive:
-        with archive.open("vectors.npy", "w", force_zip64=True) as file:
-            header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (first.total, rows.shape[1])}
-            np.lib.format.write_array_header_1_0(file, header)
-            for chunk in chunks:
-                file.write(chunk.as_they_came.tobytes())
-                ids.append(chunk.own_ids)
-        with archive.open(f"{first.id_name}.npy", "w", force_zip64=True) as file:
-            np.lib.format.write_array(file, np.concatenate(ids), allow_pickle=False)
+            with scratch.open("wb") as file:
+                np.savez(file, vectors=first.as_they_came, **{first.id_name: first.own_ids})
+            deque(chunks, maxlen=0)  # whoever makes them may still refuse
+            return
+        schema = _as_table(first).schema
+        writer_class = parquet.ParquetWriter if is_parquet(source) else arrow_csv.CSVWriter
+        with pa.output_stream(str(scratch), compression="detect") as file, writer_class(file, schema) as writer:
+            for chunk in itertools.chain([first], chunks):
+                writer.write_table(_as_table(chunk).cast(schema))
 
 
 def check_same_form(source: Path, output: Path) -> None:

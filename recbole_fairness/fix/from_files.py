@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.by_id import Pairs, Ranked, Vectors
-from recbole_fairness.data.columns import matching
+from recbole_fairness.data.columns import id_columns, matching
 from recbole_fairness.data.pair_files import read_lists, read_pairs
 from recbole_fairness.data.tables import check_file, read_chunks, read_table
 from recbole_fairness.data.user_labels import UserTable
@@ -95,10 +96,7 @@ class Files:
         return read_pairs(self.candidates, "score", self.encoding, self.notes).ranked(self.notes)
 
     def read_items(self) -> pd.DataFrame | None:
-        def is_header(cells: Sequence[str]) -> bool:
-            return bool(matching(cells, "item", None) or matching(cells, "item", "id"))
-
-        return read_table(self.items, is_header, self.encoding)[0] if self.items else None
+        return read_table(self.items, partial(id_columns, "item"), self.encoding) if self.items else None
 
     def read_system(self, options: Options, attribute: str, *, is_audit: bool = False) -> System:
         for path in self.paths:
@@ -131,11 +129,7 @@ class Files:
     def _has_item_column(self, path: Path) -> bool:
         if is_npz(path):
             return False
-
-        def is_header(cells: Sequence[str]) -> bool:
-            return bool(matching(cells, "user", None) or matching(cells, "user", "id"))
-
-        first = next(read_chunks(path, is_header, self.encoding, lambda _: None))
+        first = next(read_chunks(path, partial(id_columns, "user"), self.encoding))
         return bool(matching([str(name) for name in first.columns], "item", None))
 
 

@@ -24,7 +24,7 @@ class OtherFiles:
         for name, rows in self.base.items():
             lacking = Gap.of(ids, rows.ids, "users", where, name)
             if len(lacking.missing):
-                raise UserError(f"{lacking} The base must have every user who is audited.")
+                raise UserError(lacking.said("The base must have every user who is audited."))
             if isinstance(rows, Ranked) and rows.items.shape[1] < list_length:
                 raise UserError(
                     f"The lists of {name} have {rows.items.shape[1]} items, and those audited {list_length}. "

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from recbole_fairness import __version__
-from recbole_fairness.data.parquet_folders import columns_of, filled_parts_of, parts_of
+from recbole_fairness.data.parquet_folders import filled_parts_of, parts_of
 from recbole_fairness.errors import ProtectionLostError, UserError
 from recbole_fairness.files import LOCK, MANIFEST, file_hash, locked, replace_folder, write_json, write_text
 from recbole_fairness.fix.applying import Application
@@ -119,8 +119,8 @@ def _check_may_be_replaced(path: Path, mark: str, inputs: list[Path]) -> None:
 def _parts(fix: Path, files: Files, unfinished: Path) -> list[_Part]:
     assert files.vectors is not None
     users = files.users.resolve() if files.users else None
-    sources = filled_parts_of(files.vectors)
-    columns = tuple(columns_of(sources[0]))
+    sources, schema = filled_parts_of(files.vectors)
+    columns = tuple(schema.names)
     job = digest(__version__, file_hash(fix / MANIFEST), users and _state_of(users), files.encoding, columns)
     parts = []
     for source in sources:

@@ -10,7 +10,7 @@ import torch
 from recbole.data.dataset import Dataset
 from recbole.utils import FeatureSource, FeatureType, ModelType
 
-from recbole_fairness.data.atomic import check_atomic_size, natural_order, read_atomic, to_numbers
+from recbole_fairness.data.atomic import natural_order, read_atomic, to_numbers
 from recbole_fairness.data.splitting import CEILING_SPLIT, ceiling_split
 from recbole_fairness.data.values import number_texts
 from recbole_fairness.errors import UserError, check_limit, unknown_name
@@ -58,6 +58,9 @@ class FairDataset(Dataset):
                 if table is None or self.config[setting] not in table:
                     raise UserError(f"{part}.inter has no column '{self.config[setting]}'. See {setting} and load_col.")
         self.inter_feat = pd.concat([table.assign(**{_PART: n}) for n, table in enumerate(tables)], ignore_index=True)
+        for kind, field in (("user", self.uid_field), ("item", self.iid_field)):
+            may_stay = self.inter_feat[field].value_counts() >= self._least(kind)
+            check_limit(f"{kind}s", int(may_stay.sum()), self.dataset_name)
 
     def _load_feat(self, filepath: str, source: Any) -> Any:
         load, unload = self._get_load_and_unload_col(source)
@@ -65,9 +68,6 @@ class FairDataset(Dataset):
             return None
         fields = [name for key in FIELD_SETTINGS if (name := self.config[key])]
         file = Path(filepath), self.config["field_separator"], self.config["encoding"]
-        check_atomic_size(
-            *file, {self.uid_field: ("users", self._least("user")), self.iid_field: ("items", self._least("item"))}
-        )
         table, types = read_atomic(*file, expected=[*fields, *(load or ())])
         # The defaults ask for ratings and times wherever there are any. Missing ids have a message of their own.
         for name in sorted((load or set()) - types.keys() - {*_USUAL_FIELDS, self.uid_field, self.iid_field}):
@@ -200,9 +200,8 @@ class FairDataset(Dataset):
 
     def _number_ids(self) -> None:
         rows = self.inter_feat.reset_index(drop=True)
-        for field, kind in ((self.uid_field, "users"), (self.iid_field, "items")):
+        for field in (self.uid_field, self.iid_field):
             kept, codes = np.unique(rows[field], return_inverse=True)
-            check_limit(kind, len(kept), self.dataset_name)
             rows[field] = codes + 1
             self.set_ids(field, list(self._ids[field][kept]))
         identity = [field for field in (_PART, self.uid_field, self.iid_field, self.time_field) if field in rows]

@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 
 from recbole_fairness.data.atomic import to_numbers
-from recbole_fairness.data.columns import matching
-from recbole_fairness.data.tables import as_text, normal_name, read_table
+from recbole_fairness.data.columns import matching, normal_name
+from recbole_fairness.data.tables import as_text, read_table
 from recbole_fairness.data.values import number_texts
 from recbole_fairness.errors import UserError, caution, list_names
 from recbole_fairness.run.query import Query
@@ -27,7 +27,7 @@ def choices_of(served: Served, query: Query) -> Choices:
     if isinstance(source, pd.DataFrame):
         table, where = source.reset_index(drop=True).apply(as_text).rename(columns=str), "The preferences"
     else:
-        table, _ = read_table(Path(source), lambda cells: bool(matching(cells, "user", None)), query.encoding)
+        table = read_table(Path(source), lambda cells: bool(matching(cells, "user", None)), query.encoding)
         where = str(source)
     found = list(table.columns)
     table = table.rename(columns=lambda name: "user" if matching([name], "user", None) else normal_name(name))
