@@ -33,7 +33,7 @@ def own_seed(monkeypatch):
     """So that no test depends on which ran before it in its worker."""
     torch.manual_seed(0)
     numbers = itertools.count()
-    monkeypatch.setattr("recbole_fairness.fix.from_system.new_key", lambda: f"{next(numbers):032}")
+    monkeypatch.setattr("recbole_fairness.fix.from_source.new_key", lambda: f"{next(numbers):032}")
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.data.atomic import natural_order
+from recbole_fairness.data.columns import matching
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.scoring import NO_ITEM, best_first
 from recbole_fairness.data.tables import TEXT, as_text
@@ -89,6 +90,13 @@ class Vectors:
                 f"({list_names(others[:3])}, ...)."
             )
 
+    def check_holds_none_of(self, label_columns: Iterable[str], where: object) -> None:
+        for column in label_columns:
+            if found := matching(self.columns, "user", column):
+                raise UserError(
+                    f"The column '{found[0]}' of {where} would be a dimension. Keep only the id and the vector."
+                )
+
     def about_odd_columns(self, where: object) -> list[str]:
         """A warning for the few columns, such as `age`, that are not numbered as the others are."""
         stems = pd.Series(self.columns, dtype=object).str.replace(r"\d+", "#", regex=True)
@@ -147,10 +155,12 @@ class Pairs:
     numbers: np.ndarray
     where: str
 
-    def among(self, ids: pd.Index, item_ids: pd.Index, keep_strangers: bool = False) -> Interactions:
-        """In another numbering. Items that it lacks are left out, or numbered after its own."""
-        if keep_strangers:
-            item_ids = item_ids.append(self.item_ids.difference(item_ids, sort=False))
+    def ids_after(self, item_ids: pd.Index) -> pd.Index:
+        """These ids, and then those of its own items that they lack."""
+        return item_ids.append(self.item_ids.difference(item_ids, sort=False))
+
+    def among(self, ids: pd.Index, item_ids: pd.Index) -> Interactions:
+        """In another numbering. Users and items that it lacks are left out."""
         users, items = ids.get_indexer(self.ids)[self.users], item_ids.get_indexer(self.item_ids)[self.items]
         kept = (users >= 0) & (items >= 0)
         return Interactions.of(torch.from_numpy(users[kept]), torch.from_numpy(items[kept]), len(ids), len(item_ids))

@@ -76,10 +76,6 @@ class Corpus:
     def seen_at_validation(self) -> Interactions:
         return Interactions.none(len(self.user_ids), len(self.item_ids)) if self.repeatable else self.train
 
-    def item(self, index: int) -> Item:
-        titles = self.item_attributes.get("title")
-        return Item(item_id=self.item_ids[index], title=titles[index] if titles else None)
-
     def sizes(self) -> DataSizes:
         counts = {part: len(self.rows[part]["user"]) for part in PARTS}
         return DataSizes(name=self.name, users=len(self.user_ids), items=len(self.item_ids), **counts)

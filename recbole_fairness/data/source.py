@@ -1,6 +1,6 @@
 """A recommender with its users, wherever it came from. Fitting, serving and auditing read nothing else."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.data.backbone import Backbone
+from recbole_fairness.data.corpus import DataSizes, Item
 from recbole_fairness.data.groups import Attribute, labels_of
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.item_groups import ItemGroups
 from recbole_fairness.data.sharing import are_shared, prints_of_candidates, prints_of_vectors
+from recbole_fairness.data.user_labels import Labelling
 
 _ROUNDING = 0.005
 
@@ -31,11 +33,20 @@ class Source:
     """Users and items are numbered from 0, in the order of their ids."""
 
     origin: Origin
+    sizes: DataSizes
+    """Of all users, also where this is a sample."""
+    notes: list[str] = field(default_factory=list)
+    """What reading the data left out."""
     user_ids: np.ndarray
     item_ids: np.ndarray
+    titles: Sequence[str] | None = None
     backbone: Backbone
+    columns: list[str] = field(default_factory=list)
+    """The names of the vectors' dimensions, if they came as a table."""
     attributes: Mapping[str, Attribute]
     """Every label that is known. The audit has them all."""
+    labellings: Mapping[str, Labelling] = field(default_factory=dict)
+    """How each attribute's values became groups."""
     inputs_by_attribute: Mapping[str, str] = field(default_factory=dict)
     """For each attribute that the model itself reads, the name of that feature."""
     given: Tensor | None = None
@@ -44,7 +55,9 @@ class Source:
     seen: Interactions
     """The items that lists leave out."""
     history: Interactions | None = None
-    """Each user's items, of which an attacker may know some. Its items may be numbered otherwise."""
+    """Each user's items, of which an attacker may know some."""
+    history_ids: np.ndarray
+    """Of the items in `history`: `item_ids`, and then those that no list can hold."""
     seen_at_validation: Interactions | None = None
     valid: Interactions | None = None
     test: Interactions | None = None
@@ -69,6 +82,9 @@ class Source:
     @property
     def users(self) -> Tensor:
         return torch.arange(self.n_users, device=self.device)
+
+    def item(self, index: int) -> Item:
+        return Item(item_id=self.item_ids[index], title=self.titles[index] if self.titles else None)
 
     @property
     def has_lists(self) -> bool:

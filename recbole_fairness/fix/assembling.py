@@ -5,8 +5,8 @@ import pandas as pd
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.heads import item_vectors_of
-from recbole_fairness.data.source import Origin
-from recbole_fairness.data.user_labels import Labelling
+from recbole_fairness.data.scoring import NO_ITEM
+from recbole_fairness.data.source import Origin, Source, sample_rows
 from recbole_fairness.errors import UserError
 from recbole_fairness.fix.agreement import agreement_in
 from recbole_fairness.fix.alignment import Anchors
@@ -21,25 +21,64 @@ from recbole_fairness.report.cautions import clear_leaks, leaks_in, repeated_war
 
 _SIGNED_ITEMS = 10
 """Whoever applies a run's fix chooses how many candidates to fetch, so only the best few show a change of the model."""
+_USERS_FOR_CANDIDATE_COUNT = 1000
 
 
-def assemble(options: Options, served: Recommender, fitted_on: Vectors | Ranked, facts: FixFacts) -> FittedFix:
+def fix_of(options: Options, served: Recommender) -> FittedFix:
     source, chain = served.source, served.chain
-    item_ids, items = pd.Index(source.item_ids), item_vectors_of(source.backbone.head)
-    anchors = None
+    if chain.acting_on(Target.FEATURES):
+        raise UserError(MASK_NEEDS_THE_MODEL)
+    if source.origin is Origin.RUN:
+        named = {name: spec for name, spec in options.attributes.items() if name in chain.hidden.attributes}
+        own = {"attributes": named, "debias_strength": chain.strength, "temperature": source.temperature}
+        options = options.model_copy(update=own)
+    fitted_on, on_scores = input_of(served), chain.acting_on(Target.SCORES)
+    facts = FixFacts(
+        origin=source.origin,
+        labellings={name: source.labellings[name] for name in chain.hidden.attributes},
+        width=source.backbone.width if isinstance(fitted_on, Vectors) else 0,
+        columns=source.columns,
+        item_ids=list(source.item_ids) if on_scores else [],
+        candidates=_usual_candidate_count(source, options) if on_scores else 0,
+        used_seen=bool(len(source.seen)),
+    )
+    anchors, items = None, items_of(source)
     if items is not None and chain.serves_anyone and chain.acting_on(Target.VECTORS):
-        anchors = Anchors.of(Vectors(item_ids, items.cpu()), source.train.popularity.cpu())
+        anchors = Anchors.of(items, source.train.popularity.cpu())
     signed_depth = _SIGNED_ITEMS if source.origin is Origin.RUN and isinstance(fitted_on, Ranked) else 0
     return FittedFix(
         options=options,
         chain=chain.on_cpu(),
         facts=facts,
         known_users=KnownUsers.nobody() if chain.is_blind else KnownUsers.of(fitted_on, signed_depth),
-        resemblance=Resemblance.of(fitted_on, item_ids),
+        resemblance=Resemblance.of(fitted_on, pd.Index(source.item_ids)),
         anchors=anchors,
         agreement=agreement_in(fitted_on, served),
         item_groups=source.item_groups if options.needing_item_groups else None,
     )
+
+
+def input_of(served: Recommender) -> Vectors | Ranked:
+    """What a fix will be given. For a run's debiasers of lists, the top of the base's lists stands for that."""
+    source, vectors = served.source, served.source.backbone.vectors
+    ids = pd.Index(source.user_ids)
+    if vectors is not None and (source.origin is Origin.FILES or served.chain.acting_on(Target.VECTORS)):
+        return Vectors(ids, vectors.cpu())
+    items, scores = source.backbone.candidates or Recommender(source).lists(source.users, _SIGNED_ITEMS)
+    return Ranked(ids, pd.Index(source.item_ids), items.cpu(), scores.cpu())
+
+
+def items_of(source: Source) -> Vectors | None:
+    vectors = item_vectors_of(source.backbone.head)
+    return None if vectors is None else Vectors(pd.Index(source.item_ids), vectors.cpu())
+
+
+def _usual_candidate_count(source: Source, options: Options) -> int:
+    if source.origin is Origin.RUN:
+        return min(options.candidate_count, len(source.item_ids) // 2)
+    few = source.sample(sample_rows(source.n_users, _USERS_FOR_CANDIDATE_COUNT))
+    items, _ = Recommender(few).candidates(few.users)
+    return min(int((items != NO_ITEM).sum(dim=1).median()), options.candidate_count)
 
 
 def with_audit(fix: FittedFix, results: Results) -> FittedFix:
@@ -51,31 +90,3 @@ def with_audit(fix: FittedFix, results: Results) -> FittedFix:
         first_leaks=leaks_in(results, hidden),
         tried_with_known_items=was_tried_with_known_items(results, hidden),
     )
-
-
-def fix_of_model(options: Options, served: Recommender, *, used_seen: bool) -> FittedFix:
-    """What stands for its input is the base's vectors, or the top of its lists."""
-    source, chain = served.source, served.chain
-    if chain.acting_on(Target.FEATURES):
-        raise UserError(MASK_NEEDS_THE_MODEL)
-    on_vectors, on_scores = chain.acting_on(Target.VECTORS), chain.acting_on(Target.SCORES)
-    specs = options.specs(chain.hidden.attributes)
-    facts = FixFacts(
-        origin=Origin.RUN,
-        labellings={name: Labelling.of_run(source.attributes[name], spec) for name, spec in specs.items()},
-        width=source.backbone.width if on_vectors else 0,
-        item_ids=list(source.item_ids) if on_scores else [],
-        candidates=min(options.candidate_count, len(source.item_ids) // 2) if on_scores else 0,
-        used_seen=used_seen,
-    )
-    ids = pd.Index(source.user_ids)
-    fitted_on: Vectors | Ranked
-    if on_vectors:
-        assert source.backbone.vectors is not None
-        fitted_on = Vectors(ids, source.backbone.vectors.cpu())
-    else:
-        items, scores = Recommender(source).lists(source.users, _SIGNED_ITEMS)
-        fitted_on = Ranked(ids, pd.Index(source.item_ids), items.cpu(), scores.cpu())
-    named = {name: spec for name, spec in options.attributes.items() if name in specs}
-    own = {"attributes": named, "debias_strength": chain.strength, "temperature": source.temperature}
-    return assemble(options.model_copy(update=own), served, fitted_on, facts)

@@ -11,8 +11,9 @@ from torch import Tensor
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.by_id import Gap, Ranked
 from recbole_fairness.data.interactions import Interactions
-from recbole_fairness.data.source import sample_rows
+from recbole_fairness.data.source import Source, sample_rows
 from recbole_fairness.errors import UserError, list_names
+from recbole_fairness.fix.assembling import input_of, items_of
 from recbole_fairness.fix.carry import Carry
 from recbole_fairness.fix.findings import audited_part, findings_on
 from recbole_fairness.fix.fitted import FittedFix
@@ -21,7 +22,6 @@ from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.resemblance import Resemblance
 from recbole_fairness.fix.rows import Rows
-from recbole_fairness.fix.system import System
 from recbole_fairness.fix.variants import Variant
 from recbole_fairness.methods.base import Target
 from recbole_fairness.progress import Progress
@@ -78,26 +78,26 @@ def check_can_align(previous: FittedFix, *, has_vectors: bool, has_item_vectors:
         raise UserError("--previous aligns the two models by their items, so it needs --vectors and --item_vectors.")
 
 
-def carry_over(previous: FittedFix, options: Options, system: System, noise: float, progress: Progress) -> FittedFix:
-    chain, misfit = previous.chain, None
-    if previous.anchors and system.items and system.vectors:
-        previous.check_takes_vectors(system.vectors.values.shape[1])
-        turn, misfit = previous.anchors.turn_from(system.items)
-        some = system.vectors.values[sample_rows(len(system.ids), _USERS_FOR_SPREAD)]
+def carry_over(previous: FittedFix, options: Options, source: Source, noise: float, progress: Progress) -> FittedFix:
+    chain, misfit, items, vectors = previous.chain, None, items_of(source), source.backbone.vectors
+    if previous.anchors and items and vectors is not None:
+        previous.check_takes_vectors(source.backbone.width)
+        turn, misfit = previous.anchors.turn_from(items)
+        some = vectors[sample_rows(source.n_users, _USERS_FOR_SPREAD)]
         in_first_space = replace(previous, chain=replace(chain, carry=None, strength=1, unit_length=False))
         chain = replace(chain, carry=Carry.of(turn, in_first_space.move_anyone(some.double() @ turn), noise))
     if chain.acting_on(Target.SCORES):
-        unmet = Gap.of(system.item_ids, previous.item_ids, "items", system.name, "the previous fix")
-        system.notes.extend(unmet.checked("The fix does not even those out."))
+        unmet = Gap.of(pd.Index(source.item_ids), previous.item_ids, "items", source.sizes.name, "the previous fix")
+        source.notes.extend(unmet.checked("The fix does not even those out."))
     fix = replace(
         previous,
         options=options,
         chain=chain,
-        resemblance=Resemblance.of(system.input, previous.item_ids),
+        resemblance=Resemblance.of(input_of(Recommender(source, chain)), previous.item_ids),
         known_users=KnownUsers.nobody(),
     )
 
-    audited = audited_part(options, replace(system.as_source(options), given=None))
+    audited = audited_part(options, replace(source, given=None))
     variant = Variant(served=_Carried(audited, chain, knows_users=False, fix=fix))
 
     def when_stale(results: Results) -> dict[str, list[str]]:
@@ -106,12 +106,12 @@ def carry_over(previous: FittedFix, options: Options, system: System, noise: flo
     def as_warnings(results: Results) -> list[str]:
         return list(dict.fromkeys(text for texts in when_stale(results).values() for text in texts))
 
-    findings = findings_on(options, system, audited, {chain.hidden: variant}, progress, more_warnings=as_warnings)
+    findings = findings_on(options, source, audited, {chain.hidden: variant}, progress, more_warnings=as_warnings)
     rises = repeated_warnings(findings.results, chain.hidden)
     stale = when_stale(findings.results)
     return replace(fix, findings=findings).with_facts(
         rises={kind: texts + stale.get(kind, []) for kind, texts in rises.items()},
         leaks_found=clear_leaks(findings.results, chain.hidden),
-        columns=system.vectors.columns if system.vectors else [],
+        columns=source.columns,
         matrix="",
     )

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from torch import Tensor
 
 from recbole_fairness.data.arrays import (
@@ -23,19 +24,19 @@ from recbole_fairness.data.columns import matching
 from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.fitted import FittedFix
-from recbole_fairness.fix.from_system import fit_system
+from recbole_fairness.fix.from_source import check_inputs, fit_source, numbers_in_input
+from recbole_fairness.fix.joining import Given, item_table, join
 from recbole_fairness.fix.one_request import OneRequest
 from recbole_fairness.fix.onnx_files import export_onnx
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.storing import read_findings, read_fix, write_fix
-from recbole_fairness.fix.system import System
 from recbole_fairness.methods.base import Target
 from recbole_fairness.progress import Progress
 from recbole_fairness.settings import split_commas
 from recbole_fairness.tensors import digest
 
 
-class Fix:
+class Fix(BaseEstimator):
     """Debiasers for the vectors or candidates of any recommender. None of it imports RecBole.
 
     A DataFrame is matched to its labels by id: its `user_id` column or else its index. NumPy arrays, torch tensors
@@ -57,6 +58,9 @@ class Fix:
     def __init__(
         self, debias: str | Sequence[str] = "blind", attribute: str | Sequence[str] = "label", **settings: Any
     ) -> None:
+        self._set_up(debias, attribute, **settings)
+
+    def _set_up(self, debias: str | Sequence[str], attribute: str | Sequence[str], **settings: Any) -> None:
         self._configure(Options.of_files({"debias": debias, **settings}), split_commas(attribute))
         self._options.check_needs_no_model()
         self._params = {"debias": debias, "attribute": attribute, **settings}
@@ -74,8 +78,11 @@ class Fix:
 
     def set_params(self, **params: Any) -> Self:
         """Change these arguments. The fix must then be fitted again."""
-        vars(self).update(vars(type(self)(**self._params | params)))
+        self._set_up(**self._params | params)
         return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
 
     @property
     def results_(self) -> dict[str, Any] | None:
@@ -113,38 +120,38 @@ class Fix:
         """
         if test is not None and not (audit or self._options.has_budget):
             raise UserError("Test items are only used by the audit.")
-        notes: list[str] = []
-        if self._options.acting_on(Target.VECTORS) or item_vectors is not None:
-            system = self._system_of_vectors(data, labels, notes)
-        else:
-            system = self._system_of_candidates(data, labels, notes)
+        options, notes = self._options, list[str]()
+        has_vectors = bool(options.acting_on(Target.VECTORS)) or item_vectors is not None
+        check_inputs(options, has_vectors=has_vectors, has_item_vectors=item_vectors is not None)
         of_items = None if item_vectors is None else vectors_of(item_vectors, "item")
-        system = system.with_items(
+        given = replace(
+            self._given_vectors(data, labels, notes) if has_vectors else self._given_candidates(data, labels, notes),
             items=of_items.in_order("the item vectors", notes) if of_items else None,
             seen=None if seen is None else pairs_in(seen, "seen items", notes),
             test=None if test is None else pairs_in(test, "test items", notes),
+            item_table=item_table(
+                None if items is None else with_id_column(items, "item"), options, "the items", notes
+            ),
         )
-        item_table = None if items is None else with_id_column(items, "item")
-        system = system.with_item_groups(self._options, item_table, "the items")
-
-        fitted = fit_system(self._options, system, Progress(False), audit=audit)
+        source = join(given, options, notes)
+        fitted = fit_source(options, source, Progress(False), audit=audit)
         knows_rows_by_place = not (isinstance(data, pd.DataFrame) or fitted.chain.is_blind)
-        self._fitted = fitted.with_facts(matrix=digest(system.numbers)) if knows_rows_by_place else fitted
+        self._fitted = fitted.with_facts(matrix=digest(numbers_in_input(source))) if knows_rows_by_place else fitted
         for note in notes:
             caution(note)
         return self
 
-    def _system_of_vectors(self, data: Any, labels: Any, notes: list[str]) -> System:
+    def _given_vectors(self, data: Any, labels: Any, notes: list[str]) -> Given:
         vectors = vectors_of(data, "user")
         users = user_table(labels, self._columns, data, vectors.ids, notes)
-        ordered = vectors.in_order("the vectors", notes)
-        return System.join("the vectors", users, self._options, vectors=ordered, ranked=None, notes=notes)
+        return Given(name="the vectors", users=users, vectors=vectors.in_order("the vectors", notes))
 
-    def _system_of_candidates(self, data: Any, labels: Any, notes: list[str]) -> System:
+    def _given_candidates(self, data: Any, labels: Any, notes: list[str]) -> Given:
         ranked = pairs_in(data, "scores", notes).ranked(notes)
         _check_labels_of_candidates(data, labels)
-        users = user_table(labels, self._columns, data, ranked.ids, notes)
-        return System.join("the candidates", users, self._options, vectors=None, ranked=ranked, notes=notes)
+        return Given(
+            name="the candidates", users=user_table(labels, self._columns, data, ranked.ids, notes), ranked=ranked
+        )
 
     def _ready(self) -> FittedFix:
         if self._fitted is None:

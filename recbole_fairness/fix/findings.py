@@ -10,14 +10,12 @@ from recbole_fairness.audit.results import (
     Results,
     VariantFigures,
 )
-from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.source import Source, sample_rows
 from recbole_fairness.fix.fitted import Findings
 from recbole_fairness.fix.measuring import Context, evaluating
 from recbole_fairness.fix.options import Options
-from recbole_fairness.fix.system import System
 from recbole_fairness.fix.variants import Variant
 from recbole_fairness.progress import Progress
 from recbole_fairness.report.advice import not_tested
@@ -50,7 +48,7 @@ def _take_wider_leaks(figures: VariantFigures, alone: Sequence[Results]) -> None
 
 def findings_on(
     options: Options,
-    system: System,
+    source: Source,
     audited: Source,
     variants: dict[Hidden, Variant],
     progress: Progress,
@@ -62,17 +60,16 @@ def findings_on(
     with evaluating(audited, options, context=context) as evaluation:
         evaluation.order_base(audited.attributes)
         evaluation.order(variants)
-        results = evaluation.measure(progress, OUTSIDE, system.sizes(), system.attributes)
+        results = evaluation.measure(progress, OUTSIDE, source.attributes)
     _take_wider_leaks(results.variants[BASE], alone)
-    results.warnings = list(system.notes)
-    if audited.n_users < len(system.ids):
+    results.warnings = list(source.notes)
+    if audited.n_users < source.n_users:
         results.warnings.append(
-            f"The audit is of a sample of {audited.n_users:,} of the {len(system.ids):,} users. An attacker with more "
+            f"The audit is of a sample of {audited.n_users:,} of the {source.n_users:,} users. An attacker with more "
             "labels may learn more; see --audit_users."
         )
     results.warnings += warnings_about(results, evaluation.needs_label)
     results.warnings += more_warnings(results)
     results.not_tested = not_tested(results, options)
-    corpus = Corpus(system.name, list(audited.user_ids), list(audited.item_ids), {}, "", dict(audited.attributes))
-    details = Details(corpus, {hidden: evaluation.shown(hidden) for hidden in results.variants})
+    details = Details(audited, {hidden: evaluation.shown(hidden) for hidden in results.variants})
     return Findings(results=results, page=run_page(results, details, options.for_files()))

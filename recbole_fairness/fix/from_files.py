@@ -12,6 +12,7 @@ from recbole_fairness.audit.results import Results
 from recbole_fairness.data.by_id import Pairs, Ranked, Vectors
 from recbole_fairness.data.columns import id_columns, matching
 from recbole_fairness.data.pair_files import read_lists, read_pairs
+from recbole_fairness.data.source import Source
 from recbole_fairness.data.tables import check_file, read_chunks, read_table
 from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.data.vector_files import (
@@ -26,12 +27,12 @@ from recbole_fairness.errors import UserError
 from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.carrying import carry_over, check_can_align, options_for
 from recbole_fairness.fix.fitted import FittedFix
-from recbole_fairness.fix.from_system import audit_system, check_inputs, fit_system
+from recbole_fairness.fix.from_source import audit_source, check_inputs, fit_source
+from recbole_fairness.fix.joining import Given, item_table, join
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.other_files import OtherFiles
 from recbole_fairness.fix.storing import check_audit_folder, check_fix_folder, read_fix, write_audit, write_fix
 from recbole_fairness.fix.summary import Summary
-from recbole_fairness.fix.system import System
 from recbole_fairness.methods.base import Target
 from recbole_fairness.methods.decoy_key import key_in
 from recbole_fairness.progress import Progress
@@ -95,22 +96,23 @@ class Files:
             return None
         return read_pairs(self.candidates, "score", self.encoding, self.notes).ranked(self.notes)
 
-    def read_items(self) -> pd.DataFrame | None:
-        return read_table(self.items, partial(id_columns, "item"), self.encoding) if self.items else None
-
-    def read_system(self, options: Options, attribute: str, *, is_audit: bool = False) -> System:
+    def read_given(self, options: Options, attribute: str) -> Given:
         for path in self.paths:
             check_file(path)
-        users = self.read_users(options.columns(split_commas(attribute)))
-        vectors = self.read_vectors(self.vectors)
-        ranked = self.read_lists(self.lists) or self.read_candidates()
-        system = System.join(self.name, users, options, vectors=vectors, ranked=ranked, notes=self.notes)
-        if is_audit:
-            system = system.with_history(self.read_pairs(self.seen))
-        else:
-            items = self.read_vectors(self.item_vectors, "item")
-            system = system.with_items(items=items, seen=self.read_pairs(self.seen), test=self.read_pairs(self.test))
-        return system.with_item_groups(options, self.read_items(), str(self.items))
+        of_items = read_table(self.items, partial(id_columns, "item"), self.encoding) if self.items else None
+        return Given(
+            name=self.name,
+            users=self.read_users(options.columns(split_commas(attribute))),
+            vectors=self.read_vectors(self.vectors),
+            ranked=self.read_lists(self.lists) or self.read_candidates(),
+            items=self.read_vectors(self.item_vectors, "item"),
+            seen=self.read_pairs(self.seen),
+            test=self.read_pairs(self.test),
+            item_table=item_table(of_items, options, str(self.items), self.notes),
+        )
+
+    def read_source(self, options: Options, attribute: str) -> Source:
+        return join(self.read_given(options, attribute), options, self.notes)
 
     def read_others(self) -> OtherFiles:
         base = {
@@ -143,33 +145,33 @@ def audit_files(
         raise UserError("--label_share is the share of the labels that a debiaser gets, so it goes with fit.")
     if output:
         check_audit_folder(output, overwrite)
-    system = files.read_system(options, attribute, is_audit=True)
-    if system.ranked and "list_length" not in settings:
-        options = Options.of_files({**settings, "list_length": system.ranked.items.shape[1]})
-    others = files.read_others()
-    alone = [audit_system(options, own, others, Progress(True)).results for own in _wider_than(system, files, options)]
-    findings = audit_system(options, system, others, Progress(True), alone)
+    given = files.read_given(options, attribute)
+    if given.ranked and "list_length" not in settings:
+        options = Options.of_files({**settings, "list_length": given.ranked.items.shape[1]})
+    source, others = join(given, options, files.notes, is_audit=True), files.read_others()
+    alone = [audit_source(options, own, others, Progress(True)).results for own in _wider_than(source, given, options)]
+    findings = audit_source(options, source, others, Progress(True), alone)
     if output:
         write_audit(output, findings, overwrite)
     return findings.results
 
 
-def _wider_than(both: System, files: Files, options: Options) -> list[System]:
+def _wider_than(both: Source, given: Given, options: Options) -> list[Source]:
     """The vectors alone and the lists alone, where they have users that the other lacks."""
-    if not both.has_left_users_out:
+    if not (given.vectors and given.ranked):
         return []
     bare = options.model_copy(update={"item_attribute": None, "item_target": None})
-    parts = replace(files, lists=None, items=None, notes=[]), replace(files, vectors=None, items=None, notes=[])
-    systems = [part.read_system(bare, ",".join(both.attributes), is_audit=True) for part in parts]
-    return [system for system in systems if len(system.ids) > len(both.ids)]
+    parts = replace(given, ranked=None), replace(given, vectors=None)
+    return [join(part, bare, [], is_audit=True) for part in parts if len(part.ids) > both.n_users]
 
 
 def fit_files(files: Files, attribute: str, settings: Mapping[str, Any], *, output: Path, overwrite: bool) -> Results:
     options = Options.of_files(settings)
     check_inputs(options, has_vectors=files.vectors is not None, has_item_vectors=files.item_vectors is not None)
     check_fix_folder(output, overwrite)
-    system = files.read_system(options, attribute)
-    fix = fit_system(options, system, Progress(True), audit=True, earlier_key=key_in(output))
+    fix = fit_source(
+        options, files.read_source(options, attribute), Progress(True), audit=True, earlier_key=key_in(output)
+    )
     write_fix(output, fix, overwrite)
     assert fix.findings is not None
     return fix.findings.results
@@ -191,7 +193,7 @@ def carry_files(
     check_can_align(fix, **has)
     check_inputs(options, **has)
     check_fix_folder(output, overwrite)
-    carried = carry_over(fix, options, files.read_system(options, attribute), noise, Progress(True))
+    carried = carry_over(fix, options, files.read_source(options, attribute), noise, Progress(True))
     write_fix(output, carried, overwrite)
     assert carried.findings is not None
     return carried.findings.results

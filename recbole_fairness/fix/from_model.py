@@ -12,23 +12,30 @@ from recbole_fairness.data.groups import Attribute, labels_of
 from recbole_fairness.data.item_groups import ItemGroups
 from recbole_fairness.data.item_settings import item_groups
 from recbole_fairness.data.source import Origin, Source
+from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.errors import UserError
 from recbole_fairness.fix.options import Options
 from recbole_fairness.tensors import digest
 
 
 def source_of(options: Options, corpus: Corpus, backbone: Backbone, temperature: float, device: torch.device) -> Source:
+    item_ids, specs = np.array(corpus.item_ids, dtype=object), options.specs(list(corpus.attributes))
     return Source(
         origin=Origin.RUN,
+        sizes=corpus.sizes(),
+        notes=corpus.notes,
         user_ids=np.array(corpus.user_ids, dtype=object),
-        item_ids=np.array(corpus.item_ids, dtype=object),
+        item_ids=item_ids,
+        titles=corpus.item_attributes.get("title"),
         backbone=backbone,
         attributes=corpus.attributes,
+        labellings={name: Labelling.of_run(corpus.attributes[name], spec) for name, spec in specs.items()},
         inputs_by_attribute=inputs_by_attribute(options, corpus),
         given=options.given(corpus.user_ids),
         train=corpus.train.to(device),
         seen=corpus.seen.to(device),
         history=corpus.train,
+        history_ids=item_ids,
         seen_at_validation=corpus.seen_at_validation.to(device),
         valid=corpus.valid.to(device),
         test=corpus.test.to(device),

@@ -4,7 +4,8 @@ Labels may be text or numbers, one for each row; None, NaN and empty text mean u
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -20,7 +21,7 @@ from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.data.arrays import is_mask, plain_array, positions, warn_if_indexed_apart
 from recbole_fairness.data.attributes import AttributeSpec
 from recbole_fairness.data.backbone import Backbone
-from recbole_fairness.data.by_id import Vectors
+from recbole_fairness.data.corpus import DataSizes
 from recbole_fairness.data.groups import UNKNOWN, Attribute
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.interactions import Interactions
@@ -29,10 +30,9 @@ from recbole_fairness.data.source import Origin, Source
 from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.data.vector_files import checked_vectors
 from recbole_fairness.errors import UserError, caution, list_names, unknown_name
+from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.fitting import Fitter
-from recbole_fairness.fix.from_system import fit_system
 from recbole_fairness.fix.options import Options
-from recbole_fairness.fix.system import System
 from recbole_fairness.methods.base import Audience, Debiaser
 from recbole_fairness.progress import Progress
 from recbole_fairness.report.cautions import about_fits
@@ -101,13 +101,20 @@ def erase_vectors(
         raise unknown_name("method", method, ["leace", "transport"])
     # With no scores to go by, no direction may count as faint.
     settings = ({"transport_keep": 1.0} if method == "transport" else {}) | settings
-    labelling, attribute = _labelling(labels)
+    _options_of(method, settings)
     warn_if_indexed_apart(labels, vectors)
-    rows = _rows(vectors, "vectors", len(attribute.codes))
-    ids = positions(len(rows))
-    system = System(name="", ids=ids, attributes={"label": attribute}, labellings={}, vectors=Vectors(ids, rows))
-    fix = fit_system(_options_of(method, settings), system, Progress(False), audit=False)
-    return _Transform(debiaser=fix.chain.stages[method], labelling=labelling, width=rows.shape[1])
+    fix = Fix(method, min_group_size=0, **settings)
+    fix.fit(_rows(vectors, "vectors", len(_column(labels))).numpy(), _column(labels).to_numpy(), audit=False)
+    return partial(_erased, fix, method == "transport")
+
+
+def _erased(fix: Fix, needs_labels: bool, vectors: ArrayLike, labels: ArrayLike | None = None) -> np.ndarray:
+    if labels is None and needs_labels:
+        raise UserError("This debiaser needs each row's label.")
+    warn_if_indexed_apart(labels, vectors)
+    return fix.transform(
+        _rows(vectors, "vectors", None).numpy(), None if labels is None else _column(labels).to_numpy()
+    )
 
 
 def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float = 1.0, **settings: Any) -> Transform:
@@ -135,10 +142,13 @@ def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float
         raise UserError("The scores must be numbers or minus infinity.")
     masked = torch.from_numpy(is_mask(rows.numpy(), temperature))
     seen = Interactions.of(*masked.nonzero().T, *rows.shape)
+    n_users, n_items = rows.shape
     source = Source(
         origin=Origin.RUN,  # every item has a score
-        user_ids=positions(rows.shape[0]).to_numpy(),
-        item_ids=positions(rows.shape[1]).to_numpy(),
+        sizes=DataSizes(name="", users=n_users, items=n_items, train=len(seen), valid=0, test=0),
+        user_ids=positions(n_users).to_numpy(),
+        item_ids=positions(n_items).to_numpy(),
+        history_ids=positions(n_items).to_numpy(),
         backbone=Backbone(lambda users: rows[users].masked_fill(masked[users], 0).float()),
         attributes={"label": attribute},
         train=seen,
@@ -146,14 +156,34 @@ def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float
         temperature=temperature,
         chunk_cells=shipped_defaults()["chunk_cells"],
     )
-    chain, fits = Fitter(options=_options_of("exposure", settings), progress=Progress(False)).fit_chain(
-        source, Hidden("label")
-    )
+    fitter = Fitter(options=_options_of("exposure", settings), progress=Progress(False))
+    chain, fits = fitter.fit_chain(source, Hidden("label"))
     for warning in about_fits(chain.hidden, fits):
         caution(warning)
-    return _Transform(
-        debiaser=chain.stages["exposure"], labelling=labelling, width=rows.shape[1], temperature=temperature
-    )
+    return partial(_constrained, chain.stages["exposure"], labelling, n_items, temperature)
+
+
+def _constrained(
+    stage: Debiaser,
+    labelling: Labelling,
+    n_items: int,
+    temperature: float,
+    scores: ArrayLike,
+    labels: ArrayLike | None = None,
+) -> np.ndarray:
+    if labels is None and stage.needs_label:
+        raise UserError("This debiaser needs each row's label.")
+    warn_if_indexed_apart(labels, scores)
+    rows = _rows(scores, "scores", None if labels is None else len(_column(labels)))
+    if rows.shape[1] != n_items:
+        raise UserError(f"The debiaser was fitted on {n_items} columns, not {rows.shape[1]}.")
+    segments, strangers = labelling.apply([None] * len(rows) if labels is None else _column(labels))
+    if strangers:
+        raise UserError(f"The debiaser was not fitted for: {list_names(sorted(strangers))}.")
+    if stage.may_follow_label:
+        segments = segments.masked_fill(are_shared(prints_of_vectors(rows)), UNKNOWN)
+    seen_rows, seen_items = torch.from_numpy(is_mask(rows.numpy(), temperature)).nonzero().T
+    return stage(rows, Audience(segments, seen=(seen_rows, seen_items))).numpy()
 
 
 def _options_of(method: str, settings: Mapping[str, Any]) -> Options:
@@ -183,35 +213,3 @@ def _rows(values: ArrayLike, name: str, count: int | None) -> Tensor:
     if name == "vectors":
         return checked_vectors(positions(len(matrix)), matrix, range(len(matrix)), "The vectors")
     return torch.from_numpy(matrix)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Transform:
-    debiaser: Debiaser
-    labelling: Labelling
-    width: int
-    temperature: float | None = None
-    """Of scores, by which those that mark an item as seen are told."""
-
-    def __call__(self, values: ArrayLike, labels: ArrayLike | None = None) -> np.ndarray:
-        if labels is None and self.debiaser.needs_label:
-            raise UserError("This debiaser needs each row's label.")
-        warn_if_indexed_apart(labels, values)
-        codes = None if labels is None else self._codes(labels)
-        rows = _rows(values, self.debiaser.acts_on, None if codes is None else len(codes))
-        if rows.shape[1] != self.width:
-            raise UserError(f"The debiaser was fitted on {self.width} columns, not {rows.shape[1]}.")
-        segments = torch.full((len(rows),), UNKNOWN) if codes is None else codes
-        if self.debiaser.may_follow_label:
-            segments = segments.masked_fill(are_shared(prints_of_vectors(rows)), UNKNOWN)
-        seen = None
-        if self.temperature is not None:
-            seen_rows, seen_items = torch.from_numpy(is_mask(rows.numpy(), self.temperature)).nonzero().T
-            seen = seen_rows, seen_items
-        return self.debiaser(rows, Audience(segments, seen=seen)).numpy()
-
-    def _codes(self, labels: ArrayLike) -> Tensor:
-        codes, strangers = self.labelling.apply(_column(labels))
-        if strangers:
-            raise UserError(f"The debiaser was not fitted for: {list_names(sorted(strangers))}.")
-        return codes

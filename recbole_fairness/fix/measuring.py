@@ -30,7 +30,6 @@ from recbole_fairness.audit.results import (
     VariantFigures,
 )
 from recbole_fairness.audit.unfairness import unfairness
-from recbole_fairness.data.corpus import DataSizes
 from recbole_fairness.data.groups import Attribute, users_of
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.interactions import Interactions
@@ -117,8 +116,8 @@ class Evaluation:
             )
             self._figures[hidden] = self._order_figures(hidden)
 
-    def measure(self, progress: Progress, model: str, dataset: DataSizes, groups: Mapping[str, Attribute]) -> Results:
-        """Wait for all that was ordered. `dataset` and `groups` are of all users, of whom these may be a sample."""
+    def measure(self, progress: Progress, model: str, groups: Mapping[str, Attribute]) -> Results:
+        """Wait for all that was ordered. `groups` are of all users, of whom these may be a sample."""
         with progress.task("Auditing") as advance:
             variants: dict[Hidden, VariantFigures] = {}
             for hidden, pending in self._figures.items():
@@ -127,7 +126,7 @@ class Evaluation:
             references = self._references()
         return Results(
             format=RESULTS_FORMAT,
-            dataset=dataset,
+            dataset=self.source.sizes,
             attributes={name: GroupSizes.of(attribute) for name, attribute in groups.items()},
             variants=variants,
             references=references,

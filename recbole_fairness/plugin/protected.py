@@ -12,7 +12,7 @@ from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.source import Source
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.assembling import fix_of_model
+from recbole_fairness.fix.assembling import fix_of
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.from_model import check_corpus
@@ -68,7 +68,7 @@ class Protected(GeneralRecommender):
     @property
     def fix(self) -> Fix:
         """The fitted debiasers without the model, to save, to export or to apply to vectors and candidates."""
-        return Fix._of(fix_of_model(self.options, self.served, used_seen=True))
+        return Fix._of(fix_of(self.options, self.served))
 
     def full_sort_predict(self, interaction: Any) -> Tensor:
         return self._scores(interaction[self.USER_ID]).flatten()

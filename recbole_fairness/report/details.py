@@ -11,10 +11,9 @@ from recbole_fairness.audit.exposure_gaps import item_gaps, list_exposure
 from recbole_fairness.audit.features import Features
 from recbole_fairness.audit.observations import Shown
 from recbole_fairness.audit.results import Fit
-from recbole_fairness.data.backbone import Backbone
-from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.hidden import BASE, Hidden
+from recbole_fairness.data.source import Source
 from recbole_fairness.methods.supervision import Curve
 from recbole_fairness.report.prototypes import Prototype, describe_prototypes
 
@@ -36,10 +35,8 @@ class UserMap(NamedTuple):
 
 @dataclass(frozen=True)
 class Details:
-    corpus: Corpus
+    source: Source
     shown: dict[Hidden, Shown]
-    backbone: Backbone | None = None
-    """Of a run; files have no model."""
     fits: list[Fit] = field(default_factory=list)
     training_curve: Curve = field(default_factory=list)
 
@@ -56,18 +53,18 @@ class Details:
         return {name: curve for name, curve in curves.items() if len(curve) > 1}
 
     def prototypes(self) -> list[Prototype]:
-        return describe_prototypes(self.backbone, self.corpus) if self.backbone else []
+        return describe_prototypes(self.source)
 
     def skewed_items(self, name: str) -> dict[Hidden, list[SkewedItem]]:
         """Before and after, the items whose share of lists differs most between groups."""
-        attribute, n_items = self.corpus.attributes[name], len(self.corpus.item_ids)
+        attribute, n_items = self.source.attributes[name], len(self.source.item_ids)
         lists = zip(self._before_and_after(name), self._rows("lists", name), strict=False)
         shares = {variant: list_exposure(own, attribute.codes, n_items) for variant, own in lists}
         gaps = {variant: item_gaps(share) for variant, share in shares.items()}
 
         def entry(variant: Hidden, item: int) -> SkewedItem:
             favours = attribute.groups[int(shares[variant][:, item].argmax())]
-            return SkewedItem(self.corpus.item(item).name, favours, [float(gap[item]) for gap in gaps.values()])
+            return SkewedItem(self.source.item(item).name, favours, [float(gap[item]) for gap in gaps.values()])
 
         return {
             variant: [
@@ -78,7 +75,7 @@ class Details:
 
     def user_map(self, name: str) -> UserMap:
         """Across: the direction in which the base's group means differ most. Up: the main one of the rest."""
-        attribute, variants = self.corpus.attributes[name], self._before_and_after(name)
+        attribute, variants = self.source.attributes[name], self._before_and_after(name)
         known = (attribute.codes != UNKNOWN).nonzero()[:, 0]
         users = known[torch.randperm(len(known), generator=torch.Generator().manual_seed(0))]
         # The axes come from other users than those drawn, or chance differences would look like structure.
@@ -101,12 +98,12 @@ class Details:
 
     def weights(self, name: str) -> dict[str, list[float]]:
         """For each group and prototype, the mean similarity after hiding over that before."""
-        attribute, hidden = self.corpus.attributes[name], self._before_and_after(name)[-1]
+        attribute, hidden = self.source.attributes[name], self._before_and_after(name)[-1]
         before, after = self.shown[BASE].vectors, self.shown[hidden].vectors
-        if self.backbone is None or before is None or after is None or before.equal(after):
+        if not self.source.backbone.prototypes or before is None or after is None or before.equal(after):
             return {}
         members = {group: (attribute.codes == code).to(after.device) for code, group in enumerate(attribute.groups)}
         return {
-            group: (after[rows].mean(dim=0) / before[rows].mean(dim=0))[: self.backbone.prototypes].tolist()
+            group: (after[rows].mean(dim=0) / before[rows].mean(dim=0))[: self.source.backbone.prototypes].tolist()
             for group, rows in members.items()
         }

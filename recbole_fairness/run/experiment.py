@@ -188,7 +188,8 @@ def fitting_in(
     folder: RunFolder, plan: Plan, base: TrainedModel, source: Source, progress: Progress
 ) -> Iterator[Fitter]:
     """Stages that the folder already has are read, and not fitted again."""
-    if not key_in(folder.path) and (key := key_for(plan.options, source)):
+    key = key_in(folder.path)
+    if key is None and (key := key_for(plan.options, source)):
         write_key(folder.path, key)
     store = StageFiles(folder=folder, options=plan.options, device=source.device)
     with SummaryWriter(folder.path / TENSORBOARD) as writer:
@@ -197,7 +198,6 @@ def fitting_in(
         for point in base.curve:
             figures = {name: value for name, value in point.items() if name != "epoch"}
             trainer.plot(plan.run.model, figures, int(point["epoch"]))
-        key = key_in(folder.path)
         yield Fitter(options=plan.options, key=key, progress=progress, store=store, trainer=trainer.fit_stage)
 
 
@@ -208,7 +208,7 @@ def _write_report(
     variants = {hidden: output.variant for hidden, output in evaluation.outputs.items()}
     shown = {hidden: evaluation.shown(hidden) for hidden in variants}
     fits = [fit for variant in variants.values() for fit in variant.fits]
-    page = run_page(results, Details(corpus, shown, base.backbone, fits, base.curve), plan.stored(folder.path))
+    page = run_page(results, Details(evaluation.source, shown, fits, base.curve), plan.stored(folder.path))
     write_text(folder.path / REPORT, page)
     recommenders = {hidden: variant.served for hidden, variant in variants.items()}
     served = Served(options=plan.options, corpus=corpus, base=base, recommenders=recommenders, results=results)
@@ -218,7 +218,7 @@ def _write_report(
 
 
 def _results(plan: Plan, corpus: Corpus, base: TrainedModel, evaluation: Evaluation, progress: Progress) -> Results:
-    options, results = plan.options, evaluation.measure(progress, plan.run.model, corpus.sizes(), corpus.attributes)
+    options, results = plan.options, evaluation.measure(progress, plan.run.model, corpus.attributes)
     results.protocol.split = plan.split
     results.protocol.versions["recbole"] = RECBOLE_VERSION
     variants = results.variants

@@ -33,12 +33,12 @@ def explain(served: Served, query: Query, item_id: object) -> Explanation:
 
     def entry(item: int) -> Entry:
         rank, base_rank = (items.index(item) + 1 if item in items else None for items in (after, before))
-        return Entry(**dict(corpus.item(item)), rank=rank, base_rank=base_rank)
+        return Entry(**dict(served.source.item(item)), rank=rank, base_rank=base_rank)
 
     if query.strength:
         served.warn_of_rises(name)
     prototypes = []
-    if described := describe_prototypes(served.base.backbone, corpus):
+    if described := describe_prototypes(served.source):
         old, new = base.vectors(user)[0].tolist(), debiased.vectors(user, strengths)[0].tolist()
         prototypes = [
             OwnPrototype(**dict(own), similarity=was, debiased_similarity=now, weight=now / was if was else 1.0)
@@ -75,7 +75,7 @@ def _split_score(served: Served, debiased: Recommender, user: Tensor, item_id: o
         if debiased.chain.acting_on(Target.SCORES):
             parts.append(Part(part="exposure correction", base=0.0, debiased=score - float(new.sum())))
     return SplitScore(
-        **dict(served.corpus.item(item)),
+        **dict(served.source.item(item)),
         score=score,
         base_score=float(base.scores(user)[0, item]),
         already_seen=bool(served.corpus.seen.contains(user, torch.tensor([[item]]))),

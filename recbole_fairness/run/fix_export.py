@@ -5,7 +5,7 @@ from pathlib import Path
 
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.assembling import fix_of_model, with_audit
+from recbole_fairness.fix.assembling import fix_of, with_audit
 from recbole_fairness.fix.fitted import Findings
 from recbole_fairness.fix.storing import write_fix
 from recbole_fairness.methods.base import Target
@@ -23,7 +23,7 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
     variant = served.recommenders[hidden]
     chain = replace(variant.chain, strength=variant.chain.strength * query.strength)
     on_vectors, on_scores = chain.acting_on(Target.VECTORS), chain.acting_on(Target.SCORES)
-    fix = fix_of_model(served.options, replace(variant, chain=chain), used_seen=not served.corpus.repeatable)
+    fix = fix_of(served.options, replace(variant, chain=chain))
     findings = _findings(served, run, hidden) if query.strength == 1 else None
     fix = replace(with_audit(fix, served.results), key=key_in(run), findings=findings)
     write_fix(folder, fix, overwrite)

@@ -13,7 +13,7 @@ from helpers import ON_OUTPUTS, QUICK
 
 from recbole_fairness import Fix, audit_arrays, constrain_scores, erase_vectors
 from recbole_fairness.data.source import sample_rows
-from recbole_fairness.fix import from_system as fitting
+from recbole_fairness.fix import from_source as fitting
 from recbole_fairness.fix import tasks
 from recbole_fairness.methods import decoy_key
 from recbole_fairness.methods.registry import DEBIASERS
@@ -95,7 +95,7 @@ def test_labels_that_are_exchanged_or_shuffled_are_noticed(shop, flags):
 
 
 def test_a_fixs_key_is_random_unless_asked_for_and_outlives_a_refit(shop, monkeypatch):
-    monkeypatch.setattr("recbole_fairness.fix.from_system.new_key", decoy_key.new_key)
+    monkeypatch.setattr("recbole_fairness.fix.from_source.new_key", decoy_key.new_key)
 
     def key_of(folder, *flags):
         shop.fit("--debias=decoy", "--decoy_rounds=1", "--in_use=false", VECTORS, *flags, f"--output={folder}")

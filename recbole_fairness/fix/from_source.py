@@ -1,26 +1,25 @@
-"""From another system's joined files to a fix, or to an audit. The fit and the evaluation are those of a run."""
+"""From another system's `Source` to a fix, or to an audit. The fit and the evaluation are those of a run."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from recbole_fairness.audit.auditor import Auditor
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.interactions import Interactions
-from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.data.source import Source, sample_rows
 from recbole_fairness.errors import UserError, caution
-from recbole_fairness.fix.assembling import assemble, with_audit
+from recbole_fairness.fix.assembling import fix_of, with_audit
 from recbole_fairness.fix.findings import audited_part, findings_on
-from recbole_fairness.fix.fitted import Findings, FittedFix, FixFacts
+from recbole_fairness.fix.fitted import Findings, FittedFix
 from recbole_fairness.fix.fitting import Fitter
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.other_files import OtherFiles
 from recbole_fairness.fix.recommender import Recommender
-from recbole_fairness.fix.system import System
 from recbole_fairness.fix.variants import fit_variant
 from recbole_fairness.methods.base import Target
 from recbole_fairness.methods.decoy_key import new_key
@@ -29,8 +28,6 @@ from recbole_fairness.report.cautions import (
     about_fits,
 )
 from recbole_fairness.tensors import digest
-
-_USERS_FOR_CANDIDATE_COUNT = 1000
 
 
 def check_inputs(options: Options, *, has_vectors: bool, has_item_vectors: bool) -> None:
@@ -46,41 +43,32 @@ def check_inputs(options: Options, *, has_vectors: bool, has_item_vectors: bool)
         )
 
 
-def fit_system(
-    options: Options, system: System, progress: Progress, *, audit: bool, earlier_key: str | None = None
+def fit_source(
+    options: Options, source: Source, progress: Progress, *, audit: bool, earlier_key: str | None = None
 ) -> FittedFix:
     """`earlier_key` is the secret of the fix that this one replaces."""
-    check_inputs(options, has_vectors=system.vectors is not None, has_item_vectors=system.items is not None)
-    source, hidden = system.as_source(options), Hidden.of(system.attributes)
+    hidden = Hidden.of(source.attributes)
     if options.has_budget:
-        source = _with_validation(source, system.notes)
+        source = _with_validation(source)
     options.check_labels_left(source.given_attributes.values())
-    fitter = Fitter(options=options, key=_key(options, system, earlier_key), progress=progress)
+    fitter = Fitter(options=options, key=_key(options, source, earlier_key), progress=progress)
     variant = fit_variant(fitter, source, hidden, audited_part(options, source)) if audit else None
     chain, fits = (variant.served.chain, variant.fits) if variant else fitter.fit_chain(source, hidden)
-    facts = FixFacts(
-        labellings=system.labellings,
-        width=source.backbone.width,
-        columns=system.vectors.columns if system.vectors else [],
-        item_ids=list(source.item_ids) if chain.acting_on(Target.SCORES) else [],
-        candidates=_usual_candidate_count(source, options),
-        used_seen=system.seen is not None,
-    )
-    fix = replace(assemble(options, Recommender(source, chain), system.input, facts), key=fitter.key)
+    fix = replace(fix_of(options, Recommender(source, chain)), key=fitter.key)
     if variant is None:
         for warning in about_fits(hidden, fits):
             caution(warning)
         return fix
     about_scores = _about_scores(options, variant.served)
     findings = findings_on(
-        options, system, variant.served.source, {hidden: variant}, progress, more_warnings=lambda _: about_scores
+        options, source, variant.served.source, {hidden: variant}, progress, more_warnings=lambda _: about_scores
     )
     fix = replace(with_audit(fix, findings.results), findings=findings)
     fix.facts.leaks_found["lists"] += about_scores
     return fix
 
 
-def _with_validation(source: Source, notes: list[str]) -> Source:
+def _with_validation(source: Source) -> Source:
     """Files have no validation items. So some users' test items become those, and no longer count as test items."""
     test = source.test
     if test is None:
@@ -92,25 +80,36 @@ def _with_validation(source: Source, notes: list[str]) -> Source:
     valid, rest = (
         Interactions.of(test.users[pairs], test.items[pairs], test.n_users, test.n_items) for pairs in (chosen, ~chosen)
     )
-    notes.append("max_loss was kept to on the test items of half of the users. The cost is that of the other half.")
+    source.notes.append(
+        "max_loss was kept to on the test items of half of the users. The cost is that of the other half."
+    )
     return replace(source, valid=valid, test=rest, seen_at_validation=source.seen)
 
 
-def audit_system(
-    options: Options, system: System, others: OtherFiles, progress: Progress, alone: Sequence[Results] = ()
+def audit_source(
+    options: Options, source: Source, others: OtherFiles, progress: Progress, alone: Sequence[Results] = ()
 ) -> Findings:
     """`alone` holds the audits of vectors or lists by themselves, where they cover more users than both do."""
-    audited = audited_part(options, system.as_source(options))
-    context = others.context(pd.Index(audited.user_ids), system.name, options.list_length, system.notes)
-    return findings_on(options, system, audited, {}, progress, context=context, alone=alone)
+    audited = audited_part(options, source)
+    context = others.context(pd.Index(audited.user_ids), source.sizes.name, options.list_length, source.notes)
+    return findings_on(options, source, audited, {}, progress, context=context, alone=alone)
 
 
-def _key(options: Options, system: System, earlier_key: str | None) -> str | None:
+def _key(options: Options, source: Source, earlier_key: str | None) -> str | None:
     if not options.needs_key:
         return None
     if given := options.named_key() or earlier_key:
         return given
-    return digest("decoy key", options.seed, system.numbers.float()) if options.names_seed else new_key()
+    return digest("decoy key", options.seed, numbers_in_input(source).float()) if options.names_seed else new_key()
+
+
+def numbers_in_input(source: Source) -> Tensor:
+    """Its vectors, or else its candidates' scores."""
+    backbone = source.backbone
+    if backbone.vectors is not None:
+        return backbone.vectors
+    assert backbone.candidates is not None
+    return backbone.candidates[1]
 
 
 def _about_scores(options: Options, served: Recommender) -> list[str]:
@@ -129,11 +128,3 @@ def _about_scores(options: Options, served: Recommender) -> list[str]:
         for name, leak in leaks.items()
         if not leak.at_chance
     ]
-
-
-def _usual_candidate_count(source: Source, options: Options) -> int:
-    if not options.acting_on(Target.SCORES):
-        return 0
-    few = source.sample(sample_rows(source.n_users, _USERS_FOR_CANDIDATE_COUNT))
-    items, _ = Recommender(few).candidates(few.users)
-    return min(int((items != NO_ITEM).sum(dim=1).median()), options.candidate_count)
