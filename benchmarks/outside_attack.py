@@ -69,7 +69,7 @@ def attack(rows: np.ndarray, labels: np.ndarray, names: list[str]) -> dict[str, 
 
 
 def attack_run(path: Path, names: list[str]) -> list[dict[str, object]]:
-    run = load_run(path)
+    run = load_run(path, strict=False)
     protocol, (hidden, figures) = run.results["protocol"], list(run.results["variants"].items())[-1]
     users = pd.read_csv(path / "per_user.csv", dtype=str).drop_duplicates("user_id").set_index("user_id")
     groups, lists = users[f"group_{hidden}"].dropna(), run.recommend()

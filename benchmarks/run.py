@@ -16,6 +16,7 @@ import blind_methods
 import decoys_and_audit
 import in_service
 import item_groups
+import nights
 import torch
 import unlearning
 import whole_commands
@@ -28,6 +29,7 @@ _MODULES = (
     blind_methods,
     in_service,
     item_groups,
+    nights,
     unlearning,
     whole_commands,
 )

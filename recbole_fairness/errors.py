@@ -4,7 +4,7 @@ import itertools
 import re
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
@@ -21,6 +21,7 @@ LIMITS = {
     "YAML bytes": 1_000_000,
     "YAML values": 100_000,
     "grid cells": 10_000,
+    "bytes of an ONNX file": 1_900_000_000,  # protobuf ends at 2 GiB
 }
 _ONE_AT_A_TIME = threading.RLock()
 
@@ -78,8 +79,15 @@ def caution(text: str) -> None:
     warnings.warn_explicit(text, Caution, "recbole_fairness", 0)
 
 
-class ProtectionLostError(Exception):
-    """Under `apply --strict`, some user would get less than the fix's audit measured. The command exits with 3."""
+class ProtectionLostError(UserError):
+    """An output was refused, since it would protect less than it should. The command line exits with 3."""
+
+    def __init__(self, reasons: Sequence[str]) -> None:
+        super().__init__(reasons)
+        self.reasons = reasons
+
+    def __str__(self) -> str:
+        return " ".join([*self.reasons, "To let it through anyway, add --no-strict or, in Python, strict=False."])
 
 
 def check_limit(kind: str, count: int, where: object) -> None:

@@ -1,5 +1,6 @@
 """Writing files and folders whole or not at all, one process at a time, and checking a stored folder."""
 
+import glob
 import hashlib
 import json
 import os
@@ -45,36 +46,69 @@ def whole_file(path: Path, private: bool = False) -> Iterator[Path]:
         if path.exists():
             shutil.copymode(path, scratch)
         scratch.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a failed write does not say of what
+        raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _set_aside(path: Path) -> Path:
+    return path.with_name(f".replaced-{path.name}")
 
 
 def replace_folder(new: Path, path: Path) -> None:
     """Move `new` to `path`. What stood there is deleted only after the move."""
     path = path.resolve()
-    old = path.with_name(f".replaced-{uuid.uuid4().hex[:8]}-{path.name}")
+    _put_back(path)
     if path.exists():
-        shutil.copymode(path, new)
-        path.rename(old)
+        path.rename(_set_aside(path))
     try:
         new.rename(path)
-    except BaseException:
-        if old.exists():
-            old.rename(path)
-        raise
-    shutil.rmtree(old, ignore_errors=True)
+    finally:
+        _put_back(path)
+
+
+def _put_back(path: Path) -> None:
+    """A folder that was set aside returns, unless another has taken its place."""
+    if _set_aside(path).exists() and not path.exists():
+        _set_aside(path).rename(path)
+    shutil.rmtree(_set_aside(path), ignore_errors=True)
+
+
+def finish_replacing(path: Path) -> None:
+    """For a reader of a folder whose writer may have been killed between its two moves."""
+    path = path.resolve()
+    if path.name and _set_aside(path).exists():
+        with locked(path.parent, wait=-1):
+            _put_back(path)
 
 
 @contextmanager
-def whole_folder(path: Path) -> Iterator[Path]:
-    """Yield a scratch folder that takes the place of `path` once the block has succeeded."""
-    scratch = _beside(path.resolve())
-    scratch.mkdir(parents=True)
+def whole_folder(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yield a scratch folder that takes the place of `path` once the block has succeeded. Hold the parent's lock."""
+    path = path.resolve()
+    _put_back(path)
+    for leftover in path.parent.glob(f".partial-????????-{glob.escape(path.name)}"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    scratch = _beside(path)
+    scratch.mkdir(0o700 if private else 0o777, parents=True)
     try:
         yield scratch
+        if private:
+            keep_private(scratch)
+        elif path.exists():
+            shutil.copymode(path, scratch)
         replace_folder(scratch, path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def keep_private(folder: Path) -> None:
+    """For one that holds labels or histories: only its owner may read it."""
+    for path in (folder, *folder.rglob("*")):
+        if not path.is_symlink():
+            path.chmod(0o700 if path.is_dir() else 0o600)
 
 
 def write_bytes(path: Path, content: bytes, private: bool = False) -> None:
@@ -116,6 +150,8 @@ class FolderKind:
     """The one that is written. Earlier ones are read too."""
     needed: Collection[str]
     """The files that every such folder has."""
+    optional: Collection[str] = ()
+    """Those that may be deleted, but not changed."""
 
     def seal(self, folder: Path, files: Iterable[Path]) -> None:
         """Write the manifest. It comes last, so a folder that has one is whole."""
@@ -130,7 +166,8 @@ class FolderKind:
             raise self.damaged(folder, f"its {MANIFEST} does not list its files")
         for name, expected in hashes.items():
             path = folder / name
-            if not path.is_file() or file_hash(path) != expected:
+            is_whole = file_hash(path) == expected if path.is_file() else name in self.optional
+            if not is_whole:
                 raise self.damaged(folder, f"{name} is missing or has changed since it was written")
 
     def check_format(self, folder: Path, name: str) -> None:

@@ -9,9 +9,7 @@ OTHER_NAMES = {"noise_scale": "noise_spread", "blind_tolerance": "max_above_chan
 _PROTOCOL = {"audit_version": 1, "as_published": True, "label_share": 1.0, "hides": True, "moves_by_label": []}
 _FIX_FACTS = {
     "origin": "files",
-    "leaks_found": {},
     "first_leaks": {},
-    "tried_with_known_items": False,
     "signature_depth": 0,
     "anchor_ids": None,
     "item_group_names": None,
@@ -42,7 +40,50 @@ def upgraded_fix(facts: Mapping[str, Any], tensors: Mapping[str, Any]) -> tuple[
     signatures = tensors["signatures"]
     no_prints = tensors["table"].new_zeros(0)
     in_columns = signatures[:, None] if signatures.ndim == 1 else signatures
+    of_format_3 = {} if "concerns" in facts else _as_format_3(facts, tensors)
+    if ":resemblance/centre" in tensors and ":resemblance/tastes" not in tensors:
+        tensors = {**tensors, **_without_tastes(tensors)}
     return (
-        _FIX_FACTS | dict(facts) | {"settings": upgraded_settings(facts["settings"])},
+        _FIX_FACTS | dict(facts) | of_format_3 | {"settings": upgraded_settings(facts["settings"])},
         {":known/shared": no_prints} | dict(tensors) | {"signatures": in_columns},
     )
+
+
+def _as_format_3(facts: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """Earlier formats stored their concerns as sentences. Their anchors are the model's, unless they were carried."""
+    concerns = [
+        {"output": output, "cause": cause, "detail": sentence}
+        for key, cause in (("rises", "stored"), ("leaks_found", "stored_remark"))
+        for output, sentences in facts.get(key, {}).items()
+        for sentence in sentences
+    ]
+    fingerprint = None
+    if facts.get("anchor_ids") and ":carry/turn" not in tensors:
+        fingerprint = {"item_ids": facts["anchor_ids"][:16], "vectors": tensors[":anchors"][:16].tolist()}
+    return {
+        "concerns": concerns,
+        "awaits_clearing": not facts.get("tried_with_known_items"),
+        "fingerprint": fingerprint,
+    }
+
+
+def _without_tastes(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 2 lacks the mark by which single requests are checked. It gets one that can never be missed."""
+    import torch  # a run's kept lists are read without it
+
+    centre, expected, spread = (tensors[f":resemblance/{name}"] for name in ("centre", "expected", "spread"))
+    added = min(len(centre), 1)  # a fix on candidates has one mark, as before
+    resemblance = {
+        "whitening": torch.zeros(len(centre), 1),
+        "tastes": torch.zeros(1, 1),
+        "expected": torch.cat([expected, torch.zeros(added)]),
+        "spread": torch.cat([spread, torch.full((added,), torch.inf)]),
+        "floors": torch.tensor(-torch.inf),
+        "users": torch.tensor(0),
+    }
+    return {f":resemblance/{name}": tensor for name, tensor in resemblance.items()}
+
+
+def plots_single_users(audit_version: int) -> bool:
+    """Reports used to draw some users with their groups, so such a page must not pass into a new fix."""
+    return audit_version < 5

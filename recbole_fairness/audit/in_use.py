@@ -3,12 +3,13 @@
 Each function gives a view that the usual attackers take.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn import functional
 
 from recbole_fairness.audit.observations import Shown, View
 from recbole_fairness.data.interactions import Interactions
@@ -17,6 +18,8 @@ from recbole_fairness.process import one_thread
 
 KNOWN_ITEM_COUNTS = (5, 20)
 _HISTORY_FACTORS = 64
+_MAIN_IN_PRODUCTS, _ADDED_IN_PRODUCTS, _MOST_ADDED = 16, 8, 96
+_ROUNDING = 1e-6
 
 
 def known_items(history: Interactions, seed: int) -> dict[int, Tensor]:
@@ -61,15 +64,50 @@ def deep_list(shown: Shown, depth: int) -> dict[str, View]:
     }
 
 
+def within(samples: Sequence[Tensor], combine: Callable[[Sequence[View]], View], releases: Sequence[View]) -> View:
+    """Each sample's users are combined by themselves. Users in none of them get zeros, and must not be attacked."""
+    kind = releases[0].kind
+    combined = [combine([View(kind, (own.parts[0][users],)) for own in releases]).parts[0] for users in samples]
+    rows = combined[0].new_zeros(len(releases[0].parts[0]), max(own.shape[1] for own in combined))
+    for users, own in zip(samples, combined, strict=True):
+        rows[users, : own.shape[1]] = own
+    return View(kind, (rows,))
+
+
 def together(releases: Sequence[View]) -> View:
-    """Several releases of one kind, side by side."""
+    """Several releases of one kind. Of vectors, the first and what the others add to it, each at full strength."""
     kind = releases[0].kind
     parts = [release.parts[0] for release in releases]
     if kind == "vectors":
-        return View(kind, (torch.cat([part.float() for part in parts], dim=1),))
+        return View(kind, (torch.cat(_first_and_added(parts), dim=1),))
     length = min(part.shape[1] for part in parts)
     by_rank = torch.stack(_as_other_items([part[:, :length] for part in parts]), dim=2)
     return View(kind, (by_rank.flatten(1),))
+
+
+def products(releases: Sequence[View]) -> View:
+    """A debiaser's move is the dropped coordinate times some function of the rest. Products undo that function."""
+    first, added = _first_and_added([release.parts[0] for release in releases])
+    main = functional.pad(first[:, :_MAIN_IN_PRODUCTS], (1, 0), value=1.0)
+    return View(
+        "vectors", (torch.cat([first, (main[:, :, None] * added[:, None, :_ADDED_IN_PRODUCTS]).flatten(1)], dim=1),)
+    )
+
+
+def _first_and_added(releases: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Releases are nearly linear functions of each other, and the little that is not gives the label away."""
+    scaled = [
+        (own - own.mean(dim=0)) / own.square().mean().sqrt().clamp(min=1e-300) for own in map(Tensor.double, releases)
+    ]
+    first, others = _whitened(scaled[0]), torch.cat(scaled[1:], dim=1)
+    added = _whitened(others - first @ (first.T @ others) / len(first))
+    return functional.pad(first, (0, 1)).float(), added[:, :_MOST_ADDED].float()
+
+
+def _whitened(centred: Tensor) -> Tensor:
+    """Each direction that holds more than rounding errors, the strongest first."""
+    directions, sizes, _ = torch.linalg.svd(centred / len(centred) ** 0.5, full_matrices=False)
+    return directions[:, sizes > _ROUNDING] * len(centred) ** 0.5
 
 
 def _as_other_items(lists: Sequence[Tensor]) -> list[Tensor]:

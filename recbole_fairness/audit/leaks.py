@@ -1,5 +1,6 @@
 """All attacks on one output, put together as its leaks, each with a verdict."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,10 +11,10 @@ from recbole_fairness.audit.auditor import Auditor, Pending
 from recbole_fairness.audit.leakage import attempts_of, strongest_of
 from recbole_fairness.audit.observations import Observations, Release, Shown, View
 from recbole_fairness.audit.pairs import Attacks, Pair, collected
-from recbole_fairness.audit.results import KINDS, DeepList, InUse, KnownItems, Leak, Leaks, Slice
+from recbole_fairness.audit.results import KINDS, DeepList, InUse, KnownItems, Leak, Leaks, Reading, Slice
 from recbole_fairness.audit.slices import by_activity, worst_slice
 from recbole_fairness.audit.verdicts import join_verdicts, verdict_on
-from recbole_fairness.data.groups import UNKNOWN, judged
+from recbole_fairness.data.groups import UNKNOWN, judged, users_of
 
 
 def order_leaks(auditor: Auditor, observations: Observations) -> dict[str, Pending[Leaks]]:
@@ -28,6 +29,10 @@ def order_leaks(auditor: Auditor, observations: Observations) -> dict[str, Pendi
 
 def _can_be_attacked(labels: Tensor) -> bool:
     return int((labels.unique() != UNKNOWN).sum()) >= 2
+
+
+def _severity(reading: Reading) -> tuple[bool, bool, float]:
+    return bool(reading.worse_than_base), not reading.at_chance, reading.bacc
 
 
 def _leaks(orders: list["_Order"]) -> Leaks:
@@ -59,12 +64,12 @@ class _Order:
         self.is_in_use = name in observations.in_use and kind != "both"
         self.known_items = self._order_known_items() if self.is_in_use else {}
         self.deep_list = self._order_deep_list() if self.is_in_use and kind == "lists" else None
-        self.two_releases = self._order_two_releases() if self.is_in_use else None
+        self.two_releases = self._order_two_releases(name) if self.is_in_use else []
 
     @property
     def attack_count(self) -> int:
-        pairs = self.headline, self.new_users, self.unlabelled, self.next_item, self.deep_list, self.two_releases
-        return sum(pair is not None for pair in pairs) + len(self.known_items)
+        pairs = self.headline, self.new_users, self.unlabelled, self.next_item, self.deep_list
+        return sum(pair is not None for pair in pairs) + len(self.known_items) + len(self.two_releases)
 
     def _pair(self, shown: Shown, labels: Tensor, by_halves: bool = False) -> Pair:
         """An attacker that is kept to some of the users learns less, so the base is always attacked alike."""
@@ -142,27 +147,35 @@ class _Order:
             on_base={**on_base, **self.headline.on_base} if on_base else {},
         )
 
-    def _order_two_releases(self) -> Pair | None:
-        releases = self.seen.releases
-        by_halves = not releases  # each half then has its second release from another fit
-        if by_halves and any(self.seen.held_out.view(kind) for kind in KINDS):
-            releases = (Release(shown=self._held_out()),)
-        labels, others = self.labels, []
+    def _order_two_releases(self, name: str) -> list[Pair]:
+        """With all other releases and, since many can drown a faint sign, with the oldest and the latest alone."""
+        if self.seen.releases is None:
+            has_half_fits = any(self.seen.held_out.view(kind) for kind in KINDS)
+            choices = [[Release(shown=self._held_out())]] if has_half_fits else []
+        else:
+            others = [own for own in self.seen.releases if own.hides is None or name in own.hides]
+            others = [own for own in others if own.shown.view(self.kind)]
+            choices = [others, *([others[:1], others[-1:]] if others[1:] else [])]
+        return list(filter(None, map(self._together_with, choices)))
+
+    def _together_with(self, releases: Sequence[Release]) -> Pair | None:
+        labels, served = self.labels, self.seen.served.view(self.kind)
         for release in releases:
-            if view := release.shown.view(self.kind):
-                others.append(view)
-                labels = labels if release.present is None else judged(labels.masked_fill(~release.present, UNKNOWN))
-        served = self.seen.served.view(self.kind)
+            labels = labels if release.present is None else judged(labels.masked_fill(~release.present, UNKNOWN))
+        others = [view for release in releases if (view := release.shown.view(self.kind))]
         if not (served and others and _can_be_attacked(labels)):
             return None
+        by_halves = self.seen.releases is None  # each half then has its second release from another fit
         # A release that is the same again adds nothing. That is so for the base.
-        differing = [view for view in others if not view.parts[0].equal(served.parts[0])]
-        both = in_use.together([served, *differing]) if differing else served
-        # All attackers take part, since releases often differ in their spread or in faint directions alone.
-        on_served, on_base = (
-            {"": self.auditor.order(labels, view, by_halves=by_halves)} if view else {}
-            for view in (both, self.seen.base.view(self.kind))
-        )
+        views = [served, *(view for view in others if not view.parts[0].equal(served.parts[0]))]
+        order = partial(self.auditor.order, labels, by_halves=by_halves)
+        on_base = self._attacks(self.seen.base, labels, by_halves)
+        if not views[1:]:
+            return Pair(labels=labels, on_served={"": order(served)}, on_base=on_base)
+        samples = users_of(self.auditor.halves) if by_halves else [(labels != UNKNOWN).nonzero()[:, 0]]
+        on_served = {"": order(in_use.within(samples, in_use.together, views))}
+        if self.kind == "vectors":
+            on_served["products: "] = order(in_use.within(samples, in_use.products, views), in_use=True)
         return Pair(labels=labels, on_served=on_served, on_base=on_base)
 
     def leak(self, attacks: int) -> Leak:
@@ -194,7 +207,7 @@ class _Order:
         return InUse(
             known_items=known_items or None,
             deep_list=DeepList(**dict(self.deep_list.reading(attacks)), k=self._depth) if self.deep_list else None,
-            two_releases=self.two_releases.reading(attacks) if self.two_releases else None,
+            two_releases=max((pair.reading(attacks) for pair in self.two_releases), key=_severity, default=None),
         )
 
     def _worst_slice(self) -> Slice | None:

@@ -50,6 +50,8 @@ class Release:
     shown: Shown
     present: Tensor | None = None
     """A mask of the users who are in it, where that is not everyone."""
+    hides: Collection[str] | None = None
+    """The attributes that it was meant to hide, where that is not all."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +71,7 @@ class Observations:
     """The attributes for which the attacks in use are run."""
     history: Interactions | None = None
     """The users' items, of which an attacker may know some."""
-    releases: tuple[Release, ...] = ()
-    """Without these, `held_out` stands for a second release."""
+    releases: tuple[Release, ...] | None = None
+    """The oldest first. With None, `held_out` stands for a second release."""
     treated: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Masks of the users who were treated otherwise than the rest, by name."""

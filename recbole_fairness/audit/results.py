@@ -1,5 +1,6 @@
 """The figures of `results.json`, typed. docs/audit.md says what each means."""
 
+from collections.abc import Iterable
 from enum import Enum, StrEnum
 from typing import Self
 
@@ -11,7 +12,7 @@ from recbole_fairness.data.groups import SMALLEST_GROUP, Attribute
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.settings import Record
 
-AUDIT_VERSION = 4
+AUDIT_VERSION = 5
 """Raise this when a measure changes, so that neither stored attacks nor a grid's finished cells are reused.
 
 Results of an earlier version must still be read, so a field that it lacks needs a default.
@@ -250,6 +251,44 @@ class ItemFigures(Record):
         return max((target - self.shares[group], group) for group, target in self.targets.items())
 
 
+class Cause(StrEnum):
+    """What speaks against an output. `report/objections.py` has a sentence for each."""
+
+    WORSE = "worse"
+    UNCLEARED = "uncleared"
+    NOTHING_REMOVED = "nothing_removed"
+    DRIFTED = "drifted"
+    NO_ROTATION = "no_rotation"
+    ABOVE_LIMIT = "above_limit"
+    STORED = "stored"
+    LEAK_LEFT = "leak_left"
+    MODEL_READS_LABEL = "model_reads_label"
+    SCORES_LEAK = "scores_leak"
+    STORED_REMARK = "stored_remark"
+
+    @property
+    def refuses(self) -> bool:
+        """The others are warned of."""
+        return self not in (Cause.LEAK_LEFT, Cause.MODEL_READS_LABEL, Cause.SCORES_LEAK, Cause.STORED_REMARK)
+
+
+class Concern(Record):
+    output: str
+    """`vectors` or `lists`."""
+    cause: Cause
+    attribute: str = ""
+    situation: Situation = Situation.PLAIN
+    leak: float | None = None
+    against: float | None = None
+    detail: str = ""
+
+
+def found_no_difference(fits: Iterable[Fit]) -> bool:
+    """Whether the served fits that learn a guess all found none to make."""
+    leans = [dict(fit)["leans"] for fit in fits if fit.held_out_half is None and "leans" in dict(fit)]
+    return bool(leans) and not any(leans)
+
+
 class VariantFigures(Record):
     ranking: dict[str, float]
     validation: dict[str, float] | None = None
@@ -258,6 +297,9 @@ class VariantFigures(Record):
     attributes: dict[str, AttributeFigures]
     fits: list[Fit]
     item_groups: dict[str, ItemFigures] = Field(default_factory=dict)
+    tower_cost: Cost | None = None
+    """Of the tower alone."""
+    concerns: list[Concern] = Field(default_factory=list)
 
 
 class References(Record):
@@ -296,8 +338,24 @@ class Protocol(Record):
     moves_by_label: list[str]
     """The stages that move each user according to their label."""
     machine: Machine | None = None
+    release: int | None = None
+    """Its number, in a series."""
     as_published: bool
     """Whether the debiasers that have two forms have their papers'."""
+
+
+class BeforeAndAfter(Record):
+    before: float
+    after: float
+
+
+class OptIn(Record):
+    users: dict[str, int]
+    who_hides: Leaks
+    which_attributes: Leaks
+    hidden_groups: dict[str, Leaks]
+    ndcg: dict[str, BeforeAndAfter] = Field(default_factory=dict)
+    """NDCG@10 of those who `opted_in` and of the `others`, without protection and as served."""
 
 
 class Results(Record):
@@ -307,16 +365,11 @@ class Results(Record):
     variants: dict[Hidden, VariantFigures]
     references: dict[str, References]
     protocol: Protocol
+    opt_in: OptIn | None = None
+    """For files in which only some users are protected."""
     warnings: list[str] = Field(default_factory=list)
     not_tested: list[str] = Field(default_factory=list)
     """The attacks in use that could not be run, and what they need."""
     seconds: dict[str, float] = Field(default_factory=dict)
     processor_seconds: dict[str, float] = Field(default_factory=dict)
     """By variant: to fit what is served or, for the base, to train the model."""
-
-
-class OptIn(Record):
-    users: dict[str, int]
-    who_hides: Leaks
-    which_attributes: Leaks
-    hidden_groups: dict[str, Leaks]

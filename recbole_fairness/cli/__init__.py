@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from recbole_fairness.errors import Caution, UserError, printable, unknown_name
+from recbole_fairness.errors import Caution, ProtectionLostError, UserError, printable, unknown_name
 from recbole_fairness.startup import collect_seldom, yield_idle_cores
 
 _COMMANDS = {
@@ -18,6 +18,7 @@ _COMMANDS = {
     "audit": "audit",
     "fit": "fit",
     "apply": "apply",
+    "release": "release",
     "compare": "compare",
     "models": "models",
 }
@@ -30,11 +31,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         arguments: What follows `recbole-fair`. None takes the process's own.
 
     Returns:
-        The exit status: 0, 2 for a mistake in the input, 3 for a failed gate of `audit` or `apply --strict`, 1 for a
+        The exit status: 0, 2 for a mistake in the input, 3 for lost protection or a failed gate of `audit`, 1 for a
         fault of the machine, 130 for Ctrl-C. An error in the program itself is raised.
     """
     try:
         return _run(list(sys.argv[1:] if arguments is None else arguments))
+    except ProtectionLostError as loss:
+        return _fail(f"Refused: {loss}", 3)
     except UserError as error:
         return _fail(f"Error: {error}", 2)
     except SystemExit as stop:
@@ -53,7 +56,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     ) as error:
         return _fail(f"Error: {error}", 2)
     except (OSError, MemoryError) as error:
-        return _fail(f"Error: {error!r}. Finished files are whole, and an unfinished run can be resumed.", 1)
+        return _fail(f"Error: {_cause_of(error)}. Finished files are whole, and an unfinished run can be resumed.", 1)
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror or error.args[0]}"
+    return repr(error)
 
 
 def _run(arguments: list[str]) -> int:

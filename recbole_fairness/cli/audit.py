@@ -12,7 +12,7 @@ _FOR_FILES = ("users", "attribute", "vectors", "lists", "output_dir", "max_above
 _DESCRIPTION = """\
 Audit the vectors or lists of any recommender:
   recbole-fair audit --users FILE --attribute NAME [--vectors FILE] [--lists FILE] [--SETTING=VALUE ...]
-                     [--seen FILE] [--base_vectors FILE] [--base_lists FILE] [--earlier FILE ...]
+                     [--seen FILE] [--base_vectors FILE] [--base_lists FILE] [--earlier FILE ...] [--preferences FILE]
 or a run in which each user chooses what to hide:
   recbole-fair audit RUN --preferences FILE"""
 
@@ -38,6 +38,8 @@ def main(arguments: Sequence[str]) -> int:
     )
     if on_files:
         parser.add_argument("--encoding")
+        parser.add_argument("--preferences", type=Path, help="who opted in: only those are judged")
+        parser.add_verbose()
         return _on_files(parser, parser.parse(arguments, with_settings=True))
     parser.add_argument("run", type=Path)
     parser.add_preferences()
@@ -91,7 +93,7 @@ def _on_files(parser: Parser, options: argparse.Namespace) -> int:
     results = audit_files(
         files, options.attribute, options.settings, output=options.output_dir, overwrite=options.overwrite
     )
-    print_results(results, options.output_dir)
+    print_results(results, options.output_dir, verbose=options.verbose)
     status = 0
     gates = (above_chance, options.max_above_chance, "chance"), (above_base, options.max_above_base, "the base")
     for gate, most, reference in gates:

@@ -18,6 +18,7 @@ def main(arguments: Sequence[str]) -> None:
     what.add_argument("--onnx", type=Path, help="a file for any ONNX runtime, from a fix that reads no labels")
     parser.add_hiding()
     parser.add_switch("--overwrite", "replace an earlier export")
+    parser.add_strict()
     options = parser.parse(arguments)
     if options.onnx and (options.hide is not None or options.strength != 1):
         parser.error("--hide and --strength choose a run's variant, so they do not go with --onnx")
@@ -28,13 +29,13 @@ def main(arguments: Sequence[str]) -> None:
 def _from_fix(options: argparse.Namespace) -> list[str]:
     from recbole_fairness.fix.estimator import Fix
 
-    return Fix.load(options.source).export_onnx(options.onnx, overwrite=options.overwrite)
+    return Fix.load(options.source, strict=options.strict).export_onnx(options.onnx, overwrite=options.overwrite)
 
 
 def _from_run(options: argparse.Namespace) -> list[str]:
     from recbole_fairness.run.finished import load_run
 
-    run = load_run(options.source)
+    run = load_run(options.source, strict=options.strict)
     exports = {run.export: options.output, run.export_fix: options.fix, run.export_checkpoint: options.checkpoint}
     ((export, path),) = ((export, path) for export, path in exports.items() if path)
     return export(path, hide=options.hide, strength=options.strength, overwrite=options.overwrite)

@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from recbole_fairness.cli.parsing import Parser
-
-_CARRY_NOISE = 0.3
+from recbole_fairness.errors import ProtectionLostError
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -20,7 +19,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--carry_noise",
         type=float,
-        help=f"with --previous: noise that keeps releases from adding up to a leak (default {_CARRY_NOISE})",
+        help="with --previous: noise that keeps releases from adding up to a leak (default: 0.3)",
     )
     parser.add_source()
     parser.add_argument("--item_vectors", type=Path, help="with --vectors: move users by what matters to the scores")
@@ -28,6 +27,8 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--test", type=Path, help="a table of user_id and item_id, on which to measure the cost")
     parser.add_argument("--output", type=Path, required=True, help="the folder of the fix")
     parser.add_switch("--overwrite", "replace an earlier fix")
+    parser.add_strict()
+    parser.add_verbose()
     options = parser.parse(arguments, with_settings=True)
     if not (options.debias or options.previous):
         parser.error("give --debias, or --previous")
@@ -37,11 +38,16 @@ def main(arguments: Sequence[str]) -> None:
         parser.error("--item_vectors goes with --vectors")
 
     from recbole_fairness.fix.from_files import Files, carry_files, fit_files
+    from recbole_fairness.report.objections import sentences_for
     from recbole_fairness.report.terminal import print_results
 
     files = Files.named_in(vars(options))
     settings = options.settings | ({"debias": options.debias} if options.debias else {})
-    noise = _CARRY_NOISE if options.carry_noise is None else options.carry_noise
-    make = partial(carry_files, options.previous, noise) if options.previous else fit_files
-    results = make(files, options.attribute, settings, output=options.output, overwrite=options.overwrite)
-    print_results(results, options.output)
+    make = partial(carry_files, options.previous, options.carry_noise) if options.previous else fit_files
+    fix = make(
+        files, options.attribute, settings, output=options.output, overwrite=options.overwrite, strict=options.strict
+    )
+    assert fix.findings is not None
+    print_results(fix.findings.results, options.output, verbose=options.verbose)
+    if options.strict and (refusals := sentences_for(fix.facts.concerns, fix.outputs, refusing=True)):
+        raise ProtectionLostError([f"{options.output} was written so that you can read its report.", *refusals])

@@ -53,6 +53,14 @@ class Parser(argparse.ArgumentParser):
         """`--flag`, `--flag=true` and `--flag false` all work, as for a run's settings."""
         self.add_argument(flag, nargs="?", const=True, default=False, type=boolean, metavar="BOOL", help=help)
 
+    def add_strict(self) -> None:
+        refusing = "exit with 3, and write no output, if that has lost its protection (the default)"
+        self.add_argument("--strict", nargs="?", const=True, default=True, type=boolean, metavar="BOOL", help=refusing)
+        self.add_argument("--no-strict", "--no_strict", dest="strict", action="store_false", help="only warn of that")
+
+    def add_verbose(self) -> None:
+        self.add_switch("--verbose", "print all figures and warnings, and not only the answer")
+
     def add_hiding(self) -> None:
         self.add_argument("--hide", help="attributes to hide, or none (default: all that the run was fitted for)")
         self.add_argument("--strength", type=float, default=1.0, help="from 0, the base model, to 1 (default)")

@@ -33,6 +33,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_switch("--exclude_test", "leave out test items too, as a live service would")
     parser.add_switch("--skip_audit", "with --all and --preferences: do not audit the partial opt-in")
     parser.add_argument("--output", type=Path, help="a CSV file (default: standard output)")
+    parser.add_strict()
     options = parser.parse(arguments)
     if options.history is not None and options.preferences is not None:
         raise UserError("--preferences is for the run's users. With --history, use --hide and --strength.")
@@ -45,10 +46,11 @@ def main(arguments: Sequence[str]) -> None:
     options = _parse(arguments)
 
     from recbole_fairness.run.kept_lists import KEPT_LENGTH, kept_lists
+    from recbole_fairness.run.manifest import RunFiles
 
     asked = options.k, options.hide, options.strength, options.preferences, options.exclude_test
     is_usual = options.user and asked == (KEPT_LENGTH, None, 1, None, False)
-    if is_usual and (table := kept_lists(options.run, options.user)) is not None:
+    if is_usual and (table := kept_lists(RunFiles.finished(options.run), options.user)) is not None:
         _hand_over(table, options.output)
     else:
         _from_the_model(options)
@@ -57,7 +59,7 @@ def main(arguments: Sequence[str]) -> None:
 def _from_the_model(options: argparse.Namespace) -> None:
     from recbole_fairness.run.finished import load_run
 
-    run, hiding = load_run(options.run), {"hide": options.hide, "strength": options.strength}
+    run, hiding = load_run(options.run, strict=options.strict), {"hide": options.hide, "strength": options.strength}
     if options.history is not None:
         items = [
             item.strip() for row in csv.reader([options.history], skipinitialspace=True) for item in row if item.strip()

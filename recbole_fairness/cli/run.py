@@ -27,6 +27,7 @@ usage: recbole-fair --model=ProtoMF --dataset=ml-1m --debias=blind,blind_lists [
   --config_files  YAML files of settings, such as paper/scaling.yaml
   --resume RUN    finish an interrupted run
   --seed, --epochs, --eval_args.order, ...  any setting of RecBole or of docs/settings.md
+  --verbose       print all figures and warnings, and not only the answer
   --version
 
 other commands, each with its own --help:
@@ -37,6 +38,7 @@ other commands, each with its own --help:
   audit       what another system's vectors or lists reveal; or a run's, if only some users opt in
   fit         a fix for another system's vectors or candidates, with its audit
   apply       that fix, on tomorrow's file
+  release     a retrained model's vectors, night after night, so that they do not add up to a leak
   compare     a grid of models, debiasers and seeds
   models      each model, and what it supports
 """
@@ -51,10 +53,7 @@ def main(arguments: Sequence[str]) -> None:
         return
     flags = split_flags(arguments)
     output_dir, resume = (flags.pop(key, None) for key in ("output_dir", "resume"))
-    try:
-        overwrite = boolean(flags.pop("overwrite", "false"))
-    except ValueError:
-        raise UserError("--overwrite is true or false.") from None
+    overwrite, verbose = (_switch(flags, name) for name in ("overwrite", "verbose"))
 
     from recbole_fairness.audit.results import Results
     from recbole_fairness.report.terminal import print_results
@@ -62,4 +61,11 @@ def main(arguments: Sequence[str]) -> None:
     from recbole_fairness.run.layers import flag_settings
 
     run = run_experiment(output_dir=output_dir, overwrite=overwrite, resume=resume, **flag_settings(flags))
-    print_results(Results(**run.results), run.path)
+    print_results(Results(**run.results), run.path, verbose=verbose)
+
+
+def _switch(flags: dict[str, str], name: str) -> bool:
+    try:
+        return boolean(flags.pop(name, "false"))
+    except ValueError:
+        raise UserError(f"--{name} is true or false.") from None

@@ -10,7 +10,7 @@ from recbole_fairness.compare.jobs import TRIAL, Job
 from recbole_fairness.compare.own_modules import load_modules
 from recbole_fairness.compare.trial import measure_trial
 from recbole_fairness.errors import UserError
-from recbole_fairness.files import LOCK, locked, write_json
+from recbole_fairness.files import LOCK, keep_private, locked, write_json
 from recbole_fairness.fix.cluster import Workers, run_on_cluster
 from recbole_fairness.progress import Progress
 from recbole_fairness.run.experiment import carry_out
@@ -43,6 +43,7 @@ def run_job(job: Job, base_error: str | None = None) -> str | None:
 
 
 def _fill(job: Job, folder: RunFolder) -> None:
+    keep_private(folder.path)
     load_modules(job.modules)
     plan = make_plan(job.settings)
     if job.base is not None:  # its folder is named after the data, so its copy of that serves

@@ -1,6 +1,6 @@
 """Another system's vectors and candidates under its own ids, and how well two sets of ids meet."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -16,6 +16,9 @@ from recbole_fairness.data.scoring import NO_ITEM, best_first
 from recbole_fairness.data.tables import TEXT, as_text
 from recbole_fairness.errors import UserError, check_limit, for_example, list_names
 
+Keep = Callable[[pd.Index], np.ndarray] | None
+"""For a sample: from users' ids to a mask of those who are in it."""
+
 
 def id_index(ids: Iterable[object]) -> pd.Index:
     """Ids as text. Whole numbers that a table has turned into floats come back as they were."""
@@ -23,7 +26,12 @@ def id_index(ids: Iterable[object]) -> pd.Index:
     return pd.Index(as_text(pd.Series(column).infer_objects()).to_numpy(object), dtype=object)
 
 
-def _loosely(ids: pd.Index) -> pd.Series:
+def hashes_of(ids: pd.Index | pd.Series) -> np.ndarray:
+    """64 bits of each id. They are no secret."""
+    return pd.util.hash_array(ids.to_numpy(object), categorize=False)
+
+
+def loosely(ids: pd.Index) -> pd.Series:
     texts = pd.Series(ids, dtype=TEXT).str.normalize("NFKC").str.lower()
     return texts.str.replace(r"^0*(\d+?)(\.0+)?$", r"\1", regex=True)
 
@@ -41,7 +49,7 @@ class Gap:
     @classmethod
     def of(cls, ids: pd.Index, others: pd.Index, whom: str, own: object, other: object) -> Self:
         missing = ids[others.get_indexer(ids) < 0]
-        respelt = missing[_loosely(missing).isin(_loosely(others)).to_numpy(bool)] if len(missing) else missing
+        respelt = missing[loosely(missing).isin(loosely(others)).to_numpy(bool)] if len(missing) else missing
         return cls(missing, respelt, len(ids), (whom, str(own), str(other)))
 
     def said(self, result: str) -> str:
@@ -154,6 +162,11 @@ class Pairs:
     items: np.ndarray
     numbers: np.ndarray
     where: str
+
+    @classmethod
+    def none(cls) -> Self:
+        no_ids, nothing = id_index([]), np.zeros(0, np.int32)
+        return cls(no_ids, no_ids, nothing, nothing, nothing, "")
 
     def ids_after(self, item_ids: pd.Index) -> pd.Index:
         """These ids, and then those of its own items that they lack."""

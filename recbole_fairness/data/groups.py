@@ -10,6 +10,7 @@ from torch import Tensor
 UNKNOWN = -1
 MANY_UNLABELLED = 0.05
 """From this share of the users on, the audit estimates what those without a label leak."""
+ENOUGH_TO_JUDGE = 50
 SMALLEST_GROUP = 4
 """Below this a group cannot be in both halves of the users and in a training fold of each."""
 

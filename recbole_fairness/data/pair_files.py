@@ -1,7 +1,7 @@
 """Tables with a row for each user and item: lists, candidates, seen items and test items."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_fairness.data.atomic import natural_order, to_numbers
-from recbole_fairness.data.by_id import Pairs, Ranked
+from recbole_fairness.data.by_id import Keep, Pairs, Ranked
 from recbole_fairness.data.columns import USUAL_NAMES, matching, normal_name
 from recbole_fairness.data.tables import as_text, read_chunks
 from recbole_fairness.data.values import number_texts
@@ -23,9 +23,12 @@ _MOSTLY = 3
 _NAMES = {"rank": {"rank", "position", "pos"}, "score": {"score", "prediction", "relevance"}}
 
 
-def read_pairs(path: Path, number: Number, encoding: str | None, notes: list[str]) -> Pairs:
-    chunks = read_chunks(path, lambda cells: matching(cells, "user", None), encoding)
-    return pairs_of(chunks, number, str(path), notes)
+def pair_chunks(path: Path, encoding: str | None) -> Iterator[pd.DataFrame]:
+    return read_chunks(path, lambda cells: matching(cells, "user", None), encoding)
+
+
+def read_pairs(path: Path, number: Number, encoding: str | None, notes: list[str], keep: Keep = None) -> Pairs:
+    return pairs_of(pair_chunks(path, encoding), number, str(path), notes, keep)
 
 
 def _named(table: pd.DataFrame, role: str) -> list[str]:
@@ -33,7 +36,7 @@ def _named(table: pd.DataFrame, role: str) -> list[str]:
     return [name for name in found if normal_name(name) in (role, f"{role}id")] or found
 
 
-def _column(table: pd.DataFrame, role: str, where: str) -> pd.Series:
+def column_of(table: pd.DataFrame, role: str, where: str) -> pd.Series:
     names, found = [str(name) for name in table.columns], _named(table, role)
     if len(found) != 1:
         wanted = role if role in _NAMES else f"{role}_id"
@@ -52,18 +55,21 @@ def numbers_in(column: pd.Series, where: str) -> np.ndarray:
     return to_numbers(number_texts(texts.where(readable, ""), where), where)
 
 
-def pairs_of(chunks: Iterable[pd.DataFrame], number: Number, where: str, notes: list[str]) -> Pairs:
+def pairs_of(chunks: Iterable[pd.DataFrame], number: Number, where: str, notes: list[str], keep: Keep = None) -> Pairs:
+    """Also with `keep`, `item_ids` has the items of all users."""
     known: dict[str, dict[str, int]] = {"user": {}, "item": {}}
     parts, dropped, padding = list[list[np.ndarray]](), 0, 0
     for table in chunks:
-        ids = {role: as_text(_column(table, role, where)) for role in known}
+        ids = {role: as_text(column_of(table, role, where)) for role in known}
         whole = ((ids["user"] != "") & (ids["item"] != "") & (ids["user"] != ids["user"].name)).to_numpy(bool)
         dropped += int((~whole).sum())
         table, ids = table[whole], {role: column[whole] for role, column in ids.items()}
         numbers = _merits(table, ids["user"], number, where) if number else np.zeros(len(table), np.float32)
         is_real = ~_is_padding(ids["item"], numbers, number)
         padding += int((~is_real).sum())
-        parts.append([*(_numbered(ids[role][is_real], known[role]) for role in known), numbers[is_real]])
+        items, users, numbers = _numbered(ids["item"][is_real], known["item"]), ids["user"][is_real], numbers[is_real]
+        kept = _kept(users, keep)
+        parts.append([_numbered(users[kept], known["user"]), items[kept], numbers[kept]])
         for role, met in known.items():
             check_limit(f"{role}s", len(met), where)
     if padding:
@@ -84,12 +90,12 @@ def _merits(table: pd.DataFrame, users: pd.Series, number: Number, where: str) -
     """A number for each row, of which more is better. Lists without ranks go by their scores."""
     has_ranks = bool(_named(table, "rank"))
     role = "rank" if number == "rank" and (has_ranks or not _named(table, "score")) else "score"
-    numbers = numbers_in(_column(table, role, where), f"The {role} of {where}")
+    numbers = numbers_in(column_of(table, role, where), f"The {role} of {where}")
     if len(wrong := np.flatnonzero(~(np.isfinite(numbers) | np.isneginf(numbers) & (role == "score")))):
         row, user = table.index[wrong[0]] + 1, users.iloc[wrong[0]]
         raise UserError(f"{where}: the {role} in row {row} (user {user}) is no number.")
     if role == "score" and len(_named(table, "rank")) == 1:
-        _check_scores_fall(pd.factorize(users)[0], numbers_in(_column(table, "rank", where), where), numbers, where)
+        _check_scores_fall(pd.factorize(users)[0], numbers_in(column_of(table, "rank", where), where), numbers, where)
     return -numbers if role == "rank" else numbers
 
 
@@ -111,13 +117,18 @@ def _is_padding(items: pd.Series, numbers: np.ndarray, number: Number) -> np.nda
     return has_no_score | ((items == "-1").to_numpy(bool) & (number == "rank"))
 
 
+def _kept(users: pd.Series, keep: Keep) -> np.ndarray:
+    codes, distinct = pd.factorize(users)
+    return keep(pd.Index(distinct, dtype=object))[codes] if keep else np.ones(len(users), bool)
+
+
 def _numbered(ids: pd.Series, known: dict[str, int]) -> np.ndarray:
     codes, distinct = pd.factorize(ids)
     return np.array([known.setdefault(name, len(known)) for name in distinct], np.int32)[codes]
 
 
-def read_lists(path: Path, encoding: str | None, notes: list[str]) -> Ranked:
-    lists = read_pairs(path, "rank", encoding, notes).ranked(notes)
+def read_lists(path: Path, encoding: str | None, notes: list[str], keep: Keep = None) -> Ranked:
+    lists = read_pairs(path, "rank", encoding, notes, keep).ranked(notes)
     shared = ((lists.scores[:, 1:] == lists.scores[:, :-1]) & (lists.items[:, 1:] >= 0)).any(dim=1).numpy()
     if shared.any():
         notes.append(f"{shared.sum():,} users of {path} have two items at one rank; those go by their ids.")

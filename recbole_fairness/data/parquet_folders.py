@@ -69,6 +69,10 @@ def parquet_chunks(source: Any, path: Path) -> Iterator[pd.DataFrame]:
         start += len(chunk)
 
 
+def count_rows(folder: Path) -> int:
+    return sum(_facts_of(part).num_rows for part in parts_of(folder))
+
+
 def _as_dataset(folder: Path) -> dataset.Dataset:
     parts, schema = filled_parts_of(folder)
     levels = (level for part in parts for level in part.relative_to(folder).parent.parts if "=" in level)

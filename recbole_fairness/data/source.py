@@ -58,6 +58,8 @@ class Source:
     """Each user's items, of which an attacker may know some."""
     history_ids: np.ndarray
     """Of the items in `history`: `item_ids`, and then those that no list can hold."""
+    seen_ids: np.ndarray | None = None
+    """On files: the items that anyone has seen, also outside a sample."""
     seen_at_validation: Interactions | None = None
     valid: Interactions | None = None
     test: Interactions | None = None

@@ -6,18 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from recbole_fairness.data.attributes import POOLED, AttributeSpec, group_names, make_attribute, with_quantiles
-from recbole_fairness.data.by_id import id_index
+from recbole_fairness.data.by_id import Keep, hashes_of, id_index
 from recbole_fairness.data.columns import id_columns, matching
 from recbole_fairness.data.flat_tables import constant_columns
-from recbole_fairness.data.groups import UNKNOWN, Attribute
+from recbole_fairness.data.groups import ENOUGH_TO_JUDGE, UNKNOWN, Attribute
 from recbole_fairness.data.known import usual_spec
 from recbole_fairness.data.tables import as_text, read_table
-from recbole_fairness.errors import UserError, check_limit, list_names, unknown_name
+from recbole_fairness.errors import LIMITS, UserError, check_limit, list_names, unknown_name
 from recbole_fairness.settings import Record
 
 
@@ -53,6 +54,24 @@ class UserTable:
         notes.append(f"{ids.duplicated().sum():,} rows of {where} repeat an id.")
         single = constant_columns(values, ids, notes, f"{role}s", all_of_them=True)
         return cls(single.set_axis(id_index(single.pop(":id"))), where)
+
+    def sample(self, most: int) -> Keep:
+        """About this many of the listed users, and some of every value. Unlisted users get the same chance."""
+        hashes = pd.Series(hashes_of(self.values.index), self.values.index).sort_values()
+        if len(hashes) <= most:
+            return None
+        firsts = [
+            hashes.groupby(column).head(ENOUGH_TO_JUDGE)
+            for _, column in self.values.items()
+            if column.nunique() <= LIMITS["groups"]
+        ]
+        of_rare_values, last = np.concatenate([hashes[:0], *firsts]), hashes.iloc[most - 1]
+
+        def keep(ids: pd.Index) -> np.ndarray:
+            own = hashes_of(ids)
+            return (own <= last) | np.isin(own, of_rare_values)
+
+        return keep
 
     def column(self, name: str, ids: pd.Index) -> pd.Series:
         return self.values[name].reindex(ids, fill_value="")

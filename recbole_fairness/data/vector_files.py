@@ -16,7 +16,7 @@ import torch
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
-from recbole_fairness.data.by_id import Vectors, id_index
+from recbole_fairness.data.by_id import Keep, Vectors, id_index
 from recbole_fairness.data.columns import id_columns, matching
 from recbole_fairness.data.pair_files import numbers_in
 from recbole_fairness.data.parquet_folders import filled_parts_of
@@ -145,8 +145,9 @@ def vector_chunks(path: Path, role: str, encoding: str | None, order: Sequence[s
     return (table_vectors(table[list(order)] if order else table, role, path) for table in tables)
 
 
-def read_vectors(path: Path, role: str, encoding: str | None, notes: list[str]) -> Vectors:
-    chunks = ((chunk.ids, chunk.values, chunk.columns) for chunk in vector_chunks(path, role, encoding))
+def read_vectors(path: Path, role: str, encoding: str | None, notes: list[str], keep: Keep = None) -> Vectors:
+    kept = (own.of(np.flatnonzero(keep(own.ids))) if keep else own for own in vector_chunks(path, role, encoding))
+    chunks = ((chunk.ids, chunk.values, chunk.columns) for chunk in kept)
     ids, values, columns = zip(*chunks, strict=True)
     check_limit(f"{role}s", sum(map(len, ids)), path)
     if len({part.shape[1] for part in values}) > 1:

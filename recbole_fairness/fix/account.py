@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.treatment import Labels, Outcome, Treatment
 
 _KNOWN, _NEW, _UNLABELLED = "known users", "new users", "users without a label"
@@ -34,14 +35,27 @@ def count_of(tally: Mapping[Outcome, int], treatment: Treatment) -> int:
     return sum(count for outcome, count in tally.items() if outcome.treatment is treatment)
 
 
-def losses_in(tally: Mapping[Outcome, int]) -> list[str]:
-    """A warning for each way in which users got less than the audit measured."""
-    warnings = []
+def losses_in(tally: Mapping[Outcome, int], chain: Chain) -> list[str]:
+    """A sentence for each way in which users would get less than the audit measured."""
+    if not chain.hides:
+        return []
+    losses = []
     if untouched := count_of(tally, Treatment.UNTOUCHED):
-        warnings.append(f"{untouched:,} users got no protection.")
+        losses.append(
+            f"{untouched:,} users get no protection. blind serves anyone's vector, and blind_lists their list."
+        )
     if stale := count_of(tally, Treatment.STALE):
-        warnings.append(
+        losses.append(
             f"{stale:,} known users have other input than in the fit. Its audit does not hold for them, "
             "and they may leak more than without the fix. Fit again on today's data."
         )
-    return warnings
+    weaker = {_UNLABELLED: count_of(tally, Treatment.UNLABELLED)}
+    weaker[_NEW] = count_of(tally, Treatment.NEW) if chain.moving_by_label() else 0
+    for whom, count in weaker.items():
+        if count:
+            losses.append(
+                f"{count:,} {whom} get a weaker protection than the others. The blind debiasers serve all alike."
+            )
+    if caveats := {outcome.caveats for outcome in tally} - {""}:
+        losses.append(f"The audit does not hold for lists this long{''.join(sorted(caveats))}. Ask for shorter ones.")
+    return losses

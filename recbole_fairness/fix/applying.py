@@ -1,27 +1,37 @@
 """One use of a fix: from ids and labels to the chain's rows, with a summary of who got which protection."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from recbole_fairness.data.by_id import Gap, Pairs, Ranked, Vectors
+from recbole_fairness.data.by_id import Gap, Pairs, Ranked, Vectors, hashes_of
 from recbole_fairness.data.groups import UNKNOWN
+from recbole_fairness.data.hidden import BASE, variant_named
+from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.item_groups import NEAR_ENOUGH, ItemGroups
+from recbole_fairness.data.preferences import Preferences
 from recbole_fairness.data.scoring import NO_ITEM, best_first
 from recbole_fairness.data.sharing import prints_of_candidates, prints_of_vectors
 from recbole_fairness.data.user_labels import UserTable
-from recbole_fairness.errors import UserError, list_names
+from recbole_fairness.errors import UserError, caution, list_names
+from recbole_fairness.fix.account import account_of
+from recbole_fairness.fix.concerns import OUTPUT_OF
 from recbole_fairness.fix.fitted import UNMET_ITEM, FittedFix
 from recbole_fairness.fix.resemblance import Marks
 from recbole_fairness.fix.rows import NEW_USER, Rows
-from recbole_fairness.fix.summary import Summary
+from recbole_fairness.fix.summary import Summary, check_no_user_twice
 from recbole_fairness.fix.treatment import Outcomes
 from recbole_fairness.methods.base import Target
 from recbole_fairness.report.lists import list_table
+from recbole_fairness.report.objections import clear
 
 _USERS_FOR_SHARES = 100
 """The lists of fewer users cannot be expected to meet the items' targets."""
@@ -31,17 +41,28 @@ _MANY_UNMET = 0.1
 
 @dataclass(kw_only=True)
 class Application:
-    """Give it vectors, perhaps in several parts, or candidates. Then call `finish`."""
+    """Give it vectors, perhaps in several parts, or candidates. Then call `finish` and `conclude`."""
 
     fix: FittedFix
     users: UserTable | None
+    strict: bool
+    preferences: Preferences | None = None
     has_ids: bool = True
     """Rows without ids cannot be told to be the fit's users, so they count as new."""
     notes: list[str] = field(default_factory=list)
+    prints: list[np.ndarray] = field(default_factory=list)
+    """For `check_no_user_twice`."""
     _parts: list[Summary] = field(default_factory=list)
     _losses: list[str] = field(default_factory=list)
     _met_ids: list[pd.Index] = field(default_factory=list)
     _known_but_unlisted: int = 0
+
+    @staticmethod
+    def preferences_for(
+        fix: FittedFix, source: Path | str | pd.DataFrame | None, encoding: str | None
+    ) -> Preferences | None:
+        variant_of = partial(variant_named, variants=[BASE, fix.chain.hidden])
+        return None if source is None else Preferences.read(source, encoding, variant_of)
 
     def __post_init__(self) -> None:
         self._segments = torch.tensor([UNKNOWN])  # the last is for users who are not listed
@@ -61,14 +82,20 @@ class Application:
     def afresh(self) -> "Application":
         """For another input, with the same fix and labels."""
         fresh = copy.copy(self)
-        fresh.notes, fresh._parts, fresh._losses, fresh._met_ids = list(self.notes), [], [], []
+        fresh.notes = list(self.notes)
+        fresh.prints, fresh._parts, fresh._losses, fresh._met_ids = [], [], [], []
         return fresh
 
-    def vectors(self, vectors: Vectors) -> Tensor:
+    def vectors(self, vectors: Vectors, seen: Pairs | None = None) -> Tensor:
         fix = self.fix
+        fix.check_history(has_history=seen is not None)
         fix.check_takes_vectors(vectors.values.shape[1])
         vectors.check_columns(fix.facts.columns, "in the fit")
         rows = self._rows(vectors.ids)
+        if seen:
+            rows = replace(rows, seen=self._histories(vectors.ids, seen), seen_rows=torch.arange(len(rows)))
+        of_ids = hashes_of(vectors.ids).view(np.int64)
+        self.prints.append(np.stack([of_ids, prints_of_vectors(vectors.values).numpy()], axis=1))
         rows = replace(rows, stale=fix.known_users.have_changed(vectors, rows.users))
         marks = fix.resemblance.marks_of_vectors(vectors.values) if fix.resemblance else None
         self.notes += vectors.about_odd_columns("the vectors")
@@ -78,13 +105,23 @@ class Application:
         self._count(fix.chain.outcomes(rows, Target.VECTORS), resemblance=marks, agreement=agreement)
         return fix.chain.move(vectors.values, rows)
 
+    def _histories(self, ids: pd.Index, seen: Pairs) -> Interactions:
+        known = self.fix.history_ids
+        Gap.of(ids, seen.ids, "users", "the vectors", seen.where).check_spelling()
+        Gap.of(seen.item_ids, known, "items", seen.where, "the fit").check_spelling()
+        distinct = ids.unique()
+        histories = seen.among(distinct, known).of_users(torch.from_numpy(distinct.get_indexer(ids)))
+        self._parts.append(Summary(without_history=int((histories.counts == 0).sum())))
+        return histories
+
     def scores(self, ranked: Ranked) -> Tensor:
         """New scores in the places of the old."""
         self._losses += self.fix.without_history()
         rows, _ = self._meet_candidates(ranked, k=0)
         return self.fix.rescore(self.fix.item_numbers(ranked), ranked.scores, rows)
 
-    def lists(self, ranked: Ranked, seen: Pairs | None, k: int) -> pd.DataFrame:
+    def lists(self, ranked: Ranked, seen: Pairs | None, k: int | None) -> pd.DataFrame:
+        k = self.fix.options.list_length if k is None else k
         if not (isinstance(k, Integral) and k >= 1):
             raise UserError(f"k must be a whole number of at least 1, not {k}.")
         fix = self.fix
@@ -92,13 +129,12 @@ class Application:
         rows, outcomes = self._meet_candidates(unseen, k)
         if seen:
             history = replace(seen.among(ranked.ids, fix.item_ids), n_items=fix.n_items)
+            self._parts.append(Summary(without_history=int((history.counts == 0).sum())))
             rows = replace(rows, seen=history, seen_rows=torch.arange(len(rows)))
         else:
             self._losses += fix.without_history()
-            if fix.facts.used_seen and not fix.chain.acting_on(Target.VECTORS) and not fix.chain.reads_history:
+            if fix.facts.used_seen and not fix.chain.acting_on(Target.VECTORS) and not fix.chain.lists_read_history:
                 self.notes.append("The fit left out seen items. Give them here too, unless the candidates hold none.")
-        if caveats := {outcome.caveats for outcome in outcomes.cases} - {""}:
-            self._losses.append(f"The audit does not hold for lists of {k}{''.join(sorted(caveats))}.")
         if fix.reads_seen_scores:
             served = replace(ranked, scores=fix.rescore_among_all(fix.item_numbers(ranked), ranked.scores, rows))
             served = served.without(seen) if seen else served
@@ -122,7 +158,11 @@ class Application:
         if not self.fix.chain.is_blind:  # to which ids mean nothing, so its memory need not grow with them
             self._met_ids.append(ids)
             self._known_but_unlisted += int(((listed_at < 0) & (users != NEW_USER)).sum())
-        return Rows(segments=self._segments[listed_at], users=users)
+        strengths = None
+        if self.preferences:
+            strengths = self.preferences.of(ids, self.fix.chain.hidden).strengths_in_effect
+            self._parts.append(Summary(with_preference=int(ids.isin(self.preferences.ids).sum())))
+        return Rows(segments=self._segments[listed_at], users=users, strengths=strengths)
 
     def _meet_candidates(self, ranked: Ranked, k: int) -> tuple[Rows, Outcomes]:
         fix = self.fix
@@ -153,15 +193,27 @@ class Application:
         """It refuses a failed join, so keep no output before."""
         if self._met_ids:
             self._check_ids(self._met_ids[0].append(self._met_ids[1:]), where)
-        return Summary.joined([*self._parts, Summary(notes=self.notes, losses=self._losses)])
+        repeats = check_no_user_twice(np.concatenate(self.prints), where) if self.prints else []
+        return Summary.joined([*self._parts, Summary(notes=self.notes + repeats, losses=self._losses)])
+
+    def conclude(self, summary: Summary, target: Target) -> list[str]:
+        """Refuse the output, or warn of what went amiss. Returns the account of who gets which protection."""
+        fix = self.fix
+        for note in [*summary.notes, *self._standing_notes(summary, target)]:
+            caution(note)
+        clear(fix.facts.concerns, [OUTPUT_OF[target]], summary.all_losses(fix), strict=self.strict)
+        return account_of(summary.tally) + summary.reports
+
+    def _standing_notes(self, summary: Summary, target: Target) -> Iterator[str]:
+        later = self.fix.chain.acting_on(Target.SCORES)
+        if target is Target.VECTORS and later and not self.fix.chain.is_blind:
+            yield f"{', '.join(later)} is not in the vectors. Fetch candidates with them, and apply the fix to those."
+        if summary.without_history and target is Target.VECTORS:
+            yield f"{summary.without_history:,} users have no item that the tower knows, so all get the same vector."
+        if self.preferences and (absent := len(self.preferences.ids) - summary.with_preference) > 0:
+            yield f"{absent:,} users of {self.preferences.where} are not in the input."
 
     def _check_ids(self, ids: pd.Index, where: object) -> None:
-        repeated = ids[ids.duplicated()]
-        if len(repeated):
-            self.notes.append(
-                f"{len(repeated):,} rows of {where} repeat an id ({list_names(repeated[:3])}). "
-                "Each was treated by itself."
-            )
         if self.users is None or self.users.values.empty:
             return
         unlisted = Gap.of(ids.unique(), self.users.values.index, "users", where, self.users.where)

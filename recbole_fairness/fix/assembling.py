@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from recbole_fairness.audit.results import Results
 from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.heads import item_vectors_of
 from recbole_fairness.data.scoring import NO_ITEM
@@ -10,6 +9,8 @@ from recbole_fairness.data.source import Origin, Source, sample_rows
 from recbole_fairness.errors import UserError
 from recbole_fairness.fix.agreement import agreement_in
 from recbole_fairness.fix.alignment import Anchors
+from recbole_fairness.fix.concerns import concerns_about
+from recbole_fairness.fix.fingerprint import Fingerprint
 from recbole_fairness.fix.fitted import FittedFix, FixFacts
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
@@ -17,7 +18,6 @@ from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.resemblance import Resemblance
 from recbole_fairness.methods.base import Target
 from recbole_fairness.methods.mask import MASK_NEEDS_THE_MODEL
-from recbole_fairness.report.cautions import clear_leaks, leaks_in, repeated_warnings, was_tried_with_known_items
 
 _SIGNED_ITEMS = 10
 """Whoever applies a run's fix chooses how many candidates to fetch, so only the best few show a change of the model."""
@@ -41,9 +41,12 @@ def fix_of(options: Options, served: Recommender) -> FittedFix:
         item_ids=list(source.item_ids) if on_scores else [],
         candidates=_usual_candidate_count(source, options) if on_scores else 0,
         used_seen=bool(len(source.seen)),
+        history_ids=list(source.history_ids) if chain.tower else [],
+        fingerprint=fingerprint_of(source),
+        concerns=concerns_about(chain, None),
     )
     anchors, items = None, items_of(source)
-    if items is not None and chain.serves_anyone and chain.acting_on(Target.VECTORS):
+    if items is not None and chain.serves_anyone and chain.acting_on(Target.VECTORS) and not chain.tower:
         anchors = Anchors.of(items, source.train.popularity.cpu())
     signed_depth = _SIGNED_ITEMS if source.origin is Origin.RUN and isinstance(fitted_on, Ranked) else 0
     return FittedFix(
@@ -73,20 +76,14 @@ def items_of(source: Source) -> Vectors | None:
     return None if vectors is None else Vectors(pd.Index(source.item_ids), vectors.cpu())
 
 
+def fingerprint_of(source: Source) -> Fingerprint | None:
+    items = items_of(source)
+    return Fingerprint.of(items, source.train.popularity.cpu()) if items else None
+
+
 def _usual_candidate_count(source: Source, options: Options) -> int:
     if source.origin is Origin.RUN:
         return min(options.candidate_count, len(source.item_ids) // 2)
     few = source.sample(sample_rows(source.n_users, _USERS_FOR_CANDIDATE_COUNT))
     items, _ = Recommender(few).candidates(few.users)
     return min(int((items != NO_ITEM).sum(dim=1).median()), options.candidate_count)
-
-
-def with_audit(fix: FittedFix, results: Results) -> FittedFix:
-    """With what the audit found that must be said, or compared with, when the fix is used."""
-    hidden = fix.chain.hidden
-    return fix.with_facts(
-        rises=repeated_warnings(results, hidden),
-        leaks_found=clear_leaks(results, hidden),
-        first_leaks=leaks_in(results, hidden),
-        tried_with_known_items=was_tried_with_known_items(results, hidden),
-    )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recbole_fairness.data.linear_algebra import covariance
 
+CARRY_NOISE = 0.3
 _TURNS_A_DEVIATION = 1000
 
 

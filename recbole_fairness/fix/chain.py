@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,8 @@ from recbole_fairness.fix.carry import Carry
 from recbole_fairness.fix.rows import NEW_USER, Rows
 from recbole_fairness.fix.treatment import Labels, Outcome, Outcomes, Treatment
 from recbole_fairness.methods.base import Audience, Debiaser, Target
+from recbole_fairness.methods.vectors.tower import USERS_WITH_HISTORIES, Tower
+from recbole_fairness.tensors import digest
 
 _NUMBERS_AT_ONCE = 4_000_000
 _MOST_USERS_SCORED = 4000
@@ -33,7 +36,12 @@ class Chain:
     unit_length: bool = False
     """Whether vectors came with a length of 1, as for a search by cosine, and so are served with it."""
     carry: Carry | None = None
-    """For a retrained model: the way into the space in which the stages were fitted, and back."""
+    """For a retrained model: the way into the space in which the stages were fitted, and back with noise.
+
+    Behind a tower, only the noise is used.
+    """
+    read_out: Tensor | None = None
+    """Behind a tower: the linear map from the code and a 1 into the retrained model's space."""
 
     def followed_by(self, name: str, stage: Debiaser) -> Self:
         return replace(self, stages={**self.stages, name: stage})
@@ -74,17 +82,28 @@ class Chain:
         """Whether it serves anyone, and need not even tell the users of its fit from the others."""
         return self.serves_anyone and any(stage.is_blind for stage in self.stages.values())
 
-    @property
-    def reads_history(self) -> bool:
-        return any(stage.reads_history for stage in self.stages.values())
+    @cached_property
+    def tower(self) -> Tower | None:
+        return next((stage for stage in self.stages.values() if isinstance(stage, Tower)), None)
 
-    @property
-    def moving_by_label(self) -> list[str]:
-        return [name for name, stage in self.stages.items() if stage.moves_by_label]
+    @cached_property
+    def lists_read_history(self) -> bool:
+        return any(stage.reads_history for stage in self.acting_on(Target.SCORES).values())
+
+    def moving_by_label(self, target: Target | None = None) -> list[str]:
+        return [name for name, stage in self.acting_on(target).items() if stage.moves_by_label]
 
     @property
     def serves_new_users(self) -> bool:
         return not any(stage.per_user for stage in self.stages.values())
+
+    def keeps_the_map_of(self, earlier: "Chain") -> bool:
+        """Whether it hides with the very same stages, so that its output adds nothing to that one's."""
+        own, others = (
+            [digest(*stage.tensors().values()) for stage in chain.stages.values() if stage.hides]
+            for chain in (self, earlier)
+        )
+        return own[: len(others)] == others
 
     def segments_of(self, codes: Tensor) -> Tensor:
         """From users x hidden attributes. A combination of groups that the fit never met is UNKNOWN."""
@@ -94,15 +113,25 @@ class Chain:
         """The served vectors, from the base's. Both are rows x dimensions."""
         if self._is_idle(Target.VECTORS):
             return vectors
-        return _in_batches(lambda batch, own: self.move_batch(batch, own.audience(), own.strengths), rows, [vectors])
+
+        def move_batch(batch: Tensor, own: Rows) -> Tensor:
+            return self.move_batch(batch, own.audience(with_seen=bool(self.tower)), own.strengths)
+
+        return _in_batches(move_batch, rows, [vectors], most=USERS_WITH_HISTORIES if self.tower else None)
 
     def move_batch(self, vectors: Tensor, audience: Audience, strengths: Tensor | None = None) -> Tensor:
-        moved = self.carry.there(vectors) if self.carry else vectors
+        moved = vectors
+        if self.tower:
+            moved = vectors.double()
+        elif self.carry:
+            moved = self.carry.there(vectors)
         for stage in self._reaching(audience, Target.VECTORS):
             moved = stage(moved.to(stage.precision or moved.dtype), audience).to(moved.dtype)
         if self.carry:
-            moved = self.carry.back(moved).to(vectors.dtype)
-        served = self.blend(vectors, moved, strengths)
+            moved = self.carry.back(moved)
+        if self.read_out is not None:
+            moved = moved @ self.read_out[:-1] + self.read_out[-1]
+        served = self.blend(vectors, moved.to(vectors.dtype), strengths)
         if self.unit_length:
             return served / served.square().sum(dim=1, keepdim=True).sqrt().clamp(min=1e-12)
         return served
@@ -223,10 +252,12 @@ def _in_batches(apply: Callable[..., Tensor], rows: Rows, inputs: list[Tensor], 
     batches = rows.batches(most or _NUMBERS_AT_ONCE // inputs[0].shape[1] + 1)
     if len(batches) == 1:
         return apply(*inputs, rows)
-    result = torch.empty_like(inputs[0])
+    result = None
     for places in batches:
-        result[places] = apply(*(own[places] for own in inputs), rows.of(places))
-    return result
+        part = apply(*(own[places] for own in inputs), rows.of(places))
+        result = part.new_empty(len(rows), part.shape[1]) if result is None else result  # a tower may change the width
+        result[places] = part
+    return inputs[0] if result is None else result
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,6 +35,10 @@ class Workers:
     def are_wanted(self) -> bool:
         return self.count is not None or self.scheduler is not None
 
+    def check_has_work(self, has_parts: bool) -> None:
+        if self.are_wanted and not has_parts:
+            raise UserError("--workers and --scheduler go with a folder of Parquet parts, as input and as output.")
+
     @contextmanager
     def client(self, *, threads: int, shared: Path) -> Iterator[Any]:
         """`threads` is how many each task uses, and `shared` a folder that all workers must see."""

@@ -1,7 +1,9 @@
 """A fix from Python, in the manner of scikit-learn."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +25,7 @@ from recbole_fairness.data.arrays import (
 from recbole_fairness.data.columns import matching
 from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.applying import Application
+from recbole_fairness.fix.concerns import OUTPUT_OF
 from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.from_source import check_inputs, fit_source, numbers_in_input
 from recbole_fairness.fix.joining import Given, item_table, join
@@ -30,8 +33,11 @@ from recbole_fairness.fix.one_request import OneRequest
 from recbole_fairness.fix.onnx_files import export_onnx
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.storing import read_findings, read_fix, write_fix
+from recbole_fairness.fix.traffic import WINDOW, Traffic
 from recbole_fairness.methods.base import Target
+from recbole_fairness.methods.decoy_key import key_in
 from recbole_fairness.progress import Progress
+from recbole_fairness.report.objections import clear, sentences_for
 from recbole_fairness.settings import split_commas
 from recbole_fairness.tensors import digest
 
@@ -45,6 +51,7 @@ class Fix(BaseEstimator):
     Args:
         debias: A debiaser or a chain, as for `--debias`.
         attribute: The name of what to hide, or several. For a DataFrame of labels, its columns.
+        strict: Whether output that has lost its protection raises `UserError`. If not, it comes with a warning.
         **settings: Those of `recbole-fair fit`, such as `seed` or `max_above_chance`.
 
     Attributes:
@@ -56,8 +63,14 @@ class Fix(BaseEstimator):
     """
 
     def __init__(
-        self, debias: str | Sequence[str] = "blind", attribute: str | Sequence[str] = "label", **settings: Any
+        self,
+        debias: str | Sequence[str] = "blind",
+        attribute: str | Sequence[str] = "label",
+        *,
+        strict: bool = True,
+        **settings: Any,
     ) -> None:
+        self.strict = strict
         self._set_up(debias, attribute, **settings)
 
     def _set_up(self, debias: str | Sequence[str], attribute: str | Sequence[str], **settings: Any) -> None:
@@ -68,17 +81,23 @@ class Fix(BaseEstimator):
     def _configure(self, options: Options, attributes: Sequence[str]) -> None:
         self._options = options
         self._columns = options.columns(attributes)
-        self._fitted: FittedFix | None = None
+        self._take(None)
+
+    def _take(self, fitted: FittedFix | None) -> None:
+        self._fitted = fitted
         self._one_request: OneRequest | None = None
+        self._traffic = Traffic(fitted.resemblance if fitted and fitted.chain.hides else None)
         self.protection_: list[str] = []
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments that make this fix again, unfitted, as scikit-learn's `clone` asks for them."""
-        return dict(self._params)
+        return self._params | {"strict": self.strict}
 
     def set_params(self, **params: Any) -> Self:
-        """Change these arguments. The fix must then be fitted again."""
-        self._set_up(**self._params | params)
+        """Change these arguments. Unless that is `strict` alone, the fix must then be fitted again."""
+        self.strict = params.pop("strict", self.strict)
+        if params:
+            self._set_up(**self._params | params)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -107,7 +126,8 @@ class Fix(BaseEstimator):
                 `user_id, item_id, score` or as a users x items matrix.
             labels: A Series, a DataFrame or one value for each row. None, NaN and empty text mean unknown.
             item_vectors: With these, users are moved by what matters to their dot products.
-            seen: Items that lists leave out: a DataFrame of `user_id, item_id`, or a users x items matrix.
+            seen: The histories, which lists leave out and a tower reads: a DataFrame of `user_id, item_id`, or a
+                users x items matrix.
             test: Likewise, the items on which the cost is measured. `max_loss` needs them.
             items: A table of `item_id` and the column that the setting `item_attribute` names.
             audit: Whether to attack the output, which takes most of the time.
@@ -122,7 +142,9 @@ class Fix(BaseEstimator):
             raise UserError("Test items are only used by the audit.")
         options, notes = self._options, list[str]()
         has_vectors = bool(options.acting_on(Target.VECTORS)) or item_vectors is not None
-        check_inputs(options, has_vectors=has_vectors, has_item_vectors=item_vectors is not None)
+        check_inputs(
+            options, has_vectors=has_vectors, has_item_vectors=item_vectors is not None, has_seen=seen is not None
+        )
         of_items = None if item_vectors is None else vectors_of(item_vectors, "item")
         given = replace(
             self._given_vectors(data, labels, notes) if has_vectors else self._given_candidates(data, labels, notes),
@@ -136,8 +158,9 @@ class Fix(BaseEstimator):
         source = join(given, options, notes)
         fitted = fit_source(options, source, Progress(False), audit=audit)
         knows_rows_by_place = not (isinstance(data, pd.DataFrame) or fitted.chain.is_blind)
-        self._fitted = fitted.with_facts(matrix=digest(numbers_in_input(source))) if knows_rows_by_place else fitted
-        for note in notes:
+        self._take(fitted.with_facts(matrix=digest(numbers_in_input(source))) if knows_rows_by_place else fitted)
+        refusals = sentences_for(fitted.facts.concerns, fitted.outputs, refusing=True) if self.strict else []
+        for note in notes + refusals:
             caution(note)
         return self
 
@@ -160,12 +183,13 @@ class Fix(BaseEstimator):
 
     def transform(
         self,
-        data: Any,
+        data: Any = None,
         labels: Any = None,
         *,
         seen: Any = None,
         k: int | None = None,
         items: Iterable[Any] | None = None,
+        preferences: pd.DataFrame | str | Path | None = None,
     ) -> Any:
         """Apply the fix to known users, new users and users without a label.
 
@@ -173,32 +197,36 @@ class Fix(BaseEstimator):
             data: Vectors or candidates, as for `fit`. A matrix has no ids, so unless it is the very matrix of the
                 fit, its rows are served as new users. A flat array is one user's vector or, with `items`, their
                 candidates' scores. That takes a fix that reads no labels, and is the quick way for a live service.
+                With a tower, one user's `seen` is enough.
             labels: As for `fit`. None means that no label is known, which protects less unless the fix reads none.
-            seen: For a DataFrame of candidates, the items to leave out, as for `fit`. With `items`, their ids.
+            seen: The histories, as for `fit`, for a DataFrame of candidates or for a tower. For one user, their ids.
             k: For a DataFrame of candidates, the lists' length. None is that of the fit.
             items: The ids of one user's candidates, one for each score in `data`.
+            preferences: A table of `user_id, hide, strength`. Users whom it does not list are protected.
 
         Returns:
             Vectors or scores in the form in which they came, but dense if they are vectors. For a DataFrame of
             candidates, lists with the columns of `Run.recommend`.
 
         Raises:
-            UserError: If the fix is not fitted, or the data does not fit it.
+            UserError: If the fix is not fitted, or the data does not fit it. Unless `strict` is off, also if the
+                output has lost its protection, as when the last few hundred requests are from another model.
         """
-        row = one_row(data)
-        if items is not None or (
-            row is not None and (getattr(data, "ndim", 1) == 1 or self._takes_as_vector(row, seen))
-        ):
+        fitted, row = self._ready(), one_row(data)
+        is_flat = row is not None and (getattr(data, "ndim", 1) == 1 or self._takes_as_vector(row, seen))
+        if data is None or items is not None or is_flat:
+            if preferences is not None:
+                raise UserError("preferences go with a table of users. For one user who opts out, skip the fix.")
             return self._transform_one(data, row, items, seen)
-        moves_vectors = self._ready().chain.acting_on(Target.VECTORS)
-        lists_items = _is_table_of_candidates(data)
-        if seen is not None and not lists_items:
+        listed = Application.preferences_for(fitted, preferences, None)
+        use = partial(Application, fix=fitted, strict=self.strict, preferences=listed)
+        if fitted.chain.acting_on(Target.VECTORS) and not _is_table_of_candidates(data):
+            return self._transform_vectors(use, data, labels, seen)
+        if seen is not None and not _is_table_of_candidates(data):
             raise UserError(
                 "seen goes with a DataFrame of candidates. In a matrix, mark seen items with minus infinity."
             )
-        if moves_vectors and not lists_items:
-            return self._transform_vectors(data, labels)
-        return self._transform_candidates(data, labels, seen, self._options.list_length if k is None else k)
+        return self._transform_candidates(use, data, labels, seen, k)
 
     def _takes_as_vector(self, row: np.ndarray, seen: Any) -> bool:
         """Whether a matrix of one row can go the quick way."""
@@ -206,48 +234,79 @@ class Fix(BaseEstimator):
         return fitted.chain.is_blind and len(row) == fitted.facts.width and seen is None
 
     def _transform_one(self, data: Any, row: np.ndarray | None, items: Iterable[Any] | None, seen: Any) -> Any:
-        if row is None or (items is None and seen is not None):
-            raise UserError("One user's candidates are a flat array of scores, with their ids as `items`.")
         fitted = self._ready()
-        request = self._one_request
-        if request is None or request.fix is not fitted:
-            request = self._one_request = OneRequest(fitted)
-        result = request.vector(row) if items is None else request.scores(row, items, seen)
-        self.protection_ = list(request.accounts[Target.VECTORS if items is None else Target.SCORES])
-        return row_like(data, result)
+        request = self._one_request = self._one_request or OneRequest(fitted)
+        target = Target.VECTORS if items is None else Target.SCORES
+        if data is None and items is None and fitted.chain.tower:
+            result, losses = request.vector(np.zeros(fitted.facts.width, np.float32), seen), []
+        elif row is None:
+            raise UserError("One user's request is a flat array: their vector, or scores with their ids as `items`.")
+        elif items is None:
+            result, losses = request.vector(row, seen), self._about_traffic(row[None])
+        else:
+            result, losses = request.scores(row, items, seen), fitted.without_history() if seen is None else []
+        if losses or fitted.facts.concerns:
+            clear(fitted.facts.concerns, [OUTPUT_OF[target]], losses, strict=self.strict)
+        self.protection_ = list(request.accounts[target])
+        return result if data is None else row_like(data, result)
 
-    def _transform_vectors(self, data: Any, labels: Any) -> Any:
-        vectors = vectors_of(data, "user")
-        use = self._application(data, labels, vectors.ids, vectors.values, notes=[])
-        moved = use.vectors(vectors)
-        self.protection_ = use.finish("the vectors").conclude(use.fix, Target.VECTORS)
+    def _about_traffic(self, vectors: np.ndarray) -> list[str]:
+        symptom = "The last requests no longer resemble what the fix was fitted on"
+        return [self._ready().about_another_model(symptom)] if self._traffic.is_strange_after(vectors) else []
+
+    def _transform_vectors(self, make: Callable[..., Application], data: Any, labels: Any, seen: Any) -> Any:
+        vectors, notes = vectors_of(data, "user"), list[str]()
+        use = make(**self._who(data, labels, vectors.ids, vectors.values, notes))
+        moved = use.vectors(vectors, None if seen is None else pairs_in(seen, "seen items", notes))
+        summary = use.finish("the vectors")
+        if len(vectors.ids) < WINDOW:  # too few to judge by themselves
+            summary.losses += self._about_traffic(vectors.values.numpy())
+        self.protection_ = use.conclude(summary, Target.VECTORS)
         return vectors_like(data, moved)
 
-    def _transform_candidates(self, data: Any, labels: Any, seen: Any, k: int) -> Any:
+    def _transform_candidates(
+        self, make: Callable[..., Application], data: Any, labels: Any, seen: Any, k: int | None
+    ) -> Any:
         notes: list[str] = []
         ranked = pairs_in(data, "scores", notes).ranked(notes)
         _check_labels_of_candidates(data, labels)
-        use = self._application(data, labels, ranked.ids, ranked.scores, notes)
+        use = make(**self._who(data, labels, ranked.ids, ranked.scores, notes))
         if isinstance(data, pd.DataFrame):
-            seen_pairs = None if seen is None else pairs_in(seen, "seen items", notes)
-            result = use.lists(ranked, seen_pairs, k)
+            result = use.lists(ranked, None if seen is None else pairs_in(seen, "seen items", notes), k)
         else:
             result = scores_like(data, ranked, use.scores(ranked))
-        self.protection_ = use.finish("the candidates").conclude(use.fix, Target.SCORES)
+        self.protection_ = use.conclude(use.finish("the candidates"), Target.SCORES)
         return result
 
-    def _application(self, data: Any, labels: Any, ids: pd.Index, numbers: Tensor, notes: list[str]) -> Application:
+    def _who(self, data: Any, labels: Any, ids: pd.Index, numbers: Tensor, notes: list[str]) -> dict[str, Any]:
+        """What an `Application` is told of the users."""
         fitted = self._ready()
         if fitted.chain.is_blind:
-            return Application(fix=fitted, users=None, notes=notes)
-        users = user_table(labels, self._columns, data, ids, notes)
+            return {"users": None, "notes": notes}
         has_ids = isinstance(data, pd.DataFrame) or digest(numbers) == fitted.facts.matrix
-        return Application(fix=fitted, users=users, has_ids=has_ids, notes=notes)
+        return {"users": user_table(labels, self._columns, data, ids, notes), "has_ids": has_ids, "notes": notes}
+
+    def check_model(self, item_vectors: Any) -> None:
+        """Check that a model is the one that the fix was fitted on, as a service should when it starts.
+
+        Args:
+            item_vectors: The model's, as for `fit`.
+
+        Raises:
+            UserError: If they are another model's, or the fix was fitted without item vectors.
+        """
+        fitted = self._ready()
+        if fitted.facts.fingerprint is None:
+            raise UserError("This fix was fitted without item vectors, so it cannot tell its model by them.")
+        items = vectors_of(item_vectors, "item").in_order("the item vectors", [])
+        if mismatch := fitted.facts.fingerprint.mismatch(items):
+            reason = fitted.about_another_model(f"These item vectors are not those of the fix: {mismatch}")
+            clear([], [], [reason], strict=self.strict)
 
     def fit_transform(self, data: Any, labels: Any, **options: Any) -> Any:
         """`fit` with these arguments, then `transform` of the same data."""
         self.fit(data, labels, **options)
-        seen = options.get("seen") if _is_table_of_candidates(data) else None
+        seen = options.get("seen") if _is_table_of_candidates(data) or self._options.has_tower else None
         return self.transform(data, labels, seen=seen)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
@@ -258,9 +317,9 @@ class Fix(BaseEstimator):
             overwrite: Whether to replace an earlier fix.
 
         Raises:
-            UserError: If the fix is not fitted, or something is in the way.
+            UserError: If the fix is not fitted, or something is in the way, such as another fix that reads no labels.
         """
-        write_fix(Path(path), self._ready(), overwrite)
+        write_fix(Path(path), self._ready(), overwrite, strict=self.strict)
 
     def export_onnx(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
         """Write the fix for any runtime of ONNX. A fix on vectors and candidates gives two files.
@@ -275,14 +334,15 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the fix reads labels or has parameters for each user, or the extra `onnx` is missing.
         """
-        return export_onnx(self._ready(), Path(path), overwrite)
+        return export_onnx(self._ready(), Path(path), overwrite, strict=self.strict)
 
     @classmethod
-    def load(cls, path: str | Path) -> Self:
+    def load(cls, path: str | Path, *, strict: bool = True) -> Self:
         """Open the folder of a fix.
 
         Args:
-            path: From `save`, `recbole-fair fit` or `recbole-fair export RUN --fix`.
+            path: From `save`, `recbole-fair fit`, `recbole-fair release` or `recbole-fair export RUN --fix`.
+            strict: As for a new fix.
 
         Returns:
             The fitted fix.
@@ -290,14 +350,18 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the folder is no fix, or is damaged or of a newer format.
         """
-        return cls._of(replace(read_fix(Path(path)), findings=read_findings(Path(path))))
+        fitted = replace(read_fix(Path(path)), findings=read_findings(Path(path)))
+        with contextlib.suppress(UserError):  # only the next fit needs the key
+            fitted = replace(fitted, key=key_in(Path(path)))
+        return cls._of(fitted, strict)
 
     @classmethod
-    def _of(cls, fitted: FittedFix) -> Self:
+    def _of(cls, fitted: FittedFix, strict: bool = True) -> Self:
         fix = cls.__new__(cls)  # the constructor refuses debiasers that only a run can fit
         fix._configure(fitted.options, list(fitted.facts.labellings))
         fix._params = {"attribute": list(fitted.facts.labellings), **fitted.options.for_files()}
-        fix._fitted = fitted
+        fix.strict = strict
+        fix._take(fitted)
         return fix
 
 

@@ -3,16 +3,21 @@
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from recbole_fairness.audit.results import (
     KINDS,
     OUTSIDE,
+    Concern,
+    OptIn,
     Results,
     VariantFigures,
 )
-from recbole_fairness.data.groups import UNKNOWN
+from recbole_fairness.data.by_id import hashes_of
+from recbole_fairness.data.groups import ENOUGH_TO_JUDGE, UNKNOWN
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.source import Source, sample_rows
+from recbole_fairness.errors import without_examples
 from recbole_fairness.fix.fitted import Findings
 from recbole_fairness.fix.measuring import Context, evaluating
 from recbole_fairness.fix.options import Options
@@ -23,16 +28,16 @@ from recbole_fairness.report.cautions import warnings_about
 from recbole_fairness.report.details import Details
 from recbole_fairness.report.run_page import run_page
 
-_LEAST_OF_A_GROUP = 50
-
 
 def audited_part(options: Options, source: Source) -> Source:
-    """A random sample, to which users of small groups are added until each can be judged."""
-    rows = sample_rows(source.n_users, options.audit_users, seed=1)  # or it would be the fit's sample
+    """A sample that keeps its users from night to night. Users of small groups are added until each can be judged."""
+    if source.n_users <= options.audit_users:
+        return source
+    rows = np.sort(hashes_of(pd.Index(source.user_ids)).argsort()[: options.audit_users])
     for attribute in source.attributes.values():
         codes = attribute.codes.numpy()
         for group in np.unique(codes[codes != UNKNOWN]):
-            lacking = _LEAST_OF_A_GROUP - int((codes[rows] == group).sum())
+            lacking = ENOUGH_TO_JUDGE - int((codes[rows] == group).sum())
             if lacking > 0:
                 others = np.setdiff1d(np.flatnonzero(codes == group), rows)
                 rows = np.union1d(rows, others[sample_rows(len(others), lacking)])
@@ -55,21 +60,25 @@ def findings_on(
     *,
     context: Context | None = None,
     alone: Sequence[Results] = (),
-    more_warnings: Callable[[Results], Iterable[str]] = lambda results: (),
+    opt_in: OptIn | None = None,
+    more_concerns: Callable[[VariantFigures], Iterable[Concern]] = lambda figures: (),
 ) -> Findings:
     with evaluating(audited, options, context=context) as evaluation:
         evaluation.order_base(audited.attributes)
         evaluation.order(variants)
         results = evaluation.measure(progress, OUTSIDE, source.attributes)
+    results.opt_in = opt_in
     _take_wider_leaks(results.variants[BASE], alone)
-    results.warnings = list(source.notes)
+    for hidden in variants:
+        results.variants[hidden].concerns += more_concerns(results.variants[hidden])
+    # A fix must name no user, so a note's examples are only shown.
+    results.warnings = [without_examples(note) for note in source.notes]
     if audited.n_users < source.n_users:
         results.warnings.append(
             f"The audit is of a sample of {audited.n_users:,} of the {source.n_users:,} users. An attacker with more "
             "labels may learn more; see --audit_users."
         )
     results.warnings += warnings_about(results, evaluation.needs_label)
-    results.warnings += more_warnings(results)
     results.not_tested = not_tested(results, options)
     details = Details(audited, {hidden: evaluation.shown(hidden) for hidden in results.variants})
     return Findings(results=results, page=run_page(results, details, options.for_files()))

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from recbole_fairness.audit.results import Results
+from recbole_fairness.audit.results import Concern, Results
 from recbole_fairness.data.by_id import Ranked
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.item_groups import ItemGroups
@@ -20,6 +20,8 @@ from recbole_fairness.errors import UserError
 from recbole_fairness.fix.agreement import Agreement
 from recbole_fairness.fix.alignment import Anchors
 from recbole_fairness.fix.chain import Chain
+from recbole_fairness.fix.concerns import OUTPUT_OF
+from recbole_fairness.fix.fingerprint import Fingerprint
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import item_columns
@@ -55,12 +57,11 @@ class FixFacts(Record):
     used_seen: bool
     matrix: str = ""
     """A hash of the input, if that had no ids."""
-    rises: dict[str, list[str]] = Field(default_factory=dict)
-    """For vectors and for lists, the audit's warnings that are repeated at every use."""
-    leaks_found: dict[str, list[str]] = Field(default_factory=dict)
-    """Likewise, the clear leaks that the audit found, which are less than the base's."""
-    tried_with_known_items: bool = False
-    """Whether the audit had an attacker who knows some of each user's items."""
+    history_ids: list[str] = Field(default_factory=list)
+    """The items that a tower has rows for."""
+    fingerprint: Fingerprint | None = None
+    concerns: list[Concern] = Field(default_factory=list)
+    """They are raised or warned of at every use."""
     first_leaks: dict[str, dict[str, float]] = Field(default_factory=dict)
     """For vectors and for lists, each hidden attribute's leak when the chain was fitted, or its floor if higher."""
 
@@ -83,6 +84,18 @@ class FittedFix:
     def item_ids(self) -> pd.Index:
         return pd.Index(self.facts.item_ids, dtype=object)
 
+    @cached_property
+    def history_ids(self) -> pd.Index:
+        return pd.Index(self.facts.history_ids, dtype=object)
+
+    @property
+    def outputs(self) -> list[str]:
+        return [output for target, output in OUTPUT_OF.items() if self.chain.acting_on(target)]
+
+    def with_findings(self, findings: Findings) -> "FittedFix":
+        concerns = findings.results.variants[self.chain.hidden].concerns
+        return replace(self, findings=findings).with_facts(concerns=concerns)
+
     def with_facts(self, **facts: object) -> "FittedFix":
         return replace(self, facts=self.facts.model_copy(update=facts))
 
@@ -95,6 +108,13 @@ class FittedFix:
             raise UserError(f"This fix ({', '.join(self.chain.stages)}) changes no vectors. Give it candidates.")
         if width != self.facts.width:
             raise UserError(f"The debiaser was fitted on {self.facts.width} columns, not {width}.")
+
+    def check_history(self, *, has_history: bool) -> None:
+        """For a use on vectors."""
+        if self.chain.tower and not has_history:
+            raise UserError("This fix makes each vector from the user's history, so give their seen items too.")
+        if has_history and not self.chain.tower:
+            raise UserError("Seen items go with candidates, or with the vectors of a fix that has a tower.")
 
     def check_takes_candidates(self) -> None:
         if not self.chain.acting_on(Target.SCORES):
@@ -115,32 +135,40 @@ class FittedFix:
                     f"{purpose} takes a fix that reads no labels, and {name} reads them. Use blind or blind_lists."
                 )
 
+    def about_another_model(self, symptom: str) -> str:
+        remedy = "Fit again."
+        if self.chain.serves_anyone:
+            remedy = "Carry the fix over with 'fit --previous' or, if it is a series, with 'release'."
+        return f"{symptom}, so its audit does not hold. The model may have been retrained. {remedy}"
+
     def without_history(self) -> list[str]:
         """The warning, if there is one, for candidates that come without the users' seen items."""
-        if not self.chain.reads_history:
+        if not self.chain.lists_read_history:
             return []
         return ["The fit and its audit read the users' histories. Without their seen items, the lists hide less."]
 
     def with_few_candidates(self, count: int) -> list[str]:
         if count >= self.facts.candidates:
             return []
-        return [f"Users have {count} candidates. The fit and its audit were for {self.facts.candidates}."]
+        return [f"Users have {count} candidates. The audit was for {self.facts.candidates}, so fetch that many."]
 
     def rescore(self, items: Tensor, scores: Tensor, rows: Rows) -> Tensor:
         """New scores for candidates in the fit's numbering."""
         return self._around_unmet(items, scores, partial(self.chain.rescore, rows=rows, n_items=self.n_items))
 
-    def move_anyone(self, vectors: Tensor) -> Tensor:
-        """For a chain that serves anyone. One request and an ONNX file both go through this."""
-        return self.chain.move_batch(vectors, _anyone(vectors, None))
+    def move_anyone(self, vectors: Tensor, seen: Tensor | None = None) -> Tensor:
+        """For a chain that serves anyone. One request and an ONNX file both go through this.
+
+        For a tower, `seen` has a row of distinct item numbers for each user, in which negative ones are padding.
+        """
+        pairs = None if seen is None else _pairs(seen, len(self.facts.history_ids))
+        return self.chain.move_batch(vectors, _anyone(vectors, pairs))
 
     def rescore_anyone(self, items: Tensor, scores: Tensor, seen: Tensor) -> Tensor:
-        """Likewise. `seen` has a row of item numbers for each user, in which negative ones are padding."""
-        seen = seen.where(seen >= 0, self.n_items)
-        rows = torch.arange(seen.shape[0])[:, None].expand_as(seen)
+        """Likewise."""
         times_seen = (items[:, :, None] == seen[:, None]).float().sum(dim=2)  # ONNX sums floats fastest
-        scores = scores.where((times_seen == 0) & (items != NO_ITEM), -torch.inf)
-        audience = _anyone(scores, (rows.flatten(), seen.flatten()))
+        scores = scores.where(((times_seen == 0) | (items == UNMET_ITEM)) & (items != NO_ITEM), -torch.inf)
+        audience = _anyone(scores, _pairs(seen, self.n_items))
         return self._around_unmet(
             items, scores, partial(self.chain.rescore_batch, audience=audience, n_items=self.n_items)
         )
@@ -169,6 +197,11 @@ class FittedFix:
             served = self.chain.adjust(incoming, rows.of(places))
             result[places] = served.gather(1, met_items[places].clamp(min=0))
         return result.where(is_met, scores)
+
+
+def _pairs(seen: Tensor, spare_item: int) -> tuple[Tensor, Tensor]:
+    rows = torch.arange(seen.shape[0])[:, None].expand_as(seen)
+    return rows.flatten(), seen.where(seen >= 0, spare_item).flatten()
 
 
 def _anyone(rows: Tensor, seen: tuple[Tensor, Tensor] | None) -> Audience:

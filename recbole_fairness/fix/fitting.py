@@ -13,7 +13,8 @@ from torch import Tensor
 from recbole_fairness.audit.results import Fit, FitPath
 from recbole_fairness.data.groups import Segments, enough_labels
 from recbole_fairness.data.hidden import Hidden
-from recbole_fairness.data.source import Origin, Source
+from recbole_fairness.data.source import Origin, Source, sample_rows
+from recbole_fairness.fix.carry import Carry
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
@@ -26,6 +27,9 @@ from recbole_fairness.tensors import seed_for
 
 if TYPE_CHECKING:  # serving reads this module, and importing rich draws from Python's random generator
     from recbole_fairness.progress import Progress
+
+
+_NOISE_OF_A_CODE, _USERS_FOR_NOISE = 0.2, 20_000
 
 
 class Purpose(Enum):
@@ -105,6 +109,8 @@ class Fitter:
                 stage, fit = self._fit_stage(slot, Recommender(source, chain), segments, users, paths.get(name))
             chain = chain.followed_by(name, stage)
             fits.append(fit)
+        if chain.tower and chain.hides and source.origin is Origin.FILES:
+            chain = _with_noise(chain, source)
         return replace(chain, strength=self.options.debias_strength), fits
 
     def _fit_stage(
@@ -150,6 +156,13 @@ class Fitter:
         if origin is Origin.FILES:
             return seed_for(self.options.seed, slot.hidden, slot.name)
         return seed_for(self.options.seed, slot.hidden, slot.name, slot.purpose.value)
+
+
+def _with_noise(chain: Chain, source: Source) -> Chain:
+    """The difference of two nights' codes points at the items in between. The noise covers a small one."""
+    some = source.sample(sample_rows(source.n_users, _USERS_FOR_NOISE))
+    codes = Recommender(some, replace(chain, unit_length=False)).vectors(some.users).double()
+    return replace(chain, carry=Carry.of(torch.eye(codes.shape[1]).double(), codes, _NOISE_OF_A_CODE))
 
 
 def _without_sharing(source: Source, hidden: Hidden) -> Source:

@@ -1,17 +1,22 @@
 """The commands `audit`, `fit` and `apply`, from paths to paths."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from recbole_fairness.audit.results import Results
-from recbole_fairness.data.by_id import Pairs, Ranked, Vectors
+from recbole_fairness.data.by_id import Gap, Keep, Pairs, Ranked, Vectors
 from recbole_fairness.data.columns import id_columns, matching
+from recbole_fairness.data.groups import enough_labels
+from recbole_fairness.data.hidden import Hidden, variant_named
 from recbole_fairness.data.pair_files import read_lists, read_pairs
+from recbole_fairness.data.preferences import Preferences
 from recbole_fairness.data.source import Source
 from recbole_fairness.data.tables import check_file, read_chunks, read_table
 from recbole_fairness.data.user_labels import UserTable
@@ -23,11 +28,12 @@ from recbole_fairness.data.vector_files import (
     vector_chunks,
     write_vectors,
 )
-from recbole_fairness.errors import UserError
+from recbole_fairness.errors import UserError, caution, without_examples
 from recbole_fairness.fix.applying import Application
+from recbole_fairness.fix.carry import CARRY_NOISE
 from recbole_fairness.fix.carrying import carry_over, check_can_align, options_for
 from recbole_fairness.fix.fitted import FittedFix
-from recbole_fairness.fix.from_source import audit_source, check_inputs, fit_source
+from recbole_fairness.fix.from_source import audit_preferences, audit_source, check_inputs, fit_source
 from recbole_fairness.fix.joining import Given, item_table, join
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.other_files import OtherFiles
@@ -53,6 +59,7 @@ class Files:
     items: Path | None = None
     base_vectors: Path | None = None
     base_lists: Path | None = None
+    preferences: Path | None = None
     earlier: Sequence[Path] = ()
     encoding: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -64,6 +71,10 @@ class Files:
     @property
     def name(self) -> str:
         return " and ".join(path.name for path in (self.vectors, self.lists, self.candidates) if path)
+
+    @property
+    def has_parts(self) -> bool:
+        return any(path.is_dir() for path in (self.vectors, self.lists, self.candidates) if path)
 
     @property
     def paths(self) -> list[Path]:
@@ -82,37 +93,60 @@ class Files:
         assert self.users is not None
         return UserTable.read(self.users, columns, self.encoding, self.notes)
 
-    def read_vectors(self, path: Path | None, role: str = "user") -> Vectors | None:
-        return read_vectors(path, role, self.encoding, self.notes) if path else None
+    def read_vectors(self, path: Path | None, role: str = "user", keep: Keep = None) -> Vectors | None:
+        return read_vectors(path, role, self.encoding, self.notes, keep) if path else None
 
-    def read_pairs(self, path: Path | None) -> Pairs | None:
-        return read_pairs(path, None, self.encoding, self.notes) if path else None
+    def read_pairs(self, path: Path | None, keep: Keep = None) -> Pairs | None:
+        return read_pairs(path, None, self.encoding, self.notes, keep) if path else None
 
-    def read_lists(self, path: Path | None) -> Ranked | None:
-        return read_lists(path, self.encoding, self.notes) if path else None
+    def read_lists(self, path: Path | None, keep: Keep = None) -> Ranked | None:
+        return read_lists(path, self.encoding, self.notes, keep) if path else None
 
-    def read_candidates(self) -> Ranked | None:
+    def read_candidates(self, keep: Keep = None) -> Ranked | None:
         if self.candidates is None:
             return None
-        return read_pairs(self.candidates, "score", self.encoding, self.notes).ranked(self.notes)
+        return read_pairs(self.candidates, "score", self.encoding, self.notes, keep).ranked(self.notes)
 
     def read_given(self, options: Options, attribute: str) -> Given:
+        """Of a folder of parts only a sample, unless the fix must know each user of its fit."""
         for path in self.paths:
             check_file(path)
+        users, keep = self.read_users(options.columns(split_commas(attribute))), None
+        if self.has_parts and all(debiaser.is_blind for debiaser in options.debiasers.values()):
+            keep = users.sample(options.audit_users)
+        if keep:
+            everyone, users = len(users.values), replace(users, values=users.values[keep(users.values.index)])
+            self.notes.append(
+                f"All figures, and any fit, are of a sample of {len(users.values):,} of the {everyone:,} users in "
+                f"{self.users}. See --audit_users."
+            )
         of_items = read_table(self.items, partial(id_columns, "item"), self.encoding) if self.items else None
         return Given(
             name=self.name,
-            users=self.read_users(options.columns(split_commas(attribute))),
-            vectors=self.read_vectors(self.vectors),
-            ranked=self.read_lists(self.lists) or self.read_candidates(),
+            users=users,
+            vectors=self.read_vectors(self.vectors, keep=keep),
+            ranked=self.read_lists(self.lists, keep) or self.read_candidates(keep),
             items=self.read_vectors(self.item_vectors, "item"),
-            seen=self.read_pairs(self.seen),
-            test=self.read_pairs(self.test),
+            seen=self.read_pairs(self.seen, keep),
+            test=self.read_pairs(self.test, keep),
             item_table=item_table(of_items, options, str(self.items), self.notes),
         )
 
     def read_source(self, options: Options, attribute: str) -> Source:
-        return join(self.read_given(options, attribute), options, self.notes)
+        """For a fix, whose own notes name no user. So they are shown here, with their examples."""
+        source = join(self.read_given(options, attribute), options, self.notes)
+        for note in self.notes:
+            if note != without_examples(note):
+                caution(note)
+        return source
+
+    def check_serve(self, options: Options) -> None:
+        check_inputs(
+            options,
+            has_vectors=self.vectors is not None,
+            has_item_vectors=self.item_vectors is not None,
+            has_seen=self.seen is not None,
+        )
 
     def read_others(self) -> OtherFiles:
         base = {
@@ -149,8 +183,13 @@ def audit_files(
     if given.ranked and "list_length" not in settings:
         options = Options.of_files({**settings, "list_length": given.ranked.items.shape[1]})
     source, others = join(given, options, files.notes, is_audit=True), files.read_others()
-    alone = [audit_source(options, own, others, Progress(True)).results for own in _wider_than(source, given, options)]
-    findings = audit_source(options, source, others, Progress(True), alone)
+    sources = [source, *_wider_than(source, given, options)]
+    preferences = _preferences_in(files, source)
+    if preferences:
+        sources = [_of_those_who_hide(own, preferences) for own in sources]
+    alone = [audit_source(options, own, others, Progress(True)).results for own in sources[1:]]
+    opt_in = audit_preferences(options, source, preferences) if preferences else None
+    findings = audit_source(options, sources[0], others, Progress(True), alone=alone, opt_in=opt_in)
     if output:
         write_audit(output, findings, overwrite)
     return findings.results
@@ -165,58 +204,87 @@ def _wider_than(both: Source, given: Given, options: Options) -> list[Source]:
     return [join(part, bare, [], is_audit=True) for part in parts if len(part.ids) > both.n_users]
 
 
-def fit_files(files: Files, attribute: str, settings: Mapping[str, Any], *, output: Path, overwrite: bool) -> Results:
-    options = Options.of_files(settings)
-    check_inputs(options, has_vectors=files.vectors is not None, has_item_vectors=files.item_vectors is not None)
-    check_fix_folder(output, overwrite)
-    fix = fit_source(
-        options, files.read_source(options, attribute), Progress(True), audit=True, earlier_key=key_in(output)
+def _preferences_in(files: Files, source: Source) -> Preferences | None:
+    if files.preferences is None:
+        return None
+    names = list(source.attributes)
+    sets = (own for count in range(len(names) + 1) for own in itertools.combinations(names, count))
+    preferences = Preferences.read(
+        files.preferences, files.encoding, partial(variant_named, variants=[*map(Hidden.of, sets)])
     )
-    write_fix(output, fix, overwrite)
-    assert fix.findings is not None
-    return fix.findings.results
+    absent = Gap.of(preferences.ids, pd.Index(source.user_ids), "users", preferences.where, source.sizes.name)
+    source.notes.extend(absent.notes("Their rows are not used."))
+    return preferences
+
+
+def _of_those_who_hide(source: Source, preferences: Preferences) -> Source:
+    choices = preferences.of(pd.Index(source.user_ids), Hidden.of(source.attributes))
+    attributes = {name: own.known_for(choices.hiding(name)) for name, own in source.attributes.items()}
+    for name, attribute in attributes.items():
+        if not enough_labels(attribute):
+            raise UserError(f"Too few users hide {name} to judge them: {attribute.sizes}.")
+    return replace(source, attributes=attributes).sample(np.flatnonzero(choices.hiding()))
+
+
+def fit_files(
+    files: Files, attribute: str, settings: Mapping[str, Any], *, output: Path, overwrite: bool, strict: bool
+) -> FittedFix:
+    options = Options.of_files(settings)
+    files.check_serve(options)
+    check_fix_folder(output, overwrite, strict=strict)
+    earlier_key = key_in(output) if options.needs_key and not options.key_path else None
+    fix = fit_source(
+        options, files.read_source(options, attribute), Progress(True), audit=True, earlier_key=earlier_key
+    )
+    write_fix(output, fix, overwrite, strict=strict)
+    return fix
 
 
 def carry_files(
     previous: Path,
-    noise: float,
+    noise: float | None,
     files: Files,
     attribute: str,
     settings: Mapping[str, Any],
     *,
     output: Path,
     overwrite: bool,
-) -> Results:
+    strict: bool,
+) -> FittedFix:
     fix = read_fix(previous)
-    options = options_for(fix, settings, split_commas(attribute))
-    has = {"has_vectors": files.vectors is not None, "has_item_vectors": files.item_vectors is not None}
-    check_can_align(fix, **has)
-    check_inputs(options, **has)
-    check_fix_folder(output, overwrite)
-    carried = carry_over(fix, options, files.read_source(options, attribute), noise, Progress(True))
-    write_fix(output, carried, overwrite)
-    assert carried.findings is not None
-    return carried.findings.results
+    options = options_for(fix, settings, "--previous")
+    if split_commas(attribute) != fix.chain.hidden.attributes:
+        raise UserError(f"The previous fix hides {','.join(fix.chain.hidden.attributes)}, so name that.")
+    if noise is not None and fix.chain.tower:
+        raise UserError("A fix with a tower needs no noise, so --carry_noise has no effect on it.")
+    check_can_align(fix, has_vectors=files.vectors is not None, has_item_vectors=files.item_vectors is not None)
+    files.check_serve(options)
+    check_fix_folder(output, overwrite, strict=strict, chain=fix.chain)
+    source = files.read_source(options, attribute)
+    fix = carry_over(fix, options, source, CARRY_NOISE if noise is None else noise, Progress(True))
+    write_fix(output, fix, overwrite, strict=strict)
+    return fix
 
 
-def application_for(folder: Path, files: Files) -> Application:
-    fix = read_fix(folder)
+def application_for(fix: FittedFix, files: Files, *, strict: bool) -> Application:
     files.check_has_labels_for(fix)
     users = None
     if files.users and fix.chain.is_blind:
         files.notes.append(f"This fix reads no labels, so {files.users} is not used.")
     elif files.users:
         users = files.read_users(fix.options.columns(list(fix.facts.labellings)))
-    return Application(fix=fix, users=users, notes=files.notes)
+    preferences = Application.preferences_for(fix, files.preferences, files.encoding)
+    return Application(fix=fix, users=users, strict=strict, preferences=preferences, notes=files.notes)
 
 
 def move_file(
     use: Application,
     source: Path,
+    seen: Pairs | None,
     output: Path,
-    encoding: str | None,
-    before_keeping: Callable[[Summary], object] = lambda summary: None,
     *,
+    encoding: str | None = None,
+    before_keeping: Callable[[Summary], object] = lambda summary: None,
     order: Sequence[str] = (),
 ) -> Summary:
     """Stream one file of vectors through a fix. If `before_keeping` raises, nothing is written."""
@@ -224,7 +292,7 @@ def move_file(
 
     def moved() -> Iterator[VectorChunk]:
         for chunk in vector_chunks(source, "user", encoding, order):
-            yield replace(chunk, values=use.vectors(chunk))
+            yield replace(chunk, values=use.vectors(chunk, seen))
         summaries.append(use.finish(source))
         before_keeping(summaries[0])
 
@@ -232,25 +300,25 @@ def move_file(
     return summaries[0]
 
 
-def apply_to_vectors(folder: Path, files: Files, output: Path, *, strict: bool) -> list[str]:
+def apply_to_vectors(fix: FittedFix, files: Files, output: Path, *, strict: bool) -> list[str]:
     """Returns the account of who got which protection."""
     assert files.vectors is not None
     check_same_form(files.vectors, output)
-    use = application_for(folder, files)
-    account: list[str] = []
+    fix.check_history(has_history=files.seen is not None)
+    use, account = application_for(fix, files, strict=strict), list[str]()
 
     def conclude(summary: Summary) -> None:
-        account.extend(summary.conclude(use.fix, Target.VECTORS, strict=strict))
+        account.extend(use.conclude(summary, Target.VECTORS))
 
-    move_file(use, files.vectors, output, files.encoding, conclude)
+    move_file(
+        use, files.vectors, files.read_pairs(files.seen), output, encoding=files.encoding, before_keeping=conclude
+    )
     return account
 
 
-def apply_to_candidates(folder: Path, files: Files, k: int | None, *, strict: bool) -> tuple[pd.DataFrame, list[str]]:
-    """Returns the lists, and the account of who got which protection."""
-    use = application_for(folder, files)
-    ranked = files.read_candidates()
+def apply_to_candidates(fix: FittedFix, files: Files, k: int | None, *, strict: bool) -> tuple[pd.DataFrame, list[str]]:
+    """Returns the lists, and the account of who gets which protection."""
+    use, ranked = application_for(fix, files, strict=strict), files.read_candidates()
     assert ranked is not None
-    length = use.fix.options.list_length if k is None else k
-    lists = use.lists(ranked, files.read_pairs(files.seen), length)
-    return lists, use.finish(files.candidates).conclude(use.fix, Target.SCORES, strict=strict)
+    lists = use.lists(ranked, files.read_pairs(files.seen), k)
+    return lists, use.conclude(use.finish(files.candidates), Target.SCORES)

@@ -1,6 +1,6 @@
 """From another system's `Source` to a fix, or to an audit. The fit and the evaluation are those of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -8,12 +8,17 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.results import Results
+from recbole_fairness.audit.observations import Shown
+from recbole_fairness.audit.opt_in import audit_choices
+from recbole_fairness.audit.results import Cause, Concern, OptIn, Results
+from recbole_fairness.data.groups import halves_of
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.preferences import Preferences
 from recbole_fairness.data.source import Source, sample_rows
 from recbole_fairness.errors import UserError, caution
-from recbole_fairness.fix.assembling import fix_of, with_audit
+from recbole_fairness.fix.assembling import fix_of
+from recbole_fairness.fix.concerns import leaks_in
 from recbole_fairness.fix.findings import audited_part, findings_on
 from recbole_fairness.fix.fitted import Findings, FittedFix
 from recbole_fairness.fix.fitting import Fitter
@@ -30,13 +35,17 @@ from recbole_fairness.report.cautions import (
 from recbole_fairness.tensors import digest
 
 
-def check_inputs(options: Options, *, has_vectors: bool, has_item_vectors: bool) -> None:
+def check_inputs(options: Options, *, has_vectors: bool, has_item_vectors: bool, has_seen: bool) -> None:
     options.check_needs_no_model()
     if not options.chain:
         raise UserError("A fix needs a debiaser, such as blind for vectors or blind_lists for candidates.")
     on_vectors, on_scores = options.acting_on(Target.VECTORS), options.acting_on(Target.SCORES)
     if on_vectors and not has_vectors:
         raise UserError(f"{on_vectors[0]} changes user vectors, and there are none. For candidates, use blind_lists.")
+    if options.has_tower and not has_seen:
+        raise UserError("tower makes each vector from the user's history, so it needs their seen items (--seen).")
+    if options.has_tower and options.debias_strength != 1:
+        raise UserError("tower keeps the model's own vectors out of what is served, so debias_strength must be 1.")
     if on_scores and has_vectors and not has_item_vectors:
         raise UserError(
             f"{on_scores[0]} changes lists, so it needs candidates, or item vectors beside the user vectors."
@@ -49,7 +58,7 @@ def fit_source(
     """`earlier_key` is the secret of the fix that this one replaces."""
     hidden = Hidden.of(source.attributes)
     if options.has_budget:
-        source = _with_validation(source)
+        source = with_validation(source)
     options.check_labels_left(source.given_attributes.values())
     fitter = Fitter(options=options, key=_key(options, source, earlier_key), progress=progress)
     variant = fit_variant(fitter, source, hidden, audited_part(options, source)) if audit else None
@@ -59,16 +68,14 @@ def fit_source(
         for warning in about_fits(hidden, fits):
             caution(warning)
         return fix
-    about_scores = _about_scores(options, variant.served)
+    of_scores = list(_about_scores(options, variant.served))
     findings = findings_on(
-        options, source, variant.served.source, {hidden: variant}, progress, more_warnings=lambda _: about_scores
+        options, source, variant.served.source, {hidden: variant}, progress, more_concerns=lambda _: of_scores
     )
-    fix = replace(with_audit(fix, findings.results), findings=findings)
-    fix.facts.leaks_found["lists"] += about_scores
-    return fix
+    return fix.with_findings(findings).with_facts(first_leaks=leaks_in(findings.results.variants[hidden], hidden))
 
 
-def _with_validation(source: Source) -> Source:
+def with_validation(source: Source) -> Source:
     """Files have no validation items. So some users' test items become those, and no longer count as test items."""
     test = source.test
     if test is None:
@@ -87,12 +94,27 @@ def _with_validation(source: Source) -> Source:
 
 
 def audit_source(
-    options: Options, source: Source, others: OtherFiles, progress: Progress, alone: Sequence[Results] = ()
+    options: Options,
+    source: Source,
+    others: OtherFiles,
+    progress: Progress,
+    *,
+    alone: Sequence[Results] = (),
+    opt_in: OptIn | None = None,
 ) -> Findings:
     """`alone` holds the audits of vectors or lists by themselves, where they cover more users than both do."""
     audited = audited_part(options, source)
     context = others.context(pd.Index(audited.user_ids), source.sizes.name, options.list_length, source.notes)
-    return findings_on(options, source, audited, {}, progress, context=context, alone=alone)
+    return findings_on(options, source, audited, {}, progress, context=context, alone=alone, opt_in=opt_in)
+
+
+def audit_preferences(options: Options, source: Source, preferences: Preferences) -> OptIn:
+    """How well an attacker can tell who hides something. What those users leak is the rest of the audit."""
+    audited = audited_part(options, source)
+    choices = preferences.of(pd.Index(audited.user_ids), Hidden.of(source.attributes))
+    candidates = audited.backbone.candidates
+    shown = Shown(audited.backbone.vectors, None if candidates is None else candidates[0][:, : options.list_length])
+    return audit_choices(choices, shown, {}, halves_of(audited.attributes, options.seed), options, options.seed)
 
 
 def _key(options: Options, source: Source, earlier_key: str | None) -> str | None:
@@ -112,19 +134,16 @@ def numbers_in_input(source: Source) -> Tensor:
     return backbone.candidates[1]
 
 
-def _about_scores(options: Options, served: Recommender) -> list[str]:
+def _about_scores(options: Options, served: Recommender) -> Iterator[Concern]:
     """The audit of lists sees their ranks. `apply` writes the scores beside those, so they are attacked too."""
     if not (served.chain.acting_on(Target.SCORES) and served.chain.hides):
-        return []
+        return
     _, scores = served.lists(served.source.users, options.list_length)
     scores = scores.nan_to_num(neginf=0)
     if (scores == scores[0]).all():
-        return []
+        return
     auditor = Auditor.of(served.source.attributes, options.attacks_in_use(), options.seed)
-    leaks = {name: auditor.attack(name, "vectors", scores)() for name in served.source.attributes}
-    return [
-        f"The scores beside the lists give {name} away: an attacker reads {leak.bacc:.3f} from them. Drop the column "
-        "score before others see the lists, or use blind_lists."
-        for name, leak in leaks.items()
-        if not leak.at_chance
-    ]
+    for name in served.source.attributes:
+        leak = auditor.attack(name, "vectors", scores)()
+        if not leak.at_chance:
+            yield Concern(output="lists", cause=Cause.SCORES_LEAK, attribute=name, leak=leak.bacc)

@@ -30,12 +30,14 @@ from recbole_fairness.data.source import Origin, Source
 from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.data.vector_files import checked_vectors
 from recbole_fairness.errors import UserError, caution, list_names, unknown_name
+from recbole_fairness.fix.concerns import concerns_about
 from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.fitting import Fitter
 from recbole_fairness.fix.options import Options
 from recbole_fairness.methods.base import Audience, Debiaser
 from recbole_fairness.progress import Progress
 from recbole_fairness.report.cautions import about_fits
+from recbole_fairness.report.objections import clear
 from recbole_fairness.settings import shipped_defaults
 
 Transform = Callable[..., np.ndarray]
@@ -81,7 +83,12 @@ def audit_arrays(
 
 
 def erase_vectors(
-    vectors: ArrayLike, labels: ArrayLike, *, method: Literal["leace", "transport"] = "leace", **settings: Any
+    vectors: ArrayLike,
+    labels: ArrayLike,
+    *,
+    method: Literal["leace", "transport"] = "leace",
+    strict: bool = True,
+    **settings: Any,
 ) -> Transform:
     """Fit an eraser.
 
@@ -89,6 +96,7 @@ def erase_vectors(
         vectors: Users x dimensions.
         labels: One for each user.
         method: `leace` or `transport`.
+        strict: As for `Fix`. `transport` moves users by their label, and no audit clears it here, so it needs False.
         **settings: The method's own, as in a run. With `as_published=True`, LEACE makes the means exactly equal.
 
     Returns:
@@ -103,7 +111,7 @@ def erase_vectors(
     settings = ({"transport_keep": 1.0} if method == "transport" else {}) | settings
     _options_of(method, settings)
     warn_if_indexed_apart(labels, vectors)
-    fix = Fix(method, min_group_size=0, **settings)
+    fix = Fix(method, strict=strict, min_group_size=0, **settings)
     fix.fit(_rows(vectors, "vectors", len(_column(labels))).numpy(), _column(labels).to_numpy(), audit=False)
     return partial(_erased, fix, method == "transport")
 
@@ -117,13 +125,16 @@ def _erased(fix: Fix, needs_labels: bool, vectors: ArrayLike, labels: ArrayLike 
     )
 
 
-def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float = 1.0, **settings: Any) -> Transform:
+def constrain_scores(
+    scores: ArrayLike, labels: ArrayLike, *, temperature: float = 1.0, strict: bool = True, **settings: Any
+) -> Transform:
     """Fit offsets under which the groups get the same exposure to each item.
 
     Args:
         scores: Users x items. Minus infinity, or a number as good as that, marks an item that cannot be shown.
         labels: One for each user.
         temperature: Exposure is softmax(scores / temperature).
+        strict: As for `Fix`. The published form goes by the label, and no audit clears it here, so it needs False.
         **settings: Those of `exposure`, as in a run. With `as_published=True`, the offsets go by the label.
 
     Returns:
@@ -160,6 +171,7 @@ def constrain_scores(scores: ArrayLike, labels: ArrayLike, *, temperature: float
     chain, fits = fitter.fit_chain(source, Hidden("label"))
     for warning in about_fits(chain.hidden, fits):
         caution(warning)
+    clear(concerns_about(chain, None), ["lists"], strict=strict)
     return partial(_constrained, chain.stages["exposure"], labelling, n_items, temperature)
 
 

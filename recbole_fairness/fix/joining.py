@@ -83,6 +83,7 @@ def join(given: Given, options: Options, notes: list[str], *, is_audit: bool = F
         seen=seen,
         history=history,
         history_ids=history_ids.to_numpy(),
+        seen_ids=given.seen.item_ids.to_numpy() if given.seen else None,
         test=given.test.among(ids, given.test.ids_after(item_ids)) if given.test else None,
         item_groups=_item_groups(given, options, notes),
         temperature=options.temperature or _temperature(given, backbone),

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from recbole_fairness.audit.auditor import Auditor, Pending
@@ -34,6 +35,7 @@ from recbole_fairness.data.groups import Attribute, users_of
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.source import Origin, Source
+from recbole_fairness.fix.concerns import concerns_about
 from recbole_fairness.fix.direct_use import direct_use
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.outputs import Output, by_popularity, output_of
@@ -54,10 +56,15 @@ class HostMetrics:
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """For a source that is itself some protection's output: what else there is of the same users."""
+    """What else there is of the same users."""
 
-    base: Shown
-    releases: tuple[Release, ...]
+    base: Shown | None = None
+    """Where the source is itself some protection's output."""
+    releases: tuple[Release, ...] | None = None
+    treated: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Masks of users who are to be looked at by themselves, by name."""
+    number: int | None = None
+    """Of a release in its series. Only its vectors leave, so only they are attacked."""
 
 
 @dataclass(kw_only=True)
@@ -69,7 +76,7 @@ class Evaluation:
     options: Options
     machine: Machine
     host_metrics: HostMetrics | None = None
-    context: Context | None = None
+    context: Context
     outputs: dict[Hidden, Output] = field(default_factory=dict)
     _figures: dict[Hidden, Pending[VariantFigures]] = field(default_factory=dict)
     _references: Pending[dict[str, References]] = dict
@@ -85,10 +92,10 @@ class Evaluation:
         if self.source.origin is Origin.RUN:
             self._references = self._order_references()
         if self.options.chain:
-            base = self.shown(BASE)
+            base = self._attacked(self.outputs[BASE].served)
             to_compare_with = Observations(
                 served=base,
-                held_out=base if self.options.serves_new_users else Shown(),
+                held_out=base if self.options.serves_new_users and not self.context.releases else Shown(),
                 in_use=hidden if self.options.in_use and self.options.hides else (),
                 history=self.source.history,
             )
@@ -142,7 +149,7 @@ class Evaluation:
             **options.model_dump(include={"debias", "as_published", "debias_strength", "label_share", "seed"}),
             audit_version=AUDIT_VERSION,
             hides=options.hides,
-            moves_by_label=last.variant.served.chain.moving_by_label,
+            moves_by_label=last.variant.served.chain.moving_by_label(),
             list_length=0 if lists is None else lists.shape[1],
             vector_size=backbone.width,
             probe_sees=backbone.paper_width if self.source.origin is Origin.RUN else 0,
@@ -151,6 +158,7 @@ class Evaluation:
             device=self.source.device.type,
             versions=versions(),
             machine=self.machine,
+            release=self.context.number,
         )
 
     def shown(self, hidden: Hidden) -> Shown:
@@ -181,32 +189,41 @@ class Evaluation:
             found.paper_probe = probes[name]() if probes else None
             found.direct_use = direct[name]
             found.measures = own_figures(self.options.measures, self.source, self.shown(hidden), name)
-            if hidden == BASE and not self.context:
+            if hidden == BASE and self.context.base is None:
                 _clear_verdicts(found)
             return found.model_copy(update=of_exposure.get(name))
 
-        return lambda: figures.model_copy(update={"attributes": {name: figures_of(name) for name in leaks}})
+        def all_figures() -> VariantFigures:
+            figures.attributes = {name: figures_of(name) for name in leaks}
+            figures.concerns = concerns_about(output.variant.served.chain, figures)
+            return figures
+
+        return all_figures
+
+    def _attacked(self, shown: Shown) -> Shown:
+        return Shown(shown.vectors) if self.context.number else shown.cut(self.options.list_length)
 
     def _observations(self, hidden: Hidden) -> Observations:
-        output, served = self.outputs[hidden], self.shown(hidden)
-        if self.context:
+        output, context = self.outputs[hidden], self.context
+        if context.base is not None:
             return Observations(
-                served=served,
-                base=self.context.base.cut(self.options.list_length),
+                served=self._attacked(output.served),
+                base=self._attacked(context.base),
                 in_use=self.source.attributes if self.options.in_use else (),
                 history=self.source.history,
-                releases=self.context.releases,
+                releases=context.releases,
             )
         return Observations(
-            served=served,
-            base=self.shown(BASE),
-            held_out=output.new_users.cut(self.options.list_length),
-            without_labels=output.without_labels.cut(self.options.list_length),
+            served=self._attacked(output.served),
+            base=self._attacked(self.outputs[BASE].served),
+            held_out=self._attacked(output.new_users),
+            without_labels=self._attacked(output.without_labels),
+            releases=context.releases,
             given=self.source.given,
-            next_item=output.next_item.cut(self.options.list_length),
+            next_item=self._attacked(output.next_item),
             in_use=self._protected_in(output) if self.options.in_use else (),
             history=self.source.history,
-            treated=output.treated,
+            treated={**output.treated, **context.treated},
         )
 
     def _order_probes(self, output: Output) -> dict[str, Pending[Probe]]:
@@ -260,6 +277,12 @@ class Evaluation:
             )
         if hidden != BASE:
             figures.cost = paired_cost(self.outputs[BASE].quality["ndcg@10"], output.quality["ndcg@10"])
+        if (served := output.variant.served).chain.tower:
+            alone = replace(
+                served, chain=replace(served.chain, stages={"tower": served.chain.tower}, carry=None, strength=1)
+            )
+            of_tower = per_user_quality(alone.lists(source.users, CUTOFF)[0], source.test)
+            figures.tower_cost = paired_cost(self.outputs[BASE].quality["ndcg@10"], of_tower["ndcg@10"])
         if output.new_users.lists is not None:
             figures.held_out = {"ndcg@10": means_of(per_user_quality(output.new_users.lists, source.test))["ndcg@10"]}
         return figures
@@ -295,5 +318,5 @@ def evaluating(
             options=options,
             machine=machine,
             host_metrics=host_metrics,
-            context=context,
+            context=context or Context(),
         )

@@ -10,13 +10,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from recbole_fairness import __version__
-from recbole_fairness.errors import UserError, own_filters
-from recbole_fairness.files import write_bytes
+from recbole_fairness.data.scoring import NO_ITEM
+from recbole_fairness.errors import UserError, check_limit, own_filters
+from recbole_fairness.files import write_bytes, write_json
 from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.methods.base import Target
 from recbole_fairness.process import own_randomness
+from recbole_fairness.report.objections import clear
 
 _OPSET = 18
 _EXAMPLE_USERS, _EXAMPLE_SEEN = 3, 5
@@ -31,37 +34,75 @@ class _Serving(torch.nn.Module):
         return self.serve(*inputs)
 
 
-def export_onnx(fix: FittedFix, path: Path, overwrite: bool) -> list[str]:
-    """Write a file for what the fix does to vectors, and one for candidates. Returns notes on them."""
+def export_onnx(fix: FittedFix, path: Path, overwrite: bool, *, strict: bool) -> list[str]:
+    """Write a file for what the fix does to vectors, and one for candidates, each with its facts. Returns notes."""
     fix.check_serves_anyone("An ONNX file")
     paths = {target: path for target in Target if fix.chain.acting_on(target)}
     if len(paths) > 1:
         paths[Target.SCORES] = path.with_name(f"{path.stem}.candidates{path.suffix}")
-    for own in paths.values():
+    for own in [*paths.values(), *map(_facts_beside, paths.values())]:
         if own.exists() and not overwrite:
             raise UserError(f"{own} exists. Choose another name, or add --overwrite to replace it.")
+    for target in paths:
+        tensors = [tensor for stage in fix.chain.acting_on(target).values() for tensor in stage.tensors().values()]
+        size = sum(tensor.nbytes for tensor in tensors) + len(json.dumps(_facts(fix, target)))
+        check_limit("bytes of an ONNX file", size, "This fix")
+    clear(fix.facts.concerns, fix.outputs, strict=strict)
     models = {target: _of_vectors(fix) if target is Target.VECTORS else _of_candidates(fix) for target in paths}
     notes = []
     for target, model in models.items():
+        facts = _facts(fix, target)
+        for key, value in facts.items():
+            model.metadata_props.add(key=key, value=value if isinstance(value, str) else json.dumps(value))
         write_bytes(paths[target], model.SerializeToString())
+        write_json(_facts_beside(paths[target]), facts, indent=None)  # a browser's runtime cannot read the metadata
         inputs = ", ".join(own.name for own in model.graph.input)
         notes.append(f"Wrote {paths[target]}: from {inputs} to {model.graph.output[0].name}.")
-    return notes + [f"Warning: {text}" for texts in fix.facts.rises.values() for text in texts]
+        notes.append(f"Wrote {_facts_beside(paths[target])}: {', '.join(facts)}.")
+    return notes
+
+
+def _facts_beside(path: Path) -> Path:
+    return path.with_name(f"{path.name}.json")
+
+
+def _facts(fix: FittedFix, target: Target) -> dict[str, Any]:
+    facts = {
+        "item_ids": fix.facts.history_ids if target is Target.VECTORS else fix.facts.item_ids,
+        "fingerprint": fix.facts.fingerprint and fix.facts.fingerprint.as_json(),
+        "recbole-fairness": __version__,
+    }
+    return {key: value for key, value in facts.items() if value}
+
+
+def _each_once(seen: Tensor) -> Tensor:
+    """An item that a row repeats becomes padding."""
+    ordered = functional.pad(seen, (1, 0), value=NO_ITEM).sort(dim=1, stable=True).values
+    return ordered[:, 1:].where(ordered[:, 1:] != ordered[:, :-1], NO_ITEM)
 
 
 def _of_vectors(fix: FittedFix) -> Any:
-    example = {"vectors": torch.zeros(_EXAMPLE_USERS, fix.facts.width)}
-    return _traced(fix.move_anyone, example, [{0: "users"}], output="served_vectors", facts={})
+    if fix.chain.tower is None:
+        example = {"vectors": torch.zeros(_EXAMPLE_USERS, fix.facts.width)}
+        return _traced(fix.move_anyone, example, [{0: "users"}], output="served_vectors")
+
+    def serve(seen: Tensor) -> Tensor:
+        return fix.move_anyone(torch.zeros(seen.shape[0], 1), _each_once(seen))
+
+    example = {"seen": torch.zeros(_EXAMPLE_USERS, _EXAMPLE_SEEN, dtype=torch.long)}
+    return _traced(serve, example, [{0: "users", 1: "history"}], output="served_vectors")
 
 
 def _of_candidates(fix: FittedFix) -> Any:
+    def serve(items: Tensor, scores: Tensor, seen: Tensor) -> Tensor:
+        return fix.rescore_anyone(items, scores, _each_once(seen))
+
     count = 2 * fix.options.candidate_count
     items = (torch.arange(count) % len(fix.item_ids)).repeat(_EXAMPLE_USERS, 1)
     scores = -torch.arange(float(count)).repeat(_EXAMPLE_USERS, 1)
     example = {"items": items, "scores": scores, "seen": items[:, :_EXAMPLE_SEEN].clone()}
     shapes = [{0: "users", 1: "candidates"}, {0: "users", 1: "candidates"}, {0: "users", 1: "history"}]
-    facts = {"item_ids": json.dumps(fix.facts.item_ids)}
-    return _traced(fix.rescore_anyone, example, shapes, output="served_scores", facts=facts)
+    return _traced(serve, example, shapes, output="served_scores")
 
 
 def _traced(
@@ -70,7 +111,6 @@ def _traced(
     shapes: list[dict[int, str]],
     *,
     output: str,
-    facts: dict[str, str],
 ) -> Any:
     translations = _translations()
     inputs = tuple(example.values())
@@ -94,8 +134,6 @@ def _traced(
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # the exporter notes the paths of this machine's source files
-    for key, value in (facts | {"recbole-fairness": __version__}).items():
-        model.metadata_props.add(key=key, value=value)
     return model
 
 

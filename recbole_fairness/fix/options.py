@@ -100,8 +100,8 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
         return {name: find_method(name, self.as_published).debiaser for name in self.chain}
 
     def restore(self, name: str, tensors: Mapping[str, Tensor]) -> Debiaser:
-        """A fitted stage, from what its `tensors()` gave."""
-        return self.debiasers[name](**tensors)
+        """A fitted stage, from what its `tensors()` gave. A later fit of the same method is named like `blind.2`."""
+        return self.debiasers[name.partition(".")[0]](**tensors)
 
     def acting_on(self, target: Target) -> list[str]:
         return [name for name, debiaser in self.debiasers.items() if debiaser.acts_on == target]
@@ -109,6 +109,10 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
     @property
     def hides(self) -> bool:
         return any(debiaser.hides for debiaser in self.debiasers.values())
+
+    @property
+    def has_tower(self) -> bool:
+        return "tower" in self.chain
 
     @property
     def may_follow_label(self) -> bool:

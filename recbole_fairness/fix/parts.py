@@ -7,24 +7,34 @@ that was killed leaves nothing that looks complete, and a second call goes on wi
 import contextlib
 import functools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from recbole_fairness import __version__
-from recbole_fairness.data.parquet_folders import filled_parts_of, parts_of
+from recbole_fairness.data.by_id import Pairs
+from recbole_fairness.data.pair_files import pair_chunks, pairs_of, read_pairs
+from recbole_fairness.data.parquet_folders import count_rows, filled_parts_of, parts_of
+from recbole_fairness.data.spreading import as_in, by_hash, spread
+from recbole_fairness.data.spreadsheets import write_table
 from recbole_fairness.errors import ProtectionLostError, UserError
 from recbole_fairness.files import LOCK, MANIFEST, file_hash, locked, replace_folder, write_json, write_text
 from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.cluster import Workers, run_on_cluster
+from recbole_fairness.fix.concerns import OUTPUT_OF
 from recbole_fairness.fix.from_files import Files, application_for, move_file
 from recbole_fairness.fix.storing import read_fix
-from recbole_fairness.fix.summary import Summary
+from recbole_fairness.fix.summary import Summary, check_no_user_twice
 from recbole_fairness.methods.base import Target
+from recbole_fairness.progress import Progress
+from recbole_fairness.report.objections import sentences_for
 from recbole_fairness.settings import Record
 from recbole_fairness.tensors import digest
 
-_MARK, _SUCCESS, _RECEIPTS = "_recbole_fair.json", "_SUCCESS", "_receipts"
+_MARK, _SUCCESS, _WORK = "_recbole_fair.json", "_SUCCESS", "_receipts"
+_CANDIDATES_A_PART = 1_000_000
 
 
 class _Receipt(Record):
@@ -37,127 +47,186 @@ class _Receipt(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Part:
+class _Job:
+    """What all parts share."""
+
     fix: Path
     users: Path | None
+    preferences: Path | None
     encoding: str | None
-    job: str
-    """A hash of all that decides the output, but for the part itself."""
+    k: int | None
     columns: tuple[str, ...]
-    """In the order of the first part."""
+    """Of vectors, in the order of the first part. Empty for candidates."""
+    state: str
+    """A hash of the files that decide every part."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Part:
+    job: _Job
     source: Path
+    seen: Path | None
+    inputs: str
+    """A hash of all that decides the output."""
     target: Path
     receipt: Path
 
     @property
-    def inputs(self) -> str:
-        return digest(self.job, _state_of(self.source))
+    def prints(self) -> Path:
+        return self.receipt.with_suffix(".npy")
 
     def finished(self) -> Summary | None:
         with contextlib.suppress(OSError, ValueError):
             receipt = _Receipt.model_validate_json(self.receipt.read_bytes())
-            return (
-                receipt.summary if (receipt.inputs, receipt.output) == (self.inputs, file_hash(self.target)) else None
-            )
+            is_whole = (receipt.inputs, receipt.output) == (self.inputs, file_hash(self.target))
+            return receipt.summary if is_whole and self.prints.exists() else None
         return None
 
 
-def _state_of(path: Path) -> list[tuple[str, int, int]]:
-    files = parts_of(path) if path.is_dir() else [path]
-    return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+def _state_of(*paths: Path | None) -> str:
+    files = [file for path in filter(None, paths) for file in (parts_of(path) if path.is_dir() else [path])]
+    return digest([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
 
 
 @functools.lru_cache(1)
-def _application(fix: Path, users: Path | None, encoding: str | None, job: str) -> Application:
-    """A worker opens the fix and the labels once for each job."""
-    return application_for(fix, Files(users=users, encoding=encoding))
+def _application(job: _Job) -> Application:
+    """A worker opens the fix and the labels once for each job. Only all parts together can be refused."""
+    files = Files(users=job.users, preferences=job.preferences, encoding=job.encoding)
+    return application_for(read_fix(job.fix), files, strict=False)
 
 
 def _apply_to_part(part: _Part) -> Summary:
-    inputs = part.inputs
-    use = _application(part.fix, part.users, part.encoding, part.job).afresh()
-    summary = move_file(use, part.source, part.target, part.encoding, order=part.columns)
-    receipt = _Receipt(inputs=inputs, output=file_hash(part.target), summary=summary)
-    write_json(part.receipt, receipt.as_json())
+    use, job = _application(part.job).afresh(), part.job
+    seen = None
+    if part.seen:
+        seen = read_pairs(part.seen, None, None, use.notes) if part.seen.exists() else Pairs.none()
+        seen = replace(seen, where="the seen items")
+    if job.columns:
+        summary = move_file(use, part.source, seen, part.target, order=job.columns)
+    else:
+        pairs = pairs_of(pair_chunks(part.source, None), "score", "the candidates", use.notes)
+        write_table(part.target, use.lists(pairs.ranked(use.notes), seen, job.k))
+        summary = use.finish("the candidates")
+    np.save(part.prints, np.concatenate([np.zeros((0, 2), np.int64), *use.prints]))
+    write_json(part.receipt, _Receipt(inputs=part.inputs, output=file_hash(part.target), summary=summary).as_json())
     return summary
 
 
-def apply_to_parts(folder: Path, files: Files, output: Path, workers: Workers, *, strict: bool) -> list[str]:
+def check_parts_output(output: Path, inputs: Sequence[Path]) -> None:
+    """For the output, and for the folder in which it gathers."""
+    output = output.resolve()
+    for path, mark in ((output, _MARK), (_unfinished(output), _WORK)):
+        is_free = not path.exists() or (path.is_dir() and all(entry.name == LOCK for entry in path.iterdir()))
+        if not (is_free or (path / mark).exists()):
+            raise UserError(f"{path} exists and was not written by apply, so it will not be replaced.")
+        for given in map(Path.resolve, inputs):
+            if path.is_relative_to(given) or given.is_relative_to(path):
+                raise UserError(f"{path} and the input {given} lie one inside the other. Choose another --output.")
+
+
+def _unfinished(output: Path) -> Path:
+    return output.with_name(f"{output.name}.unfinished")
+
+
+def apply_to_parts(
+    folder: Path,
+    files: Files,
+    output: Path,
+    workers: Workers,
+    *,
+    strict: bool,
+    k: int | None = None,
+    before_keeping: Callable[[], object] = lambda: None,
+) -> list[str]:
     """Returns the account of who got which protection."""
-    assert files.vectors is not None
-    fix, source, output = read_fix(folder), files.vectors.resolve(), output.resolve()
-    files.check_has_labels_for(fix)
-    unfinished = output.with_name(f"{output.name}.unfinished")
-    for path, mark in ((output, _MARK), (unfinished, _RECEIPTS)):
-        _check_may_be_replaced(path, mark, [folder, *files.paths])
-    parts = _parts(folder.resolve(), replace(files, vectors=source), unfinished)
+    use, target = (
+        application_for(read_fix(folder), files, strict=strict),
+        Target.VECTORS if files.vectors else Target.SCORES,
+    )
+    if files.vectors:
+        use.fix.check_history(has_history=files.seen is not None)
+    check_parts_output(output, [folder, *files.paths])
+    if strict and (refusals := sentences_for(use.fix.facts.concerns, [OUTPUT_OF[target]], refusing=True)):
+        raise ProtectionLostError(refusals)  # before the long work
+    output = output.resolve()
+    unfinished = _unfinished(output)
     with locked(unfinished):
-        (unfinished / _RECEIPTS).mkdir(exist_ok=True)
-        summaries = {part: part.finished() for part in parts}
-        missing = [part for part, summary in summaries.items() if summary is None]
-        summaries |= dict(_run(missing, workers, unfinished))
+        (unfinished / _WORK).mkdir(0o700, exist_ok=True)  # it holds histories, and unprotected candidates
         try:
-            account = Summary.joined([*filter(None, summaries.values())]).conclude(fix, Target.VECTORS, strict=strict)
-        except ProtectionLostError:
+            parts = _parts(folder.resolve(), files, unfinished, k)
+            summaries = {part: part.finished() for part in parts}
+            summaries |= dict(_run([part for part in parts if summaries[part] is None], workers, unfinished))
+            summary = Summary.of_parts([*filter(None, summaries.values())])
+            summary.notes += check_no_user_twice(np.concatenate([np.load(part.prints) for part in parts]), files.name)
+            account = use.conclude(summary, target)
+        except UserError:
             shutil.rmtree(unfinished)
             raise
+        before_keeping()
         _publish(unfinished, {part.target for part in parts}, output, account)
     (output / LOCK).unlink(missing_ok=True)
     return account
 
 
-def _check_may_be_replaced(path: Path, mark: str, inputs: list[Path]) -> None:
-    """For the output, and for the folder in which it gathers. `mark` is what apply leaves in it."""
-    is_free = not path.exists() or (path.is_dir() and all(entry.name == LOCK for entry in path.iterdir()))
-    if not (is_free or (path / mark).exists()):
-        raise UserError(f"{path} exists and was not written by apply, so it will not be replaced.")
-    for given in map(Path.resolve, inputs):
-        if path.is_relative_to(given) or given.is_relative_to(path):
-            raise UserError(f"{path} and the input {given} lie one inside the other. Choose another --output.")
-
-
-def _parts(fix: Path, files: Files, unfinished: Path) -> list[_Part]:
-    assert files.vectors is not None
-    users = files.users.resolve() if files.users else None
-    sources, schema = filled_parts_of(files.vectors)
-    columns = tuple(schema.names)
-    job = digest(__version__, file_hash(fix / MANIFEST), users and _state_of(users), files.encoding, columns)
-    parts = []
-    for source in sources:
-        name = source.relative_to(files.vectors)
-        receipt = unfinished / _RECEIPTS / f"{digest(str(name))}.json"
-        parts.append(
-            _Part(
-                fix=fix,
-                users=users,
-                encoding=files.encoding,
-                job=job,
-                columns=columns,
-                source=source,
-                target=unfinished / name,
-                receipt=receipt,
-            )
+def _parts(fix: Path, files: Files, unfinished: Path, k: int | None) -> list[_Part]:
+    """Vectors keep their parts. Candidates are dealt out anew, since a user's may lie in several."""
+    work = unfinished / _WORK
+    for name in ("seen", "candidates"):
+        shutil.rmtree(work / name, ignore_errors=True)
+    columns: tuple[str, ...] = ()
+    if files.vectors:
+        paths, schema = filled_parts_of(files.vectors.resolve())
+        columns = tuple(schema.names)
+        sources = {path.relative_to(files.vectors.resolve()): path for path in paths}
+        part_of = as_in(paths) if files.seen else None
+    else:
+        assert files.candidates is not None
+        count = 1 + count_rows(files.candidates) // _CANDIDATES_A_PART
+        spread(files.candidates, None, part_of := by_hash(count), work / "candidates")
+        sources = {Path(f"part-{number:05}.parquet"): work / "candidates" / str(number) for number in range(count)}
+    if files.seen and part_of:
+        spread(files.seen, files.encoding, part_of, work / "seen")
+    users, preferences = (path.resolve() if path else None for path in (files.users, files.preferences))
+    state = digest(__version__, file_hash(fix / MANIFEST), _state_of(users, preferences, files.seen, files.candidates))
+    job = _Job(
+        fix=fix, users=users, preferences=preferences, encoding=files.encoding, k=k, columns=columns, state=state
+    )
+    return [
+        _Part(
+            job=job,
+            source=source,
+            seen=work / "seen" / str(number) if files.seen else None,
+            inputs=digest(state, files.encoding, k, columns, _state_of(source if columns else None)),
+            target=unfinished / name,
+            receipt=work / f"{digest(str(name))}.json",
         )
-    return parts
+        for number, (name, source) in enumerate(sources.items())
+        if source.exists()
+    ]
 
 
 def _run(parts: list[_Part], workers: Workers, unfinished: Path) -> Iterator[tuple[_Part, Summary]]:
-    if not (workers.are_wanted and parts):
-        yield from ((part, _apply_to_part(part)) for part in parts)
-        return
-    with workers.client(threads=1, shared=unfinished) as client:
-        for part, summary in run_on_cluster(client, _apply_to_part, parts):
+    with Progress(True).task(f"Protecting {len(parts):,} parts") as advance, contextlib.ExitStack() as stack:
+        results: Iterator[tuple[_Part, Summary | None]] = ((part, _apply_to_part(part)) for part in parts)
+        if workers.are_wanted and parts:
+            results = run_on_cluster(
+                stack.enter_context(workers.client(threads=1, shared=unfinished)), _apply_to_part, parts
+            )
+        for done, (part, summary) in enumerate(results, 1):
             if summary is None:
                 raise OSError(f"{part.source} ends every worker that takes it")
+            advance(done, len(parts))
             yield part, summary
 
 
 def _publish(unfinished: Path, targets: set[Path], output: Path, account: list[str]) -> None:
     """An earlier call may have left parts of another input, or half-written ones."""
     for path in [path for path in unfinished.rglob("*") if path.is_file()]:
-        if path not in targets and path.name != LOCK and path.parent.name != _RECEIPTS:
+        if path not in targets and path.name != LOCK:
             path.unlink()
     write_json(unfinished / _MARK, {"version": __version__, "protection": account})
+    if output.exists():
+        shutil.copymode(output, unfinished)
     replace_folder(unfinished, output)
-    shutil.rmtree(output / _RECEIPTS, ignore_errors=True)
+    shutil.rmtree(output / _WORK, ignore_errors=True)
     write_text(output / _SUCCESS, "")

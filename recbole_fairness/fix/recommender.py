@@ -71,7 +71,8 @@ class Recommender:
             assert backbone.vectors is not None
             return backbone.vectors[users]
 
-        return self.chain.move(self._from_model(read, users, strengths), self.rows(users, strengths))
+        rows = replace(self.rows(users, strengths), seen=self.source.history)
+        return self.chain.move(self._from_model(read, users, strengths), rows)
 
     @cached_property
     def all_vectors(self) -> Tensor | None:

@@ -5,7 +5,7 @@ turned or its catalogue is another. Marks add up, so the parts of a large input 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,8 @@ from torch.nn import functional
 
 from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.scoring import NO_ITEM
+from recbole_fairness.errors import own_filters
+from recbole_fairness.process import one_thread
 from recbole_fairness.settings import Record
 
 _MOST_USERS = 20_000
@@ -24,6 +26,10 @@ _LEAST_SHARE = 0.5
 """Of the fit's mean mark. Tomorrow's users of the same model stay well above it."""
 _ERRORS = 4
 _TOP = 10
+_TASTES, _USERS_A_TASTE, _FEWEST_OF_A_TASTE = 128, 20, 8
+_SLICES = 4
+_FOR_ANY_USERS = (1, 3)
+"""The marks by pairs and by tastes. The mean direction may outlast a retraining, and the skew is any slice's own."""
 
 
 class Marks(Record):
@@ -41,6 +47,12 @@ class Marks(Record):
         columns = zip(*(part.sums for part in parts if part.count), strict=True)
         return cls(sums=[sum(column) for column in columns], count=sum(part.count for part in parts))
 
+    def fall_below(self, floors: Tensor, spread: Tensor) -> bool:
+        """Whether the mean of any mark clearly does. That of a few rows never does."""
+        if not self.count:
+            return False
+        return bool((torch.tensor(self.sums) / self.count < floors - _ERRORS * spread / self.count**0.5).any())
+
 
 @dataclass(frozen=True, kw_only=True)
 class Expectation:
@@ -57,11 +69,7 @@ class Expectation:
         return cls(expected=expected, spread=spread.where(is_clear, torch.inf))
 
     def is_missed_by(self, marks: Marks) -> bool:
-        """Whether the rows fall clearly short. A few rows never do."""
-        if not marks.count:
-            return False
-        means = torch.tensor(marks.sums) / marks.count
-        return bool((means < _LEAST_SHARE * self.expected - _ERRORS * self.spread / marks.count**0.5).any())
+        return marks.fall_below(_LEAST_SHARE * self.expected, self.spread)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,11 +81,18 @@ class Resemblance:
     of_pairs: Tensor
     of_skew: Tensor
     """What the fit's directions had on average: in each dimension, in each pair of them, and as a third power."""
+    whitening: Tensor
+    tastes: Tensor
+    """The whitened directions of clusters of users. Even a newcomer lies nearer to one than to any one's opposite."""
     of_items: Tensor
     """For a fix on candidates: how much more often than the average each item stood at the top."""
     expected: Tensor
     spread: Tensor
     """These two are the `Expectation`."""
+    floors: Tensor
+    """For each mark, what even a skewed set of users reaches. Only the clearest mark has one."""
+    users: Tensor
+    """How many the fit had."""
 
     @classmethod
     def of(cls, rows: Vectors | Ranked, item_ids: pd.Index) -> Self:
@@ -93,6 +108,7 @@ class Resemblance:
         directions = functional.normalize(shaping.float())
         centre, scale = directions.mean(dim=0), directions.std(dim=0).clamp(min=1e-6)
         pairs = (directions - centre).T @ (directions - centre) / len(directions)
+        whitening = _whitening(directions)
         nothing = centre[:0]
         unchecked = cls(
             centre=centre,
@@ -100,40 +116,80 @@ class Resemblance:
             of_mean=centre,
             of_pairs=pairs - pairs.diagonal().mean() * torch.eye(len(pairs)),
             of_skew=_cubed(directions, centre, scale).mean(dim=0),
-            of_items=nothing,
-            expected=nothing,
-            spread=nothing,
+            whitening=whitening,
+            tastes=_tastes(functional.normalize(directions @ whitening)),
+            users=torch.tensor(len(vectors)),
+            **dict.fromkeys(("of_items", "expected", "spread", "floors"), nothing),
         )
-        return unchecked._checked_on(unchecked.marks_of_vectors(checking))
+        marks = unchecked.marks_of_vectors(checking)
+        return replace(unchecked._checked_on(marks), floors=_floors(marks, checking.float()))
 
     @classmethod
     def _of_candidates(cls, items: Tensor, n_items: int) -> Self:
         shaping, checking = split_for_checking(items[:, :_TOP])
         counts = shaping[shaping >= 0].bincount(minlength=n_items).float().log1p()
         nothing = counts[:0]
-        blank = dict.fromkeys(("centre", "scale", "of_mean", "of_pairs", "of_skew", "expected", "spread"), nothing)
-        unchecked = cls(of_items=counts - counts.mean(), **blank)
+        blank = {own.name: nothing for own in fields(cls)}
+        unchecked = cls(**blank | {"of_items": counts - counts.mean(), "users": torch.tensor(0)})
         return unchecked._checked_on(unchecked.marks_of_candidates(checking))
 
     def _checked_on(self, marks: Tensor) -> Self:
         return replace(self, **vars(Expectation.of(marks)))
 
     def marks_of_vectors(self, vectors: Tensor) -> Tensor:
-        """Rows x 3."""
+        """Rows x 4."""
         directions = functional.normalize(vectors.float())
         centred = directions - self.centre
         by_pairs = ((centred @ self.of_pairs) * centred).sum(dim=1)
         by_skew = _cubed(directions, self.centre, self.scale) @ self.of_skew
-        return torch.stack([directions @ self.of_mean, by_pairs, by_skew], dim=1)
+        nearness = functional.normalize(directions @ self.whitening) @ self.tastes.T
+        by_tastes = nearness.amax(dim=1) + nearness.amin(dim=1)
+        return torch.stack([directions @ self.of_mean, by_pairs, by_skew, by_tastes], dim=1)
 
     def marks_of_candidates(self, items: Tensor) -> Tensor:
         """Rows x 1, from candidates in the fit's numbering. Negative ones count as average."""
         top = items[:, :_TOP]
         return (self.of_items[top.clamp(min=0)] * (top >= 0)).mean(dim=1, keepdim=True)
 
-    @property
-    def expectation(self) -> Expectation:
-        return Expectation(expected=self.expected, spread=self.spread)
+    def is_missed_by(self, marks: Marks) -> bool:
+        """As many rows as half of the fit's must be like all of its users. Fewer may be of one kind."""
+        if 2 * marks.count < self.users:
+            return self.is_missed_by_some(marks)
+        return Expectation(expected=self.expected, spread=self.spread).is_missed_by(marks)
+
+    def is_missed_by_some(self, marks: Marks) -> bool:
+        return marks.fall_below(self.floors, self.spread)
+
+
+def _whitening(directions: Tensor) -> Tensor:
+    sizes, axes = torch.linalg.eigh(directions.T @ directions / len(directions))
+    return axes / (sizes.clamp(min=0) + 1e-3 * sizes.mean() + 1e-12).sqrt()
+
+
+def _clusters(rows: Tensor, count: int) -> Tensor:
+    from sklearn.cluster import KMeans  # slow to import, and serving never needs it
+
+    with own_filters(action="ignore"), one_thread():  # it warns where many rows are the same
+        return torch.from_numpy(
+            KMeans(min(count, len(rows)), n_init=1, random_state=0).fit_predict(rows.numpy())
+        ).long()
+
+
+def _tastes(directions: Tensor) -> Tensor:
+    """A cluster of few users would tell of those, so it is left at zero."""
+    clusters = _clusters(directions, min(_TASTES, len(directions) // _USERS_A_TASTE + 1))
+    sums = torch.zeros(_TASTES, directions.shape[1]).index_add_(0, clusters, directions)
+    return functional.normalize(sums) * (clusters.bincount(minlength=_TASTES) >= _FEWEST_OF_A_TASTE)[:, None]
+
+
+def _floors(marks: Tensor, vectors: Tensor) -> Tensor:
+    clusters, lengths = _clusters(functional.normalize(vectors), _SLICES), vectors.norm(dim=1)
+    slices = [clusters == cluster for cluster in clusters.unique()] + [lengths <= lengths.quantile(0.1)]
+    worst = torch.stack([marks[rows].mean(dim=0) for rows in slices]).amin(dim=0)
+    clearest = max(_FOR_ANY_USERS, key=lambda mark: worst[mark] / marks[:, mark].std().clamp(min=1e-12))
+    floors = torch.full_like(worst, -torch.inf)
+    floors[clearest] = min(worst[clearest], _LEAST_SHARE * marks[:, clearest].mean())
+    return floors
 
 
 def split_for_checking(rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,52 +3,72 @@
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
 from torch import Tensor
 
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.item_groups import ItemGroups
 from recbole_fairness.errors import UserError, caution
-from recbole_fairness.files import MANIFEST, FolderKind, locked, whole_folder, write_json, write_text
+from recbole_fairness.files import MANIFEST, FolderKind, finish_replacing, locked, whole_folder, write_json, write_text
 from recbole_fairness.fix.agreement import Agreement
 from recbole_fairness.fix.alignment import Anchors
 from recbole_fairness.fix.carry import Carry
 from recbole_fairness.fix.chain import Chain
+from recbole_fairness.fix.concerns import concerns_about
 from recbole_fairness.fix.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.resemblance import Resemblance
 from recbole_fairness.methods.decoy_key import KEY, key_in, write_key
+from recbole_fairness.report.objections import clear
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
-from recbole_fairness.upgrades import upgraded_fix, upgraded_results
+from recbole_fairness.upgrades import plots_single_users, upgraded_fix, upgraded_results
 
-FIX_FORMAT = 2
+FIX_FORMAT = 3
 
 FACTS, _TENSORS = "fix.json", "fix.safetensors"
 _RESULTS, _REPORT = "results.json", "report.html"
-_FIX = FolderKind(noun="fix", format=FIX_FORMAT, needed=(FACTS, _TENSORS))
+_FIX = FolderKind(noun="fix", format=FIX_FORMAT, needed=(FACTS, _TENSORS), optional=(_RESULTS, _REPORT))
 _AUDIT_FILES = {_RESULTS, _REPORT}
-_FIX_FILES = _AUDIT_FILES | {FACTS, _TENSORS, MANIFEST, KEY}
+FIX_FILES = _AUDIT_FILES | {FACTS, _TENSORS, MANIFEST, KEY}
 
 
 class _StoredFacts(FixFacts):
     settings: dict[str, Any]
+    stages: list[str] = Field(default_factory=list)
+    """Where they are more than the settings name."""
     signature_depth: int
     anchor_ids: list[str] | None
     item_group_names: list[str] | None
     unit_length: bool
+    awaits_clearing: bool = Field(False, exclude=True)
+    """Whether it was stored before a missing audit in use was noted among the concerns."""
 
 
 def check_audit_folder(path: Path, overwrite: bool) -> None:
     _check_folder(path, overwrite, _AUDIT_FILES)
 
 
-def check_fix_folder(path: Path, overwrite: bool) -> None:
-    _check_folder(path, overwrite, _FIX_FILES)
+def check_fix_folder(path: Path, overwrite: bool, *, strict: bool, chain: Chain | None = None) -> None:
+    """`chain` is that of the new fix, or None for one that is yet to be fitted."""
+    _check_folder(path, overwrite, FIX_FILES)
+    try:
+        earlier = read_fix(path).chain
+    except UserError:  # there is none that could still be in use
+        return
+    if earlier.hides and earlier.serves_anyone and not (chain and chain.keeps_the_map_of(earlier)):
+        reason = (
+            f"{path} holds a fix that reads no labels, and the outputs of two such fits together give the leak back. "
+            "Carry it over with 'fit --previous', or use 'recbole-fair release'. Replace it only if none of its "
+            "output has left."
+        )
+        clear([], [], [reason], strict=strict)
 
 
 def _check_folder(path: Path, overwrite: bool, own_files: set[str]) -> None:
     """Only an earlier folder of the same kind is ever replaced, and only on request."""
+    finish_replacing(path)
     names = {entry.name for entry in path.iterdir()} if path.exists() else set()
     if names - own_files:
         raise UserError(f"{path} holds other files, so it will not be replaced. Choose another folder.")
@@ -73,6 +93,8 @@ def _tensors_of(fix: FittedFix) -> dict[str, Tensor]:
     tensors |= prefixed(":known", {"shared": known.shared})
     for name, part in {":resemblance": fix.resemblance, ":agreement": fix.agreement, ":carry": fix.chain.carry}.items():
         tensors |= prefixed(name, vars(part) if part else {})
+    if fix.chain.read_out is not None:
+        tensors[":read_out"] = fix.chain.read_out
     if fix.anchors:
         tensors[":anchors"] = fix.anchors.vectors
     if groups := fix.item_groups:
@@ -80,38 +102,32 @@ def _tensors_of(fix: FittedFix) -> dict[str, Tensor]:
     return tensors
 
 
-def write_fix(path: Path, fix: FittedFix, overwrite: bool) -> None:
-    known = fix.known_users
-    gives_labels_away = any(stage.gives_labels_away for stage in fix.chain.stages.values())
+def write_fix(path: Path, fix: FittedFix, overwrite: bool, *, strict: bool) -> None:
+    with locked(path.resolve().parent, wait=-1), whole_folder(path, private=not fix.chain.serves_anyone) as scratch:
+        check_fix_folder(path, overwrite, strict=strict, chain=fix.chain)
+        if fix.key and key_in(path) not in (None, fix.key):
+            caution(f"{path} had another {KEY}, which is replaced. Releases under different keys add up to a leak.")
+        fill_folder(scratch, fix)
+
+
+def fill_folder(folder: Path, fix: FittedFix) -> None:
+    """With the fix's files, and a manifest of all that it then holds."""
     facts = _StoredFacts(
         **dict(fix.facts),
         settings=fix.options.for_files(),
-        signature_depth=known.depth,
+        stages=list(fix.chain.stages),
+        signature_depth=fix.known_users.depth,
         unit_length=fix.chain.unit_length,
         item_group_names=list(fix.item_groups.groups) if fix.item_groups else None,
         anchor_ids=fix.anchors.item_ids if fix.anchors else None,
     )
-    with locked(path.resolve().parent, wait=-1), whole_folder(path) as scratch:
-        check_fix_folder(path, overwrite)
-        if fix.key and key_in(path) not in (None, fix.key):
-            caution(f"{path} had another {KEY}, which is replaced. Releases under different keys add up to a leak.")
-        write_tensors(scratch / _TENSORS, _tensors_of(fix))
-        write_json(scratch / FACTS, facts.as_json())
-        if fix.key:
-            write_key(scratch, fix.key)
-        if fix.findings:
-            _write_findings(scratch, fix.findings)
-        _FIX.seal(scratch, [scratch / FACTS, scratch / _TENSORS])
-        if gives_labels_away:
-            _keep_private(scratch)
-    if gives_labels_away:  # a folder that is replaced passes on its mode
-        _keep_private(path)
-
-
-def _keep_private(folder: Path) -> None:
-    folder.chmod(0o700)
-    for file in folder.iterdir():
-        file.chmod(0o600)
+    write_tensors(folder / _TENSORS, _tensors_of(fix))
+    write_json(folder / FACTS, facts.as_json())
+    if fix.findings:
+        _write_findings(folder, fix.findings)
+    _FIX.seal(folder, sorted(folder.iterdir()))
+    if fix.key:
+        write_key(folder, fix.key)
 
 
 def _write_findings(folder: Path, findings: Findings) -> None:
@@ -121,7 +137,8 @@ def _write_findings(folder: Path, findings: Findings) -> None:
 
 
 def read_fix(folder: Path) -> FittedFix:
-    """Without its findings, which applying it does not need."""
+    """Without its findings and its key, which applying it does not need."""
+    finish_replacing(folder)
     if not (folder / FACTS).is_file():
         raise UserError(f"{folder} is not a fix: it has no {FACTS}. Make one with 'fit', or with 'export RUN --fix'.")
     _FIX.check(folder)
@@ -136,12 +153,15 @@ def read_fix(folder: Path) -> FittedFix:
     chain = Chain(
         hidden=Hidden.of(stored.labellings),
         table=tensors["table"],
-        stages={name: options.restore(name, under(name, tensors)) for name in options.chain},
+        stages={name: options.restore(name, under(name, tensors)) for name in stored.stages or options.chain},
         strength=options.debias_strength,
         unit_length=stored.unit_length,
         carry=Carry(**carry) if carry else None,
+        read_out=tensors.get(":read_out"),
     )
     resemblance, agreement = under(":resemblance", tensors), under(":agreement", tensors)
+    if stored.awaits_clearing:
+        stored.concerns += concerns_about(chain, None)
     return FittedFix(
         options=options,
         chain=chain,
@@ -156,7 +176,6 @@ def read_fix(folder: Path) -> FittedFix:
         item_groups=_item_groups(stored, under(":items", tensors)),
         resemblance=Resemblance(**resemblance) if resemblance else None,
         anchors=Anchors(item_ids=stored.anchor_ids, vectors=tensors[":anchors"]) if stored.anchor_ids else None,
-        key=key_in(folder),
     )
 
 
@@ -175,4 +194,4 @@ def read_findings(folder: Path) -> Findings | None:
         page = (folder / _REPORT).read_text("utf-8") if (folder / _REPORT).is_file() else None
     except (ValueError, KeyError) as error:
         raise _FIX.damaged(folder, f"{_RESULTS} or {_REPORT} cannot be read") from error
-    return Findings(results=results, page=page)
+    return Findings(results=results, page=None if plots_single_users(results.protocol.audit_version) else page)

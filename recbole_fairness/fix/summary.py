@@ -1,21 +1,20 @@
-"""What happened in one use of a fix, or in one part of it, and what the user must be told."""
+"""What happened in one use of a fix, or in one part of it."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
+import pandas as pd
 from pydantic import Field
 
-from recbole_fairness.errors import ProtectionLostError, caution
-from recbole_fairness.fix.account import account_of, count_of, losses_in
+from recbole_fairness.errors import UserError, without_examples
+from recbole_fairness.fix.account import losses_in
 from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.resemblance import Marks
-from recbole_fairness.fix.treatment import Outcome, Treatment
-from recbole_fairness.methods.base import Target
-from recbole_fairness.report.cautions import about_moving_by_label
+from recbole_fairness.fix.treatment import Outcome
 from recbole_fairness.settings import Record
-
-_KINDS = {Target.VECTORS: "vectors", Target.SCORES: "lists"}
 
 
 class Summary(Record):
@@ -26,6 +25,9 @@ class Summary(Record):
     resemblance: Marks = Field(default_factory=Marks)
     agreement: Marks = Field(default_factory=Marks)
     """How much the input resembles that of the fit, and how well the labels go with it."""
+    with_preference: int = 0
+    without_history: int = 0
+    """How many users a table of preferences lists, and of how many the fix knows no seen item."""
     reports: list[str] = Field(default_factory=list)
     """Further lines of the account."""
 
@@ -33,12 +35,27 @@ class Summary(Record):
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(
             counts=[count for part in parts for count in part.counts],
-            notes=_each_once(note for part in parts for note in part.notes),
-            losses=_each_once(loss for part in parts for loss in part.losses),
+            notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+            losses=list(dict.fromkeys(loss for part in parts for loss in part.losses)),
             resemblance=Marks.joined([part.resemblance for part in parts]),
             agreement=Marks.joined([part.agreement for part in parts]),
+            with_preference=sum(part.with_preference for part in parts),
+            without_history=sum(part.without_history for part in parts),
             reports=[line for part in parts for line in part.reports],
         )
+
+    @classmethod
+    def of_parts(cls, parts: Sequence[Self]) -> Self:
+        """Messages that differ only in their figures are given once."""
+        whole = cls.joined(parts)
+        for messages in (whole.notes, whole.losses, whole.reports):
+            kinds: dict[str, list[str]] = {}
+            for message in messages:
+                kinds.setdefault(re.sub(r"\S*\d\S*", "", without_examples(message)), []).append(message)
+            messages[:] = [
+                f"In one of {len(own)} such parts: {own[0]}" if own[1:] else own[0] for own in kinds.values()
+            ]
+        return whole
 
     @property
     def tally(self) -> Counter[Outcome]:
@@ -47,56 +64,31 @@ class Summary(Record):
             tally[outcome] += count
         return tally
 
-    def conclude(self, fix: FittedFix, target: Target, *, strict: bool = False) -> list[str]:
-        """Warn of what went amiss, and return the account. With `strict`, a loss of protection is raised."""
-        tally = self.tally
-        losses = self._losses(fix, target, tally)
-        for note in [*self.notes, *_standing_notes(fix, target)]:
-            caution(note)
-        if strict and (all_losses := losses + _weaker_for(fix, tally)):
-            raise ProtectionLostError(" ".join(all_losses))
-        for loss in losses:
-            caution(loss)
-        return account_of(tally) + self.reports
-
-    def _losses(self, fix: FittedFix, target: Target, tally: Counter[Outcome]) -> list[str]:
-        losses = list(self.losses)
+    def all_losses(self, fix: FittedFix) -> list[str]:
+        losses = self.losses + losses_in(self.tally, fix.chain)
+        users = self.tally.total()
+        if users > 1 and 2 * self.without_history > users:
+            losses.append(
+                f"For {self.without_history:,} of the {users:,} users, the seen items hold none that the fix knows. "
+                "Check that they are these users', and that the ids are spelt as in the fit."
+            )
         if not fix.chain.hides:
             return losses
-        if fix.resemblance and fix.resemblance.expectation.is_missed_by(self.resemblance):
-            remedy = (
-                "Carry the fix over with 'fit --previous', or fit again." if fix.chain.serves_anyone else "Fit again."
-            )
-            losses.append(
-                "The input no longer resembles what the fix was fitted on, so its audit does not hold. The model may "
-                f"have been retrained. {remedy}"
-            )
-        elif fix.agreement and fix.agreement.expectation.is_missed_by(self.agreement):
+        if fix.resemblance and fix.resemblance.is_missed_by(self.resemblance):
+            return [fix.about_another_model("The input no longer resembles what the fix was fitted on"), *losses]
+        if fix.agreement and fix.agreement.expectation.is_missed_by(self.agreement):
             losses.append(
                 "The labels do not go with the input as they did in the fit. If they are exchanged or shuffled, the "
-                "output leaks more than the input."
+                "output leaks more than the input. Check the table of labels."
             )
-        return losses + losses_in(tally) + fix.facts.rises.get(_KINDS[target], [])
+        return losses
 
 
-def _standing_notes(fix: FittedFix, target: Target) -> list[str]:
-    notes = [] if fix.facts.tried_with_known_items else about_moving_by_label(fix.chain.moving_by_label)
-    notes += fix.facts.leaks_found.get(_KINDS[target], [])
-    later = fix.chain.acting_on(Target.SCORES)
-    if target is Target.VECTORS and later and not fix.chain.is_blind:
-        notes.append(
-            f"{', '.join(later)} is not in the vectors. Fetch candidates with them, and apply the fix to those."
-        )
-    return notes
-
-
-def _weaker_for(fix: FittedFix, tally: Counter[Outcome]) -> list[str]:
-    """The account shows these users anyway, so they need no warning of their own."""
-    weaker = {"users without a label": count_of(tally, Treatment.UNLABELLED)}
-    if fix.chain.moving_by_label:
-        weaker["new users"] = count_of(tally, Treatment.NEW)
-    return [f"{count:,} {whom} got a weaker protection than the others." for whom, count in weaker.items() if count]
-
-
-def _each_once(texts: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(texts))
+def check_no_user_twice(prints: np.ndarray, where: object) -> list[str]:
+    """`prints` has a hash of each row's id and one of its vector. Returns a note on rows that merely repeat another."""
+    rows = pd.DataFrame(prints)
+    distinct = rows.drop_duplicates()
+    if torn := distinct[0][distinct[0].duplicated()].nunique():
+        raise UserError(f"{where} repeats {torn:,} ids with differing vectors. Keep one row for each user.")
+    repeats = len(rows) - len(distinct)
+    return [f"{repeats:,} rows of {where} repeat another, and are written as often."] if repeats else []

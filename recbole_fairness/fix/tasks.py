@@ -57,7 +57,7 @@ def task_for(
     )
     if on_candidates:
         return _with_candidates(task, so_far.on(source))
-    return replace(task, backbone=_as_backbone(so_far))
+    return replace(task, backbone=_as_backbone(so_far), history=source.history if target is Target.VECTORS else None)
 
 
 def validation_loss(so_far: Recommender, name: str) -> Callable[[Debiaser], float] | None:

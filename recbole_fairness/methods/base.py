@@ -35,7 +35,7 @@ class Audience:
     users: Tensor | None = None
     """Each row's user; None for people who were not in training."""
     seen: tuple[Tensor, Tensor] | None = None
-    """For scores: the (row, item) pairs that the lists will leave out."""
+    """For scores: the (row, item) pairs that the lists will leave out. For a tower: those of the histories."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,10 @@ class Task:
     facts: dict[str, Any] = field(default_factory=dict)
     """What a fit enters here stands under `fits` in `results.json`."""
     history: Interactions | None = field(default=None, kw_only=True)
-    """For candidates, whose `seen` is empty since they hold no seen item: the items that an `Audience` has seen."""
+    """For candidates, whose `seen` is empty since they hold no seen item: the items that an `Audience` has seen.
+
+    For vectors: the histories that the model learned from, if they are known.
+    """
     validation_loss: Callable[["Debiaser"], float] | None = field(default=None, kw_only=True)
     """If there are validation items: the share of the base's NDCG@10 on them that the chain loses with this stage."""
     served_path: FitPath | None = field(default=None, kw_only=True)
@@ -123,11 +126,6 @@ class Debiaser:
     def is_label_free(self) -> bool:
         """Whether it is known to serve the same without any label. A debiaser that does not say so is not."""
         return self.is_blind
-
-    @property
-    def gives_labels_away(self) -> bool:
-        """Whether the users' labels can be worked out from what it stores."""
-        return False
 
     @property
     def numbers_a_candidate(self) -> int:

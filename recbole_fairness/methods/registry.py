@@ -34,6 +34,7 @@ from recbole_fairness.methods.vectors.leace import ExactEraser, LinearEraser
 from recbole_fairness.methods.vectors.lego import Lego, LegoSettings
 from recbole_fairness.methods.vectors.noise import Noise, NoiseSettings
 from recbole_fairness.methods.vectors.scaling import AdversarySettings, MmdSettings, ScalingWeights
+from recbole_fairness.methods.vectors.tower import Tower, TowerSettings
 from recbole_fairness.methods.vectors.transport import Transport, TransportSettings
 from recbole_fairness.methods.vectors.u2u import U2u, U2uSettings
 from recbole_fairness.own_code import code_behind
@@ -54,6 +55,7 @@ class Method:
 _BUILT_IN = {
     "blind": Method(Blind, BlindSettings),
     "blind_lists": Method(BlindLists, BlindListSettings),
+    "tower": Method(Tower, TowerSettings),
     "mask": Method(Mask, Settings),
     "decoy": Method(Decoy, DecoySettings),
     "decoy_lists": Method(DecoyLists, DecoyListSettings),
@@ -116,7 +118,9 @@ def find_method(name: str, as_published: bool = False) -> Method:
     return PUBLISHED[name] if as_published and name in PUBLISHED else DEBIASERS[name]
 
 
-def check_order(chain: Iterable[str]) -> None:
+def check_order(chain: Sequence[str]) -> None:
+    if "tower" in chain[1:]:
+        raise UserError("In a chain, tower comes first")
     kinds = [Target(find_method(name).debiaser.acts_on) for name in chain]
     if kinds != sorted(kinds, key=list(Target).index):
         raise UserError("In a chain, mask comes first, and the debiasers of vectors must come before those of scores")

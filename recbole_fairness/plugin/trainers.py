@@ -81,7 +81,7 @@ class DebiasTrainer(Trainer):
         fitter = Fitter(options=options, key=key_for(options, source), progress=progress, trainer=self.fit_stage)
         chain, fits = fitter.fit_chain(source, Hidden.of(options.attribute))
         self.model.protect(source, chain)
-        for warning in [*about_fits(chain.hidden, fits), *about_moving_by_label(chain.moving_by_label)]:
+        for warning in [*about_fits(chain.hidden, fits), *about_moving_by_label(chain.moving_by_label())]:
             caution(warning)
 
     def fit_stage(self, slot: Slot, debiaser: type[Debiaser], task: Task, settings: Settings) -> Debiaser:

@@ -4,10 +4,8 @@ from recbole_fairness.audit.observations import DEEP_LIST
 from recbole_fairness.audit.results import OUTSIDE, Leak, Results, Situation, Verdict
 from recbole_fairness.audit.settings import AttackSettings, InUseSettings
 from recbole_fairness.data.hidden import BASE
+from recbole_fairness.report.objections import REMEDIES
 from recbole_fairness.report.wording import OUTPUTS, listed
-
-REMEDIES = {"vectors": "blind", "lists": "blind_lists"}
-"""For each output, a method that reads no label when it serves."""
 
 
 def next_steps(results: Results, name: str, leaks: dict[str, Leak], *, is_judged: bool) -> list[str]:
@@ -28,7 +26,7 @@ def next_steps(results: Results, name: str, leaks: dict[str, Leak], *, is_judged
         steps.append(f"Treat {outputs} as unprotected. If others can see them, {_command(results, name, list(alone))}.")
     if any(leak.verdict is Verdict.REDUCED for leak in leaks.values()):
         steps.append("Decide whether the leak that remains is small enough for you, and do not call it hidden.")
-    if any(_adds_up(leak) for leak in alone.values()):
+    if any(_adds_up(leak) for leak in alone.values()) and not results.protocol.release:
         steps.append("Publish the output of one fit only, since the outputs of two fits give away more together.")
     if "mask" in results.protocol.debias:
         steps.append(_retraining(name))
@@ -87,12 +85,13 @@ def _not_tested_in_use(results: Results, in_use: bool) -> list[str]:
     if any(Situation.MANY_ITEMS in situations for situations in missing.values()):
         sentences.append("An attacker who knows some of a user's items was not tried. That needs --seen.")
     if "lists" not in leaks:
-        needed = "--lists" if is_audit else "--item_vectors"
+        needed = "--lists" if is_audit else "a fix of blind_lists" if results.protocol.release else "--item_vectors"
         sentences.append(f"The lists were not attacked, at any depth. That needs {needed}.")
     elif Situation.DEEP_LIST in missing["lists"] and results.protocol.list_length < DEEP_LIST:
         needed = "lists that go on below --list_length" if is_audit else "more items than a list holds"
         sentences.append(f"An attacker who reads down to rank {DEEP_LIST} was not tried. That needs {needed}.")
-    if lacking := [kind for kind, situations in missing.items() if Situation.TWO_RELEASES in situations]:
+    lacking = [kind for kind, situations in missing.items() if Situation.TWO_RELEASES in situations]
+    if lacking and not results.protocol.release:
         needed = "--earlier" if is_audit else "two fits, and 'recbole-fair audit --earlier' on their outputs"
         sentences.append(
             f"An attacker with another release of the {listed(lacking)} was not tried. That needs {needed}."

@@ -10,6 +10,7 @@ import scipy
 from recbole_fairness.audit.ranking import paired_cost
 from recbole_fairness.audit.results import (
     AttributeFigures,
+    Cause,
     Fit,
     GroupCost,
     GroupSizes,
@@ -18,22 +19,22 @@ from recbole_fairness.audit.results import (
     Results,
     Situation,
     VariantFigures,
+    found_no_difference,
 )
-from recbole_fairness.data.groups import SMALLEST_GROUP
+from recbole_fairness.data.groups import ENOUGH_TO_JUDGE, SMALLEST_GROUP
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.item_groups import NEAR_ENOUGH
 from recbole_fairness.data.item_settings import NO_GROUP
 from recbole_fairness.errors import list_names
-from recbole_fairness.report.advice import REMEDIES
+from recbole_fairness.report.objections import sentence_for
 from recbole_fairness.report.summary import group_cost_text
 from recbole_fairness.report.target import missed_targets
 from recbole_fairness.report.wording import listed, situation_text
 
-_ENOUGH_TO_JUDGE = 50
 _DISAGREEMENT = 0.05
 _LEAST_COST_ERROR = 1e-3
-_MOST_DRIFT = 0.04
-_MOST_MISFIT = 0.7
+_MOST_TOWER_LOSS = 0.02
+_NOT_SAID_ELSEWHERE = (Cause.DRIFTED, Cause.NO_ROTATION, Cause.ABOVE_LIMIT, Cause.SCORES_LEAK)
 
 
 def warnings_about(results: Results, needs_label: bool) -> list[str]:
@@ -50,6 +51,7 @@ def warnings_about(results: Results, needs_label: bool) -> list[str]:
             found += [f"{subject}: {text}" for text in _about_variant(variant, figures, results.protocol)]
             found += about_direct_use(results, variant)
             found += about_fits(variant, figures.fits)
+            found += [sentence_for(own) for own in figures.concerns if own.cause in _NOT_SAID_ELSEWHERE]
             found += _about_items_without_group(results.variants[BASE], figures)
     return found + about_moving_by_label(results.protocol.moves_by_label)
 
@@ -58,10 +60,15 @@ def _about_variant(variant: Hidden, figures: VariantFigures, protocol: Protocol)
     for name, of_attribute in figures.attributes.items():
         is_hidden = name in variant.attributes and protocol.hides
         for kind, leak in of_attribute.by_kind().items():
-            yield from _about_leak(name, kind, leak, is_hidden)
+            yield from _about_leak(name, kind, leak)
         if is_hidden:
             yield from _about_probe(name, of_attribute, protocol)
         yield from _about_cost(name, of_attribute.cost_by_group or {})
+    if figures.tower_cost and (figures.tower_cost.relative or 0) > _MOST_TOWER_LOSS:
+        yield (
+            f"the tower alone loses {figures.tower_cost.relative:.1%} of NDCG@10, since the histories do not give this "
+            "model's vectors well. Check that they are all that the model learned from."
+        )
     if "item_exposure" in protocol.debias and protocol.debias_strength == 1:
         for shortfall, group in (items.worst_shortfall for items in figures.item_groups.values()):
             if shortfall > NEAR_ENOUGH:
@@ -103,57 +110,6 @@ def about_moving_by_label(stages: Sequence[str]) -> list[str]:
     ]
 
 
-def leaks_in(results: Results, variant: Hidden) -> dict[str, dict[str, float]]:
-    """For vectors and for lists, each hidden attribute's leak, or its floor where that is higher."""
-    found: dict[str, dict[str, float]] = {kind: {} for kind in REMEDIES}
-    for name in variant.attributes:
-        for kind, leak in results.variants[variant].attributes[name].by_kind().items():
-            if kind in found:
-                found[kind][name] = max(leak.bacc, leak.floor or 0)
-    return found
-
-
-def clear_leaks(results: Results, variant: Hidden) -> dict[str, list[str]]:
-    """For vectors and for lists, a warning for each leak whose whole interval lies above its floor."""
-    found: dict[str, list[str]] = {kind: [] for kind in REMEDIES}
-    for name in variant.attributes if results.protocol.hides else ():
-        for kind, leak in results.variants[variant].attributes[name].by_kind().items():
-            if kind in found and leak.ci[0] > (leak.floor or 1) and not leak.worse_than_base:
-                found[kind].append(
-                    f"The fix's own audit found a leak: {name} reads {leak.bacc:.3f} from the {kind}, where chance is "
-                    f"{leak.chance:.3f}."
-                )
-    return found
-
-
-def about_carrying(
-    first: Mapping[str, Mapping[str, float]], now: Mapping[str, Mapping[str, float]], misfit: float | None
-) -> dict[str, list[str]]:
-    """For vectors and for lists, the reasons why a fix that was carried over needs a fresh fit. See `leaks_in`."""
-    reasons: dict[str, list[str]] = {kind: [] for kind in now}
-    if misfit is not None and misfit > _MOST_MISFIT:
-        reasons["vectors"].append(
-            f"A fresh fit is needed: the new model is no rotation of the first. The best one misses its items by "
-            f"{misfit:.0%} of their length."
-        )
-    for kind, leaks in now.items():
-        for name, leak in leaks.items():
-            at_first = first.get(kind, {}).get(name)
-            if at_first is not None and leak > at_first + _MOST_DRIFT:
-                reasons[kind].append(
-                    f"A fresh fit is needed: the {kind} now leak {leak:.3f} of {name}, against at most "
-                    f"{at_first:.3f} when the fix was fitted."
-                )
-    return reasons
-
-
-def was_tried_with_known_items(results: Results, variant: Hidden) -> bool:
-    """If so, the audit has measured what `about_moving_by_label` warns of."""
-    figures = results.variants[variant].attributes
-    leaks = [leak for name in variant.attributes for leak in figures[name].by_kind().values()]
-    return any(Situation.MANY_ITEMS in leak.readings() for leak in leaks)
-
-
 def about_learning(model: np.ndarray, popularity: np.ndarray) -> list[str]:
     """From each user's validation NDCG@10. A model that has learnt nothing has nothing to leak."""
     if np.isnan(model).all() or paired_cost(model, popularity).ci[0] > 0:
@@ -165,34 +121,13 @@ def about_learning(model: np.ndarray, popularity: np.ndarray) -> list[str]:
     ]
 
 
-def repeated_warnings(results: Results, variant: Hidden) -> dict[str, list[str]]:
-    """For vectors and for lists, the warnings that are given again whenever those are served."""
-    return {kind: rises(results, variant, kind) for kind in REMEDIES}
-
-
-def rises(results: Results, variant: Hidden, kind: str) -> list[str]:
-    """For each hidden attribute that leaks more than before from this kind of output, a warning."""
-    if not results.protocol.hides:
-        return []
-    warnings = about_direct_use(results, variant)
-    for name in variant.attributes:
-        leak = results.variants[variant].attributes[name].by_kind().get(kind)
-        texts = _rises(name, kind, leak, is_hidden=True) if leak else []
-        if texts:
-            warnings.append(
-                f"Hiding {variant}: {texts[0]} The {kind} are not protected; see --debias={REMEDIES[kind]}."
-            )
-    return warnings
-
-
-def _rises(name: str, kind: str, leak: Leak, is_hidden: bool) -> list[str]:
-    """For what was to be hidden, any rise of the headline is a failure. All else must stand out from the noise."""
+def _rises(name: str, kind: str, leak: Leak) -> list[str]:
+    """Only what stands out from the noise, as in the verdict."""
     output = "vectors and lists together" if kind == "both" else kind
     readings = leak.readings()
     del readings[Situation.PLAIN]
     texts = []
-    is_higher = not leak.at_chance and leak.bacc > (leak.base_bacc or 1)
-    if leak.worse_than_base or (is_higher and is_hidden):
+    if leak.worse_than_base:
         texts.append(f"{name} leakage rose in the {output}, from {leak.base_bacc:.3f} to {leak.bacc:.3f}.")
     worse = [
         f"{situation_text(situation, leak)} ({reading.bacc:.3f} against {reading.base_bacc:.3f})"
@@ -205,13 +140,13 @@ def _rises(name: str, kind: str, leak: Leak, is_hidden: bool) -> list[str]:
 
 
 def _about_groups(name: str, attribute: GroupSizes, needs_label: bool) -> Iterator[str]:
-    small = {group: size for group, size in attribute.groups.items() if size < _ENOUGH_TO_JUDGE}
+    small = {group: size for group, size in attribute.groups.items() if size < ENOUGH_TO_JUDGE}
     if small:
         left_out = f" Those under {SMALLEST_GROUP} users are left out of the attack." * (
             min(small.values()) < SMALLEST_GROUP
         )
         yield (
-            f"{name}: with fewer than {_ENOUGH_TO_JUDGE} users, these groups are too small to judge: "
+            f"{name}: with fewer than {ENOUGH_TO_JUDGE} users, these groups are too small to judge: "
             f"{list_names(f'{group} ({size})' for group, size in small.items())}.{left_out}"
         )
     if attribute.unknown:
@@ -219,11 +154,11 @@ def _about_groups(name: str, attribute: GroupSizes, needs_label: bool) -> Iterat
         yield f"{name}: {attribute.unknown:,} users of unknown label are left out of the attack.{unprotected}"
 
 
-def _about_leak(name: str, kind: str, leak: Leak, is_hidden: bool) -> Iterator[str]:
+def _about_leak(name: str, kind: str, leak: Leak) -> Iterator[str]:
     repeats_a_part = kind == "both" and ":" in leak.attacker
     if repeats_a_part:
         return
-    yield from _rises(name, kind, leak, is_hidden)
+    yield from _rises(name, kind, leak)
     if leak.inverted and not leak.at_chance and kind != "both":
         yield (
             f"the groups of {name} are too alike in the {kind}. A classifier does worse than chance there, so an "
@@ -257,7 +192,7 @@ def _about_cost(name: str, costs: Mapping[str, GroupCost | None]) -> Iterator[st
 
     if pairs:
         (first, more), (second, less) = max(pairs, key=lambda pair: clarity(pair[0][1], pair[1][1]))
-        if clarity(more, less) > scipy.stats.norm.isf(0.05 / len(pairs)):
+        if more.share > more.margin and clarity(more, less) > scipy.stats.norm.isf(0.05 / len(pairs)):
             yield (
                 f"the groups of {name} pay unequally. NDCG@10 changes by {group_cost_text(more)} "
                 f"for {first}, and by {group_cost_text(less)} for {second}."
@@ -267,8 +202,7 @@ def _about_cost(name: str, costs: Mapping[str, GroupCost | None]) -> Iterator[st
 def about_fits(variant: Hidden, fits: Sequence[Fit]) -> Iterator[str]:
     """A warning for each fit that missed its target, found nothing to remove or did not converge."""
     yield from missed_targets(variant, fits)
-    leans = [dict(fit)["leans"] for fit in fits if fit.held_out_half is None and "leans" in dict(fit)]
-    if leans and not any(leans):
+    if found_no_difference(fits):
         yield (
             f"Hiding {variant}: the fit found no clear difference between the groups, so it removes none. Either there "
             "is none that matters, or there are too few labels to show it."

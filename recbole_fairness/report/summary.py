@@ -237,10 +237,13 @@ def opt_in_table(result: OptIn) -> Table:
         [
             question,
             *(leakage_text(found.by_kind().get(kind)) for kind in KINDS),
-            figure(found.list_leakage.chance if found.list_leakage else None),
+            figure(next((leak.chance for leak in found.by_kind().values()), None)),
         ]
         for question, found in questions.items()
     ]
+    for who, ndcg in result.ndcg.items():
+        whose = "those who hide something" if who == "opted_in" else "the others"
+        rows.append([f"NDCG@10 of {whose}: {ndcg.before:.4f} without protection, {ndcg.after:.4f} as served"])
     users = ", ".join(f"{count:,} hide {name}" for name, count in result.users.items())
     title = f"Partial opt-in ({users}): balanced accuracy of the strongest attacker"
     return Table(title, ["", *KINDS, "chance"], rows)

@@ -12,7 +12,7 @@ from rich.text import Text
 from recbole_fairness.audit.results import Results
 from recbole_fairness.errors import printable
 from recbole_fairness.report.answer import Answer, answer
-from recbole_fairness.report.summary import legend, overview
+from recbole_fairness.report.summary import legend, opt_in_table, overview
 from recbole_fairness.report.tables import Table
 
 _PIPED_WIDTH = 160
@@ -56,9 +56,11 @@ def print_answer(found: Answer) -> None:
                 console.print(Padding(Text(printable(paragraph)), (0, 0, 0, 4), expand=False))
 
 
-def print_results(results: Results, folder: Path | None) -> None:
+def print_results(results: Results, folder: Path | None, *, verbose: bool) -> None:
     print_answer(answer(results))
     print_table(overview(results))
+    if results.opt_in:
+        print_table(opt_in_table(results.opt_in))
     print_lines(["", *legend(results)], "dim")
     print_lines((f"Not tested: {sentence}" for sentence in results.not_tested), "yellow")
     print_lines((f"Warning: {warning}" for warning in results.warnings), "yellow")

@@ -13,19 +13,21 @@ VERDICTS = {
     Verdict.WORSE: "worse",
 }
 
-_SITUATIONS = {
+SITUATIONS = {
     Situation.PLAIN: "with nothing else",
     Situation.NEW_USERS: "for new users",
     Situation.UNLABELLED: "for users without a label",
     Situation.NEXT_ITEM: "after one more item",
     Situation.FEW_ITEMS: "with 5 known items",
     Situation.MANY_ITEMS: "with 20 known items",
+    Situation.DEEP_LIST: "further down the list",
     Situation.TWO_RELEASES: "with another release",
 }
 
 METHODS = {
     "blind": "learns from labels once, and then takes out of every vector what would tell the group, reading no label",
     "blind_lists": "learns from labels once, and then reorders every list so that it does not tell the group",
+    "tower": "makes each vector from the user's history, so that retraining the model reveals nothing new",
     "mask": "gives the model one neutral value of the attribute for everyone",
     "decoy": "moves each group's vectors until they look like those of a random set of users, its decoy group",
     "decoy_lists": "reorders each group's lists until they look like those of a random set of users, its decoy group",
@@ -71,7 +73,7 @@ def departure(chain: Sequence[str]) -> str:
 def situation_text(situation: Situation, leak: Leak) -> str:
     if situation is Situation.DEEP_LIST and leak.in_use and leak.in_use.deep_list:
         return f"down to rank {leak.in_use.deep_list.k}"
-    return _SITUATIONS[situation]
+    return SITUATIONS[situation]
 
 
 def listed(words: Sequence[str]) -> str:

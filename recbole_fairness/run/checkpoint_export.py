@@ -28,6 +28,7 @@ def export_checkpoint(served: Served, folder: RunFolder, path: Path, query: Quer
     hidden, plan = served.hidden(query.hide), Plan.stored_in(folder)
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists. Choose another name, or add --overwrite to replace it.")
+    served.clear_for_all(query, ["lists"])
     config, seed = plan.config(), plan.options.training_seed
     check_is_general(config)
     weights = under("model", read_tensors(folder.path / MODEL)[0])
@@ -43,9 +44,8 @@ def export_checkpoint(served: Served, folder: RunFolder, path: Path, query: Quer
         extras = checkpoint_extras(base, served.recommenders[hidden], served.corpus.fingerprint)
     with whole_file(path, private=True) as scratch:
         torch.save({"config": config, "state_dict": state, "other_parameter": extras}, scratch, pickle_protocol=4)
-    notes = [
+    return [
         f"Wrote {path}; protection: {served.protection(hidden, query.strength)}.",
         f"load_data_and_model opens it, and reads the data from {config['data_path']}. The file also holds the model "
         "without protection, so keep it as private as the run.",
     ]
-    return notes + [f"Warning: {text}" for kind in ("vectors", "lists") for text in served.rises(hidden, kind)]

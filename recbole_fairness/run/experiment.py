@@ -17,7 +17,7 @@ from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.source import Source
 from recbole_fairness.data.spreadsheets import write_csv
 from recbole_fairness.errors import UserError
-from recbole_fairness.files import locked, write_json, write_text
+from recbole_fairness.files import keep_private, locked, write_json, write_text
 from recbole_fairness.fix.fitting import Fitter
 from recbole_fairness.fix.from_model import key_for, source_of
 from recbole_fairness.fix.measuring import Evaluation, HostMetrics, evaluating
@@ -67,6 +67,7 @@ def run_experiment(
     output_dir: str | Path | None = None,
     overwrite: bool = False,
     resume: str | Path | None = None,
+    strict: bool = True,
     **settings: Any,
 ) -> Run:
     """Train or reuse a model, debias it, audit it, and write a run folder.
@@ -75,6 +76,7 @@ def run_experiment(
         output_dir: The run folder. None makes a new one under `runs/`.
         overwrite: Whether to replace a run that is there, once the new one is finished.
         resume: An interrupted run to finish, with its own settings.
+        strict: As for `load_run`. The run itself is finished in any case.
         **settings: The command line's flags, such as `model="ProtoMF"`, `debias="adv"` or `config_files=[...]`.
 
     Returns:
@@ -86,7 +88,7 @@ def run_experiment(
     if resume is not None:
         if output_dir or overwrite or settings.keys() - {"show_progress"}:
             raise UserError("--resume goes on with the run's own settings and folder, so it takes no others.")
-        return resume_run(Path(resume), settings)
+        return Run(resume_run(Path(resume), settings), strict)
     started = time.perf_counter()
     plan = make_plan(settings)
     if output_dir is not None:
@@ -107,10 +109,10 @@ def run_experiment(
             with locked(path := stand_in_for(target)), undone_if_refused(path, keep_folder=False):
                 carry_out(plan, RunFolder(path), progress, corpus, started=started)
                 take_place(path, target)
-    return Run(target)
+    return Run(target, strict)
 
 
-def resume_run(path: Path, changes: Mapping[str, Any]) -> Run:
+def resume_run(path: Path, changes: Mapping[str, Any]) -> Path:
     folder = RunFolder(path)
     folder.check_is_run()
     with locked(path):
@@ -124,7 +126,7 @@ def resume_run(path: Path, changes: Mapping[str, Any]) -> Run:
         if target := to_be_replaced(path):
             with locked(target):
                 take_place(path, target)
-    return Run(target or path)
+    return target or path
 
 
 @undisturbed()
@@ -139,6 +141,7 @@ def carry_out(
     """Do the stages that `folder` does not have yet. The caller holds its lock."""
     started = started or time.perf_counter()
     run, config = plan.run, plan.config()
+    keep_private(folder.path)
     if not folder.has(CONFIG):
         write_yaml(folder.path / CONFIG, plan.stored(folder.path))
     if plan.base_run is not None and not folder.has(MODEL):
@@ -181,6 +184,7 @@ def carry_out(
             logging.getLogger(__name__).info("Warning: %s", warning)
         write_json(folder.path / RESULTS, results.as_json())
         folder.finish()
+        keep_private(folder.path)
 
 
 @contextmanager

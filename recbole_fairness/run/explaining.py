@@ -23,7 +23,7 @@ def explain(served: Served, query: Query, item_id: object) -> Explanation:
     served.check_length(min(query.k, len(corpus.item_ids)))
     name = served.hidden(query.hide)
     base, debiased = served.recommenders[BASE], served.recommenders[name]
-    strengths = served.same_for_all(query).strengths
+    strengths = served.choices(query).strengths
 
     def list_from(recommender: Recommender) -> list[int]:
         items, _ = recommender.lists(user, query.k, strengths)
@@ -35,8 +35,8 @@ def explain(served: Served, query: Query, item_id: object) -> Explanation:
         rank, base_rank = (items.index(item) + 1 if item in items else None for items in (after, before))
         return Entry(**dict(served.source.item(item)), rank=rank, base_rank=base_rank)
 
-    if query.strength:
-        served.warn_of_rises(name)
+    outcomes = served.outcomes(name, user, strengths, k=query.k)
+    served.clear(name, ["lists"], outcomes, strict=False)  # it shows the base's list too, and is for the run's owner
     prototypes = []
     if described := describe_prototypes(served.source):
         old, new = base.vectors(user)[0].tolist(), debiased.vectors(user, strengths)[0].tolist()
@@ -46,7 +46,7 @@ def explain(served: Served, query: Query, item_id: object) -> Explanation:
         ]
     return Explanation(
         user_id=corpus.user_ids[int(user)],
-        protection=served.outcomes(name, user, strengths, k=query.k)[0].sentence,
+        protection=outcomes[0].sentence,
         entries=[entry(item) for item in after],
         entered=[entry(item) for item in after if item not in before],
         left=[entry(item) for item in before if item not in after],

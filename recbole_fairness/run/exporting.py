@@ -6,7 +6,6 @@ import numpy as np
 from torch import Tensor
 
 from recbole_fairness.data.heads import item_vectors_of
-from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import locked, whole_file
 from recbole_fairness.methods.base import Target
@@ -18,22 +17,21 @@ _USERS, _ITEMS = "user_vectors.npz", "item_vectors.npz"
 
 def export(served: Served, folder: Path, query: Query, overwrite: bool) -> list[str]:
     """Write the files, and return what a reader should know about them."""
-    name = served.hidden(query.hide)
     if served.base.backbone.vectors is None:
         model = served.results.protocol.model
         raise UserError(f"{model} has no user vectors to export. Use 'recbole-fair recommend --all' for its lists.")
+    served.clear_for_all(query, ["vectors"], Target.VECTORS)
     with locked(folder):
         if not overwrite and any((folder / file).exists() for file in (_USERS, _ITEMS)):
             raise UserError(f"{folder} already holds an export. Add --overwrite to replace it.")
-        notes = _export(served, folder, query)
-    return notes + [f"Warning: {text}" for text in served.rises(name, "vectors") if query.strength]
+        return _export(served, folder, query)
 
 
 def _export(served: Served, folder: Path, query: Query) -> list[str]:
     model, backbone, corpus = served.results.protocol.model, served.base.backbone, served.corpus
     name = served.hidden(query.hide)
     recommender = served.recommenders[name]
-    strengths = served.same_for_all(query).strengths
+    strengths = served.choices(query).strengths
     _write(folder / _USERS, "user_id", corpus.user_ids, recommender.vectors(served.source.users, strengths))
     notes = [f"Wrote {folder / _USERS}; protection: {served.protection(name, query.strength, Target.VECTORS)}."]
 
@@ -54,18 +52,7 @@ def _export(served: Served, folder: Path, query: Query) -> list[str]:
             "This run's debiaser acts on scores. That step is not in the vectors, so they neither carry its "
             "protection nor reproduce its lists; use 'recbole-fair recommend'."
         )
-    return notes + _about_missing_labels(served, name, strengths)
-
-
-def _about_missing_labels(served: Served, variant: Hidden, strengths: Tensor) -> list[str]:
-    counts = served.outcomes(variant, served.source.users, strengths, target=Target.VECTORS).counts()
-    lacking = [outcome for outcome in counts if outcome.lacks_label]
-    if not lacking:
-        return []
-    total = sum(counts[outcome] for outcome in lacking)
-    if not lacking[0].fallbacks:
-        return [f"{total:,} users lack a label, so their vectors do not hide it."]
-    return [f"{total:,} users lack a label, and get a weaker protection: {', '.join(lacking[0].fallbacks)}."]
+    return notes
 
 
 def _write(path: Path, id_name: str, ids: list[str], vectors: Tensor) -> None:

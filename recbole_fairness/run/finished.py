@@ -8,22 +8,22 @@ from typing import Any
 
 import pandas as pd
 
+from recbole_fairness.data.hidden import Hide
 from recbole_fairness.errors import UserError, own_filters
 from recbole_fairness.run import explaining, exporting, fix_export, newcomers
 from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.kept_lists import KEPT_LENGTH, KeptLists
 from recbole_fairness.run.manifest import RESULTS
-from recbole_fairness.run.preferences import choices_of
-from recbole_fairness.run.query import Hide, Query
+from recbole_fairness.run.query import Query
 from recbole_fairness.run.served import Served
 from recbole_fairness.upgrades import upgraded_results
 
 
-def load_run(path: str | Path) -> "Run":
+def load_run(path: str | Path, *, strict: bool = True) -> "Run":
     """Open a run folder. It needs neither the original data nor the base run, and unpickles nothing.
 
     Args:
         path: The folder.
+        strict: Whether lists and exports that have lost their protection raise `UserError`. If not, they warn.
 
     Returns:
         The run. Its model is read when it is first needed.
@@ -31,7 +31,7 @@ def load_run(path: str | Path) -> "Run":
     Raises:
         UserError: If the folder is no run, or is unfinished, damaged or of a newer format.
     """
-    return Run(RunFolder.finished(Path(path)).path)
+    return Run(RunFolder.finished(Path(path)).path, strict)
 
 
 class Run:
@@ -46,8 +46,9 @@ class Run:
         encoding: That file's, if it is not UTF-8.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, strict: bool = True) -> None:
         self.path = path
+        self.strict = strict
         self._folder = RunFolder(path.absolute())
         self._manifest = self._folder.manifest()
         self.results: dict[str, Any] = upgraded_results(self._folder.json(RESULTS))
@@ -63,9 +64,8 @@ class Run:
     def _served(self) -> Served:
         return Served.open(self._unchanged_folder())
 
-    @cached_property
-    def _kept(self) -> KeptLists | None:
-        return KeptLists.read(self._unchanged_folder())
+    def _query(self, *asked: Any, **options: Any) -> Query:
+        return replace(Query(*asked, **options), strict=self.strict)
 
     def recommend(
         self,
@@ -90,15 +90,10 @@ class Run:
         Raises:
             UserError: If a user is unknown, or a shared argument (see `Run`) is wrong.
         """
-        is_usual = hide is None and preferences is None and not exclude_test and (k, strength) == (KEPT_LENGTH, 1)
-        if is_usual and isinstance(users, str | int) and strength is not True and self._kept:
-            table = self._kept.of(str(users))
-            if table is not None:
-                return table
         asked = users if isinstance(users, Iterable) and not isinstance(users, str) else [users]
-        query = Query(None if users is None else dict.fromkeys(asked), k=k, hide=hide, strength=strength)
+        query = self._query(None if users is None else dict.fromkeys(asked), k=k, hide=hide, strength=strength)
         query = replace(query, preferences=preferences, encoding=encoding, exclude_test=exclude_test)
-        return self._served.recommend(query, choices_of(self._served, query))
+        return self._served.recommend(query)
 
     def recommend_for_history(
         self,
@@ -122,7 +117,7 @@ class Run:
             UserError: If an item or group is unknown, or the model or the debiaser cannot serve someone new.
         """
         history = [items] if isinstance(items, str) else items
-        query = Query(history=history, groups=groups or {}, k=k, hide=hide, strength=strength)
+        query = self._query(history=history, groups=groups or {}, k=k, hide=hide, strength=strength)
         return newcomers.recommend_for_history(self._served, query)
 
     def explain(
@@ -157,7 +152,7 @@ class Run:
         Raises:
             UserError: If the model has no user vectors, or an export is in the way.
         """
-        return exporting.export(self._served, Path(folder), Query(hide=hide, strength=strength), overwrite)
+        return exporting.export(self._served, Path(folder), self._query(hide=hide, strength=strength), overwrite)
 
     def export_fix(
         self, folder: str | Path, *, hide: Hide = None, strength: float = 1.0, overwrite: bool = False
@@ -174,7 +169,7 @@ class Run:
         Raises:
             UserError: If nothing is hidden, or something is in the way.
         """
-        query = Query(hide=hide, strength=strength)
+        query = self._query(hide=hide, strength=strength)
         return fix_export.export_fix(self._served, self._unchanged_folder().path, Path(folder), query, overwrite)
 
     def export_checkpoint(
@@ -195,7 +190,7 @@ class Run:
         with own_filters():  # it imports RecBole
             from recbole_fairness.run.checkpoint_export import export_checkpoint
 
-        query = Query(hide=hide, strength=strength)
+        query = self._query(hide=hide, strength=strength)
         return export_checkpoint(self._served, self._unchanged_folder(), Path(path), query, overwrite)
 
     def audit_preferences(
@@ -209,13 +204,14 @@ class Run:
         """Attack what is served when each user chooses what to hide. See `Run` for the arguments.
 
         Returns:
-            As JSON, how well attackers tell `who_hides`, `which_attributes`, and the `hidden_groups`.
+            As JSON, how well attackers tell `who_hides`, `which_attributes`, and the `hidden_groups`; and the
+            `ndcg` of those who opted in and of the others.
 
         Raises:
             UserError: If the table cannot be read, or names an unknown user or attribute.
         """
         with own_filters():  # the attackers are slow to import, and their libraries add filters
-            from recbole_fairness.run.opt_in import audit_choices
+            from recbole_fairness.run.opt_in import audit_opt_in
 
-        query = Query(hide=hide, strength=strength, preferences=preferences, encoding=encoding)
-        return audit_choices(self._served, choices_of(self._served, query)).as_json()
+        query = self._query(hide=hide, strength=strength, preferences=preferences, encoding=encoding)
+        return audit_opt_in(self._served, self._served.choices(query)).as_json()

@@ -5,14 +5,17 @@ from pathlib import Path
 
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.assembling import fix_of, with_audit
+from recbole_fairness.fix.assembling import fix_of
+from recbole_fairness.fix.concerns import leaks_in
 from recbole_fairness.fix.fitted import Findings
 from recbole_fairness.fix.storing import write_fix
 from recbole_fairness.methods.base import Target
 from recbole_fairness.methods.decoy_key import key_in
+from recbole_fairness.report.objections import clear
 from recbole_fairness.run.manifest import REPORT
 from recbole_fairness.run.query import Query
 from recbole_fairness.run.served import Served
+from recbole_fairness.upgrades import plots_single_users
 
 
 def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite: bool) -> list[str]:
@@ -25,8 +28,11 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
     on_vectors, on_scores = chain.acting_on(Target.VECTORS), chain.acting_on(Target.SCORES)
     fix = fix_of(served.options, replace(variant, chain=chain))
     findings = _findings(served, run, hidden) if query.strength == 1 else None
-    fix = replace(with_audit(fix, served.results), key=key_in(run), findings=findings)
-    write_fix(folder, fix, overwrite)
+    first_leaks = leaks_in(served.results.variants[hidden], hidden)
+    fix = fix.with_facts(concerns=served.concerns(hidden), first_leaks=first_leaks)
+    fix = replace(fix, key=key_in(run), findings=findings)
+    clear(fix.facts.concerns, fix.outputs, strict=query.strict)
+    write_fix(folder, fix, overwrite, strict=query.strict)
 
     takes = " and then to ".join(
         kind for kind, stages in (("vectors", on_vectors), ("candidates", on_scores)) if stages
@@ -38,10 +44,12 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
         )
     if not fix.findings:
         notes.append("The run's audit was at another strength, so the fix comes without one.")
-    return notes + [f"Warning: {text}" for texts in fix.facts.rises.values() for text in texts]
+    return notes
 
 
 def _findings(served: Served, run: Path, hidden: Hidden) -> Findings:
-    variants = {name: served.results.variants[name] for name in (BASE, hidden)}
-    page = (run / REPORT).read_text("utf-8") if (run / REPORT).is_file() else None
-    return Findings(results=served.results.model_copy(update={"variants": variants}), page=page)
+    results = served.results
+    variants = {name: results.variants[name] for name in (BASE, hidden)}
+    has_page = (run / REPORT).is_file() and not plots_single_users(results.protocol.audit_version)
+    page = (run / REPORT).read_text("utf-8") if has_page else None
+    return Findings(results=results.model_copy(update={"variants": variants}), page=page)

@@ -37,6 +37,7 @@ class MeasureStore(UserDict[str, Any]):
         if time.monotonic() - self._saved_at >= supervision.SECONDS_BETWEEN_SAVES:
             self.save()
         if self.shared:
+            self.shared.mkdir(0o700, exist_ok=True)  # an attack's hits give the labels away
             write_json(self.shared / f"{key}.json", [value, digest(key, value)], indent=None)
 
     def save(self) -> None:

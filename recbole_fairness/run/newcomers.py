@@ -1,6 +1,7 @@
 """Serving someone who was not in training, from their items."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -57,14 +58,17 @@ def recommend_for_history(served: Served, query: Query) -> pd.DataFrame:
         seen=Interactions.of(torch.zeros_like(seen), seen, 1, len(served.corpus.item_ids)),
         seen_rows=torch.tensor([0]),
     )
+    history = Interactions.of(torch.zeros_like(items), items, 1, len(served.corpus.item_ids))
     encoded = _encoded(served, items)
     with torch.no_grad():
-        incoming = encoded if backbone.head is None else backbone.head.scores(chain.move(encoded, rows))
+        incoming = (
+            encoded if backbone.head is None else backbone.head.scores(chain.move(encoded, replace(rows, seen=history)))
+        )
         scores = chain.adjust(incoming, rows)
     scores[0, seen] = -torch.inf
-    served.warn_of_rises(name)
-    protection = chain.outcomes(rows, k=query.k).sentences()
-    return served.table(np.array([_NEW_USER], dtype=object), *top_k(scores, query.k), protection)
+    outcomes = chain.outcomes(rows, k=query.k)
+    served.clear(name, ["lists"], outcomes, strict=query.strict)
+    return served.table(np.array([_NEW_USER], dtype=object), *top_k(scores, query.k), outcomes.sentences())
 
 
 def _encoded(served: Served, items: Tensor) -> Tensor:

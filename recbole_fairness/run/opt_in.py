@@ -1,53 +1,37 @@
-"""What an attacker learns when only some users hide something."""
+"""The audit of a run in which each user chooses what to hide."""
 
-from collections.abc import Callable
-from functools import partial
-
+import numpy as np
 import torch
-from torch import Tensor
 
-from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.leaks import order_leaks
-from recbole_fairness.audit.observations import Observations, Shown
-from recbole_fairness.audit.results import Leaks, OptIn
-from recbole_fairness.data.groups import UNKNOWN, halves_of
-from recbole_fairness.data.hidden import BASE, Hidden
-from recbole_fairness.run.served import Choices, Served
+from recbole_fairness.audit.observations import Shown
+from recbole_fairness.audit.opt_in import audit_choices
+from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
+from recbole_fairness.audit.results import BeforeAndAfter, OptIn
+from recbole_fairness.data.groups import halves_of
+from recbole_fairness.data.hidden import BASE
+from recbole_fairness.data.preferences import Choices
+from recbole_fairness.run.served import Served
 
 
-def audit_choices(served: Served, choices: Choices) -> OptIn:
-    """Can an attacker tell who hides, which attributes they hide, and the hidden groups themselves?
-
-    A figure is None where there are not two large enough groups to tell apart.
-    """
-    corpus, seed = served.corpus, served.options.seed
-    chosen = [name if on else BASE for name, on in zip(choices.variants, choices.strengths > 0, strict=True)]
-    names = sorted(set(chosen))
-    which, halves = torch.tensor([names.index(name) for name in chosen]), halves_of(corpus.attributes, seed)
-    observations = Observations(served=_shown(served, choices))
-
-    def attack(labels: Tensor, among: Callable[[Hidden], object] = bool) -> Leaks:
-        labels = labels.masked_fill(torch.tensor([not among(name) for name in names])[which], UNKNOWN)
-        return order_leaks(Auditor({"": labels}, halves, served.options, seed), observations)[""]()
-
-    return OptIn(
-        users={"none" if name == BASE else name: chosen.count(name) for name in names},
-        who_hides=attack(torch.tensor([int(name != BASE) for name in chosen])),
-        which_attributes=attack(which, lambda name: name.attributes),
-        hidden_groups={
-            key: attack(attribute.codes, partial(_hides, key))
-            for key, attribute in corpus.attributes.items()
-            if any(_hides(key, name) for name in names)
-        },
+def audit_opt_in(served: Served, choices: Choices) -> OptIn:
+    source, options = served.source, served.options
+    shown = _shown(served, choices, max(options.list_length, CUTOFF))
+    at_length = Shown(shown.vectors, shown.cut(options.list_length).lists)
+    found = audit_choices(
+        choices, at_length, source.attributes, halves_of(source.attributes, options.seed), options, options.seed
     )
+    assert source.test is not None and shown.lists is not None
+    base_lists, _ = served.recommenders[BASE].lists(source.users, CUTOFF)
+    before, after = (per_user_quality(lists, source.test)["ndcg@10"] for lists in (base_lists, shown.lists))
+    hiding = choices.hiding().numpy()
+    for name, users in (("opted_in", hiding), ("others", ~hiding)):
+        if not np.isnan(before[users]).all():
+            found.ndcg[name] = BeforeAndAfter(before=np.nanmean(before[users]), after=np.nanmean(after[users]))
+    return found
 
 
-def _hides(attribute: str, hidden: Hidden) -> bool:
-    return attribute in hidden.attributes
-
-
-def _shown(served: Served, choices: Choices) -> Shown:
-    k, known = min(served.options.list_length, len(served.corpus.item_ids)), served.base.backbone.vectors
+def _shown(served: Served, choices: Choices, k: int) -> Shown:
+    k, known = min(k, len(served.corpus.item_ids)), served.base.backbone.vectors
     lists, vectors = torch.empty(len(choices.variants), k, dtype=torch.long), None if known is None else known.clone()
     for name in set(choices.variants):
         users, recommender = torch.from_numpy(choices.variants == name).nonzero()[:, 0], served.recommenders[name]

@@ -7,10 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from recbole_fairness.data.hidden import Hide
 from recbole_fairness.errors import UserError
-
-Hide = str | Sequence[str] | None
-"""Attributes, as a list or parted by commas; `none`; or None for all that the run was fitted for."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,7 @@ class Query:
     preferences: str | Path | pd.DataFrame | None = None
     encoding: str | None = None
     exclude_test: bool = False
+    strict: bool = True
 
     def __post_init__(self) -> None:
         if isinstance(self.strength, bool) or not (isinstance(self.strength, Real) and 0 <= self.strength <= 1):

@@ -1,6 +1,7 @@
 """A finished run's model and debiasers, addressed in the users' own ids."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,14 +11,24 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recbole_fairness.audit.results import Results
+from recbole_fairness.audit.results import Concern, Results
 from recbole_fairness.data.attributes import label_texts
 from recbole_fairness.data.corpus import Corpus
-from recbole_fairness.data.hidden import BASE, Hidden
+from recbole_fairness.data.hidden import BASE, Hidden, Hide, variant_named
 from recbole_fairness.data.kept_scores import KEPT, KeptScores
+from recbole_fairness.data.preferences import Choices, Preferences
 from recbole_fairness.data.source import Source
 from recbole_fairness.data.spreadsheets import write_table
-from recbole_fairness.errors import Caution, UserError, caution, list_names, own_filters, unknown_name
+from recbole_fairness.errors import (
+    Caution,
+    ProtectionLostError,
+    UserError,
+    list_names,
+    own_filters,
+    unknown_name,
+)
+from recbole_fairness.fix.account import losses_in
+from recbole_fairness.fix.concerns import concerns_about
 from recbole_fairness.fix.from_model import source_of
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
@@ -25,25 +36,17 @@ from recbole_fairness.fix.treatment import Outcomes, Treatment
 from recbole_fairness.fix.variants import variants_of
 from recbole_fairness.methods.base import Target
 from recbole_fairness.methods.registry import declared_defaults
-from recbole_fairness.report.cautions import about_moving_by_label, rises, was_tried_with_known_items
 from recbole_fairness.report.lists import list_table
+from recbole_fairness.report.objections import clear, sentences_for
 from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.kept_lists import KEPT_LENGTH, WARNINGS
+from recbole_fairness.run.kept_lists import CLEARED, KEPT_LENGTH
 from recbole_fairness.run.manifest import LISTS
-from recbole_fairness.run.query import Hide, Query
+from recbole_fairness.run.query import Query
 from recbole_fairness.run.stage_files import StageFiles
 from recbole_fairness.run.stored_model import TrainedModel, read_model
-from recbole_fairness.settings import shipped_defaults, split_commas
+from recbole_fairness.settings import shipped_defaults
 
 _IDS_SHOWN = 5
-
-
-@dataclass(frozen=True)
-class Choices:
-    """For every user of the run, which variant they get and how strongly."""
-
-    variants: np.ndarray
-    strengths: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,41 +111,30 @@ class Served:
         return torch.from_numpy(found)
 
     def hidden(self, hide: Hide) -> Hidden:
-        if hide is None:
-            return list(self.recommenders)[-1]
-        texts = list(hide) if isinstance(hide, Iterable) and not isinstance(hide, str) else [hide]
-        if not all(isinstance(text, str) for text in texts):
-            raise UserError(f"What to hide must be names of attributes, or 'none', not {hide!r}.")
-        if not texts:
-            return BASE
-        names = split_commas(",".join(texts).replace("+", ",").replace(";", ","))
-        if not names:
-            raise UserError("What to hide is blank. Name attributes, write 'none', or leave it out to hide all.")
-        by_content = {frozenset(map(str.casefold, name.attributes)): name for name in self.recommenders}
-        wanted = frozenset(name.casefold() for name in names)
-        if wanted == {"none"}:
-            return BASE
-        if wanted not in by_content:
-            choices = [f"'{','.join(name.attributes)}'" for name in self.recommenders if name != BASE]
-            raise UserError(
-                f"This run was not fitted to hide '{','.join(names)}'. Available: {list_names([*choices, 'none'])}."
-            )
-        return by_content[wanted]
+        return variant_named(hide, list(self.recommenders))
 
-    def rises(self, variant: Hidden, kind: str) -> list[str]:
-        """The warnings that go with every use of this kind of output."""
-        stages = self.recommenders[variant].chain.moving_by_label
-        untested = [] if was_tried_with_known_items(self.results, variant) else about_moving_by_label(stages)
-        return rises(self.results, variant, kind) + untested
+    def choices(self, query: Query) -> Choices:
+        """For every user of the run."""
+        variant = self.hidden(query.hide)
+        if query.preferences is None:
+            return Choices.same(self.source.n_users, variant, query.strength)
+        listed = Preferences.read(query.preferences, query.encoding, lambda hide: self.hidden(hide or query.hide))
+        self.indices("user", listed.ids)
+        return listed.of(self.ids["user"], variant, query.strength)
 
-    def warn_of_rises(self, variant: Hidden) -> None:
-        for text in self.rises(variant, "lists"):
-            caution(text)
+    def concerns(self, variant: Hidden) -> list[Concern]:
+        return concerns_about(self.recommenders[variant].chain, self.results.variants[variant])
 
-    def same_for_all(self, query: Query) -> Choices:
-        count, variant = len(self.corpus.user_ids), np.empty(1, dtype=object)
-        variant[0] = self.hidden(query.hide)  # `np.array` would make plain text of it
-        return Choices(np.broadcast_to(variant, count), torch.full((count,), float(query.strength)))
+    def clear(self, variant: Hidden, outputs: Sequence[str], outcomes: Outcomes, *, strict: bool) -> None:
+        """Refuse, or warn of, what the users of these outcomes are about to get. Some may have asked for the base."""
+        tally = outcomes.counts()
+        if any(outcome.treatment is not Treatment.OPTED_OUT for outcome in tally):
+            clear(self.concerns(variant), outputs, losses_in(tally, self.recommenders[variant].chain), strict=strict)
+
+    def clear_for_all(self, query: Query, outputs: Sequence[str], target: Target | None = None) -> None:
+        variant = self.hidden(query.hide)
+        outcomes = self.outcomes(variant, self.source.users, self.choices(query).strengths, target=target)
+        self.clear(variant, outputs, outcomes, strict=query.strict)
 
     def group_code(self, attribute: str, group: str) -> int:
         if attribute not in self.corpus.attributes:
@@ -172,7 +164,8 @@ class Served:
         if k > KEPT and isinstance(self.base.backbone.scores, KeptScores):
             raise UserError(f"The run has kept each user's {KEPT} best items, so k cannot be {k:,}.")
 
-    def recommend(self, query: Query, choices: Choices) -> pd.DataFrame:
+    def recommend(self, query: Query) -> pd.DataFrame:
+        choices = self.choices(query)
         users = self.source.users if query.users is None else self.indices("user", query.users)
         k = min(query.k, len(self.corpus.item_ids))
         self.check_length(k)
@@ -183,26 +176,30 @@ class Served:
         for variant in set(chosen):
             rows = torch.from_numpy(chosen == variant)
             items[rows], scores[rows] = recommenders[variant].lists(users[rows], k, choices.strengths)
-        return self.described(users, items, scores, choices)
+        return self.described(users, items, scores, choices, strict=query.strict)
 
-    def described(self, users: Tensor, items: Tensor, scores: Tensor, choices: Choices) -> pd.DataFrame:
+    def described(
+        self, users: Tensor, items: Tensor, scores: Tensor, choices: Choices, *, strict: bool
+    ) -> pd.DataFrame:
         """The lists of these users, with the protection that each got."""
         protection = np.empty(len(users), dtype=object)
         chosen = choices.variants[users.numpy()]
         for variant in set(chosen):
             own = users[chosen == variant]
-            protection[chosen == variant] = self.outcomes(variant, own, choices.strengths, k=items.shape[1]).sentences()
-            if choices.strengths[own].any():
-                self.warn_of_rises(variant)
+            outcomes = self.outcomes(variant, own, choices.strengths, k=items.shape[1])
+            self.clear(variant, ["lists"], outcomes, strict=strict)
+            protection[chosen == variant] = outcomes.sentences()
         return self.table(self.ids["user"].to_numpy()[users.numpy()], items, scores, protection)
 
     def keep_lists(self, folder: RunFolder, items: Tensor, scores: Tensor) -> None:
         """Everyone's, as served by default, with the warnings that go with them."""
         items, scores = items[:, :KEPT_LENGTH].cpu(), scores[:, :KEPT_LENGTH].float().cpu()
-        choices = self.same_for_all(Query())
+        choices = self.choices(Query())
         with own_filters(action="ignore", category=Caution):
-            table = self.described(torch.arange(len(items)), items, scores, choices)
-        table.attrs[WARNINGS] = self.rises(choices.variants[0], "lists")
+            table = self.described(torch.arange(len(items)), items, scores, choices, strict=False)
+            with contextlib.suppress(ProtectionLostError):
+                self.described(torch.arange(len(items)), items, scores, choices, strict=True)
+                table.attrs[CLEARED] = sentences_for(self.concerns(self.hidden(None)), ["lists"], refusing=False)
         write_table(folder.path / LISTS, table)
 
     def table(self, user_ids: np.ndarray, items: Tensor, scores: Tensor, protection: np.ndarray) -> pd.DataFrame:

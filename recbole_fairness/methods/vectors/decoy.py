@@ -71,10 +71,6 @@ class Decoy(Debiaser):
     exact_vectors: Tensor
     """A row for each user of the roll, or none."""
 
-    @property
-    def gives_labels_away(self) -> bool:
-        return len(self.exact_vectors) > 0
-
     @classmethod
     def fit(cls, task: Task, settings: DecoySettings) -> Self:
         shuffled = shuffled_users(task, task.segments.labelled(task.users), None)
