@@ -51,7 +51,7 @@ def million(bench: Bench) -> Iterator[str]:
     np.savez(folder / "items.npz", item_id=ids[: len(items)], vectors=items)
     pd.DataFrame({"user_id": ids, "gender": np.where(labels, "F", "M")}).to_csv(folder / "users.csv", index=False)
     given = f"--users={folder}/users.csv", f"--vectors={folder}/users.npz"
-    more = "--attribute=gender", "--debias=decoy", f"--item_vectors={folder}/items.npz"
+    more = "--attribute=gender", "--debias=blind", f"--item_vectors={folder}/items.npz"
     yield f"fit, with its audit: {bench.command('fit', *given, *more, f'--output={folder}/fix')}"
     yield f"apply: {bench.command('apply', folder / 'fix', *given, f'--output={folder}/safe.npz')}"
     leak = Fix.load(folder / "fix").results_["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]

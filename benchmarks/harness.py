@@ -96,4 +96,4 @@ class Bench:
         settings = {"model": "ProtoMF", "dataset": dataset, "debias": "adv", "data_path": data_path}
         flags = (f"--{key}={value}" for key, value in (settings | {"output_dir": folder}).items())
         cost = self.command(*flags, program=program, limit=limit)
-        return cost, load_run(folder)
+        return cost, load_run(folder, strict=False)

@@ -67,7 +67,7 @@ def one_request(bench: Bench) -> Iterator[str]:
     seen, candidates = shuffled[:, :_SEEN].copy(), shuffled[:, _SEEN:].copy()
     history = sparse.csr_matrix((np.ones(seen.size), seen.ravel(), np.arange(0, seen.size + 1, _SEEN)), (6000, 3000))
     folder = bench.new_folder()
-    for debias in ("blind", "blind_lists"):
+    for debias in ("blind", "tower,blind", "blind_lists"):
         fix = Fix(debias).fit(vectors, labels, item_vectors=items, seen=history, audit=False)
         fix.save(folder / debias)
         fix.export_onnx(folder / f"{debias}.onnx")
@@ -80,6 +80,14 @@ def one_request(bench: Bench) -> Iterator[str]:
         lambda user: fix.transform(vectors[user]),
         lambda user: session.run(None, {"vectors": vectors[user : user + 1]})[0],
     )
+
+    plain, fix = fix, Fix.load(folder / "tower,blind")
+    rounds = [
+        (_timed(lambda user: plain.transform(vectors[user])), _timed(lambda user: fix.transform(seen=seen[user])))
+        for _ in range(3)
+    ]
+    without, with_tower = (min(milliseconds for milliseconds, _ in own) for own in zip(*rounds, strict=True))
+    yield f"a tower on {_SEEN} seen items: {with_tower:.3f} ms, {with_tower / without:.2f} times that of a vector"
 
     fix, session = Fix.load(folder / "blind_lists"), _one_thread(folder / "blind_lists.onnx")
     scores = np.take_along_axis(vectors @ items.T, candidates, axis=1)
@@ -99,7 +107,7 @@ def recommend(bench: Bench) -> Iterator[str]:
     if bench.other_release is None:
         yield "give --other_release"
         return
-    settings = "--debias=decoy,decoy_lists", "--attackers=lda", "--probe_epochs=0", f"--base={bench.base}"
+    settings = "--debias=blind,blind_lists", "--attackers=lda", "--probe_epochs=0", f"--base={bench.base}"
     runs = {checkout: bench.new_folder() for checkout in (bench.other_release, COMMAND.parent)}
     for checkout, run in runs.items():
         bench.command(*settings, f"--output_dir={run}", program=checkout / COMMAND.name)
@@ -131,8 +139,8 @@ def _four_nights(bench: Bench, models: Sequence[AlsModel]) -> Iterator[str]:
         for night, model in enumerate(models[1:]):
             how = ["--debias=blind", f"--seed={night}"] if flags is None else [f"--previous={folders[-1]}", *flags]
             folders.append(bench.new_folder())
-            bench.command("fit", *model.fit_flags, *brief, *how, f"--output={folders[-1]}")
-        fixes = [Fix.load(folder) for folder in folders]
+            bench.command("fit", *model.fit_flags, *brief, *how, f"--output={folders[-1]}", "--no-strict")
+        fixes = [Fix.load(folder, strict=False) for folder in folders]
         releases = [fix.transform(model.vectors()) for fix, model in zip(fixes, models, strict=True)]
         costs = [(fix.results_ or {})["variants"]["gender"]["cost"]["relative"] for fix in fixes[1:]]
         yield f"  {way}: {_read_together(models[0], releases)}; the later three lose {np.mean(costs):.1%} of NDCG"
@@ -149,7 +157,7 @@ def drift(bench: Bench) -> Iterator[str]:
     first, retrained = (AlsModel.train(bench, seed) for seed in (1, 2))
     users = first.vectors()
     is_late = users.index.astype(int) > 4000
-    fix = Fix("blind").fit(users[~is_late], first.gender[users.index[~is_late]], audit=False)
+    fix = Fix("blind", strict=False).fit(users[~is_late], first.gender[users.index[~is_late]], audit=False)
     inputs = {
         "later users of the same model": users[is_late],
         "the least active of them": users[is_late].iloc[np.linalg.norm(users[is_late], axis=1).argsort()[:500]],
@@ -159,7 +167,7 @@ def drift(bench: Bench) -> Iterator[str]:
     for name, vectors in inputs.items():
         with warnings.catch_warnings(record=True, action="always") as caught:
             fix.transform(vectors)
-        yield f"{name}: {'warns' if any('resembles' in str(own.message) for own in caught) else 'no warning'}"
+        yield f"{name}: {'refused' if any('resembles' in str(own.message) for own in caught) else 'served'}"
 
 
 def folder_of_parts(bench: Bench) -> Iterator[str]:
@@ -172,7 +180,7 @@ def folder_of_parts(bench: Bench) -> Iterator[str]:
         features = pa.FixedSizeListArray.from_arrays(own.ravel(), 64).cast(pa.list_(pa.float32()))
         table = pa.table({"id": np.arange(len(own)) + part * len(own), "features": features})
         parquet.write_table(table, folder / f"vectors/part-{part:05}.parquet", use_dictionary=False)
-    given, seconds = ("apply", folder / "fix", f"--vectors={folder}/vectors", "--strict"), []
+    given, seconds = ("apply", folder / "fix", f"--vectors={folder}/vectors"), []
     for workers in (1, 2):
         cost = bench.command(*given, f"--workers={workers}", f"--output={folder}/{workers}")
         seconds.append(cost.seconds)

@@ -5,6 +5,7 @@ load_col:
 val_interval:
   rating: "(3.5,inf)"
 rm_dup_inter: first
+shuffle_ties: true
 user_inter_num_interval: "[5,inf)"
 item_inter_num_interval: "[5,inf)"
 eval_args:

@@ -8,6 +8,7 @@ from recbole_fairness.data.features import FeatureSettings
 from recbole_fairness.fix.options import FileSettings
 from recbole_fairness.methods.registry import DEBIASERS, PUBLISHED
 from recbole_fairness.plugin.models.protomf import ProtoMFSettings
+from recbole_fairness.plugin.settings import UNSUPPORTED
 from recbole_fairness.plugin.support import models_table
 from recbole_fairness.report.tables import markdown
 from recbole_fairness.run.plan import GENERAL_SETTINGS, keys_of, known_settings
@@ -16,6 +17,7 @@ from recbole_fairness.yaml_files import SHIPPED, format_yaml, read_yaml
 
 PAGE = Path(__file__).with_name("settings.md")
 
+REFUSED = ", ".join(f"`{key}`" for key in UNSUPPORTED)
 UNUSED = ", ".join(f"`{key}`" for key in keys_of(known_settings("ProtoMF"), Effect.UNUSED))
 INTRODUCTION = f"""\
 # Settings
@@ -35,6 +37,8 @@ RecBole's own settings keep their meaning, with these exceptions:
 - `eval_args.mode` must be `full`, and `repeatable` false for all but sequential models. Metrics must be computable
   from top-k lists, so not GAUC.
 - A run says so if you change one that it has no use for: {UNUSED}.
+  It also says so for those of another kind of model.
+- A run refuses {REFUSED}. A stock checkpoint that was trained with them can be its `--base`.
 """
 
 

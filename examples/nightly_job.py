@@ -17,14 +17,14 @@ MODEL = "--vectors user_vectors.npz --item_vectors item_vectors.npz --seen seen.
 
 
 def recbole_fair(command: str, *settings: str) -> None:
-    """An exit status of 3, from the gate or from --strict, stops the job before anything is served."""
+    """An exit status of 3, from the gate or from a refusal, stops the job before anything is served."""
     print(f"$ recbole-fair {command}", flush=True)
     if status := cli.main([*shlex.split(command), *settings]):
         sys.exit(status)
 
 
 def release(fix: str, *audit_settings: str) -> None:
-    recbole_fair(f"apply {fix} --vectors user_vectors.npz --output {fix}.npz --strict")
+    recbole_fair(f"apply {fix} --vectors user_vectors.npz --output {fix}.npz")
     compared = f"--vectors {fix}.npz --base_vectors user_vectors.npz --seen seen.csv"
     recbole_fair(f"audit {LABELS} {compared} --max_above_chance 0.08 --max_above_base 0.02", *audit_settings)
     recbole_fair(f"export {fix} --onnx {fix}.onnx")

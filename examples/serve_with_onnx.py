@@ -17,15 +17,24 @@ CANDIDATES = 200
 UNKNOWN_ITEM = -2
 
 
+def check_model(fingerprint: dict, vector_of: dict[str, np.ndarray]) -> None:
+    """On another model's vectors, the fix would hide nothing."""
+    expected = np.array(fingerprint["vectors"])
+    found = np.array([vector_of[item] for item in fingerprint["item_ids"]])
+    if np.linalg.norm(found - expected) > fingerprint["tolerance"] * np.linalg.norm(expected):
+        sys.exit("This model is not the one that the fix was fitted on.")
+
+
 class Service:
     def __init__(self, fix: str) -> None:
         self.on_vectors = onnxruntime.InferenceSession(f"{fix}.onnx")
         self.on_candidates = onnxruntime.InferenceSession(f"{fix}.candidates.onnx")
-        fitted_ids = json.loads(self.on_candidates.get_modelmeta().custom_metadata_map["item_ids"])
-        self.number_in_fix = {item: number for number, item in enumerate(fitted_ids)}
+        facts = json.loads(Path(f"{fix}.candidates.onnx.json").read_text(encoding="utf-8"))
+        self.number_in_fix = {item: number for number, item in enumerate(facts["item_ids"])}
 
         with np.load("item_vectors.npz") as items:
             self.item_ids, item_vectors = items["item_id"], items["vectors"]
+        check_model(facts["fingerprint"], dict(zip(self.item_ids, item_vectors, strict=True)))
         self.index = faiss.IndexFlatIP(item_vectors.shape[1])
         self.index.add(item_vectors)
 

@@ -2,7 +2,7 @@
 
 from recbole_fairness import load_run, run_experiment
 
-path = run_experiment(model="ProtoMF", dataset="ml-100k", debias="transport", audit_attribute=[]).path
+path = run_experiment(model="ProtoMF", dataset="ml-100k", debias="leace", audit_attribute=[]).path
 
 run = load_run(path)
 for name, variant in run.results["variants"].items():
@@ -10,5 +10,5 @@ for name, variant in run.results["variants"].items():
 
 print(run.recommend("196", k=3))
 print(run.recommend("196", k=3, hide="none"))
-print(run.recommend_for_history(["50", "172", "181"], k=3, groups={"gender": "F"}))
+print(run.recommend_for_history(["50", "172", "181"], k=3))
 print("Entered the list:", [entry["title"] for entry in run.explain("196")["entered"]])

@@ -21,6 +21,7 @@ item_target: ~
 load_col:
   inter: [user_id, item_id, rating, timestamp]
 rm_dup_inter: first
+shuffle_ties: true
 filter_inter_by_user_or_item: false
 user_inter_num_interval: "[5,inf)"
 item_inter_num_interval: "[5,inf)"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 _TRIAL_SIZE = 256
 _LINUX_PROCESSORS = Path("/proc/cpuinfo")
@@ -75,6 +75,13 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def limited_threads(count: int | None) -> Iterator[None]:
+    """For torch and the matrix libraries alike. None leaves them as they are."""
+    with torch_threads(count or torch.get_num_threads()), threadpool_limits(count):
+        yield
 
 
 def quick_products() -> AbstractContextManager[None]:

@@ -23,6 +23,10 @@ def upgraded_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {"as_published": True} | renamed | dict(stored)
 
 
+def upgraded_run_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {"shuffle_ties": False} | upgraded_settings(stored)
+
+
 def upgraded_results(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {**stored, "protocol": _PROTOCOL | stored["protocol"]}
 

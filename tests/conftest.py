@@ -7,13 +7,14 @@ from unittest import mock
 
 import pytest
 import torch
-from helpers import PUBLISHED, QUICK, toy_tables, write_atomic_files
+from helpers import FOR_BOTH, PUBLISHED, QUICK, toy_tables, write_atomic_files
 from hypothesis import settings
 
 import recbole_fairness.plugin  # noqa: F401 (before any test imports from RecBole)
-from recbole_fairness import run_experiment
+from recbole_fairness import Fix, constrain_scores, erase_vectors, load_run, run_experiment
 from recbole_fairness.audit.own import OWN_ATTACKERS, OWN_MEASURES
 from recbole_fairness.cli import main
+from recbole_fairness.cli.parsing import Parser
 from recbole_fairness.methods.registry import DEBIASERS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -49,16 +50,27 @@ def base(toy, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def debiased(base, tmp_path_factory):
-    """debiased("adv") is a run for gender, age and both over the shared base."""
+    """debiased("adv") is a run over the shared base, which serves also what would be refused."""
 
     @functools.cache
     def make(debias, as_published=False):
         folder = tmp_path_factory.mktemp("run")
         settings = QUICK | {"item_attribute": "popularity"} if debias == "item_exposure" else QUICK
         settings = settings | PUBLISHED if as_published else settings
-        return run_experiment(output_dir=folder, base=base.path, debias=debias, attribute="gender,age", **settings)
+        attribute = "gender,age" if debias in FOR_BOTH else "gender"
+        settings = settings | {"debias": debias, "attribute": attribute, "strict": False}
+        return run_experiment(output_dir=folder, base=base.path, **settings)
 
     return make
+
+
+@pytest.fixture
+def not_strict(monkeypatch):
+    """As if each call had `strict=False`, and each command `--no-strict`, unless it says otherwise."""
+    for call in (Fix.__init__, Fix.load.__func__, load_run, run_experiment, erase_vectors, constrain_scores):
+        monkeypatch.setitem(call.__kwdefaults__, "strict", False)
+    add_strict = Parser.add_strict
+    monkeypatch.setattr(Parser, "add_strict", lambda parser: (add_strict(parser), parser.set_defaults(strict=False)))
 
 
 @pytest.fixture

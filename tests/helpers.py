@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from scipy.special import softmax
 
@@ -20,6 +21,7 @@ from recbole_fairness.run.plan import known_settings
 QUICK = {
     "attackers": ["lda"],
     "attack_folds": 2,
+    "in_use": False,
     "probe_epochs": 1,
     "pco_epochs": 2,
     "d2d_steps": 10,
@@ -27,6 +29,7 @@ QUICK = {
     "lego_steps": 10,
     "blind_steps": 10,
     "blind_list_steps": 5,
+    "tower_steps": 30,
     "decoy_rounds": 10,
     "decoy_list_rounds": 20,
     "threads": 1,
@@ -35,9 +38,13 @@ QUICK = {
 }
 PUBLISHED = {"as_published": True, "adv_epochs": 6, "mmd_epochs": 6}
 """Beside `QUICK`, for the papers' own forms."""
-ON_OUTPUTS = [name for name, method in DEBIASERS.items() if method.debiaser.acts_on != "features"]
-"""The debiasers that work on any model's vectors or scores."""
+ON_OUTPUTS = [name for name, method in DEBIASERS.items() if method.debiaser.acts_on != "features" and name != "tower"]
+"""The debiasers that work on any model's vectors or scores alone."""
+FOR_BOTH = ("adv", "leace", "transport", "exposure")
+"""Their shared runs hide gender, age and both. The others' hide gender."""
 BRIEF = {"audit_attribute": [], "probe_epochs": 0}
+lenient = pytest.mark.usefixtures("not_strict")
+"""For a test of output that would be refused, such as that of debiasers which move users by their label."""
 TITLES = ["<script>alert(1)</script>", "=1+1", "[bold]loud[/bold]", '"Quoted" title, with comma', "</title>\x1b[31m"]
 
 
@@ -148,18 +155,19 @@ def assert_fix_serves_as_its_run(cli, run, hide):
     run.export("base", hide="none")
     run.export("served", hide=hide)
     toy_tables()[1].to_csv("users.csv", index=False)
+    corpus = RunFolder(run.path).corpus()
+    seen = sorted(pairs(corpus, "train") | pairs(corpus, "valid"))
+    pd.DataFrame(seen, columns=["user_id", "item_id"]).to_csv("seen.csv", index=False)
     stages = [DEBIASERS[name].debiaser.acts_on for name in run.results["protocol"]["debias"]]
     served, items = np.load("served/user_vectors.npz"), np.load("base/item_vectors.npz")
     if "vectors" in stages:
-        cli("apply", "fix", "--users=users.csv", "--vectors=base/user_vectors.npz", "--output=applied.npz")
+        history = ["--seen=seen.csv"] * ("tower" in run.results["protocol"]["debias"])
+        cli("apply", "fix", "--users=users.csv", "--vectors=base/user_vectors.npz", *history, "--output=applied.npz")
         assert np.array_equal(np.load("applied.npz")["vectors"], served["vectors"])
     if "scores" in stages:
         scores = (torch.tensor(served["vectors"]) @ torch.tensor(items["vectors"]).T).numpy()
         table = pd.DataFrame(scores, served["user_id"], items["item_id"]).stack()
         table.rename_axis(["user_id", "item_id"]).reset_index(name="score").to_parquet("candidates.parquet")
-        corpus = RunFolder(run.path).corpus()
-        seen = sorted(pairs(corpus, "train") | pairs(corpus, "valid"))
-        pd.DataFrame(seen, columns=["user_id", "item_id"]).to_csv("seen.csv", index=False)
         files = "--users=users.csv", "--candidates=candidates.parquet", "--seen=seen.csv"
         printed = cli("apply", "fix", *files, "--output=applied.parquet")
         assert "other input" not in printed.err

@@ -47,7 +47,7 @@ def test_the_limits_are_documented():
 
 def test_the_commands_of_the_readme_run_as_written(cli):
     """Only the data is smaller, and the installation is the one that runs this test."""
-    readme, quick = (ROOT / "README.md").read_text(), flags(**QUICK, epochs=3, audit_attribute=[], in_use=False)
+    readme, quick = (ROOT / "README.md").read_text(), flags(**QUICK, epochs=3, audit_attribute=[])
     shutil.copytree(ROOT / "scripts", "scripts")
     Path("scripts/setup").write_text("")
     Path(".venv").symlink_to(sys.prefix)
@@ -69,7 +69,7 @@ def test_the_tutorial_runs_as_written(cli):
     for command in re.findall(r"^recbole-fair (.*)", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE):
         printed = cli(
             *shlex.split(command),
-            *(flags(**QUICK, epochs=3, audit_attribute=[], in_use=False) if command.startswith("--") else []),
+            *(flags(**QUICK, epochs=3, audit_attribute=[]) if command.startswith("--") else []),
         )
     assert Fix.load("fix").results_["protocol"]["debias"] == ["blind", "blind_lists"]
     assert "Wrote" in printed.out
@@ -79,7 +79,7 @@ def test_the_guide_to_own_data_runs_as_written(cli):
     runpy.run_path(ROOT / "examples/make_tables.py", run_name="__main__")
     block = re.search(r"```sh\n(.*?)```", (ROOT / "docs/data.md").read_text(), re.DOTALL)[1]
     for command in re.findall(r"^recbole-fair (.*)", block, re.MULTILINE):
-        cli(*shlex.split(command), *(flags(**QUICK, in_use=False) if command.startswith("--") else []))
+        cli(*shlex.split(command), *(flags(**QUICK) if command.startswith("--") else []))
     assert "Who can learn it" in Path("runs/shop/report.html").read_text()
 
 
@@ -98,7 +98,7 @@ def test_the_synthetic_experiment_halves_the_gap():
 
 def test_the_example_of_an_own_model_runs(cli, toy):
     runpy.run_path(ROOT / "examples/own_model.py")
-    assert "vector leakage" in cli(*flags(**toy | {"model": "UnitBPR", "debias": "leace", "epochs": 1})).out
+    assert "gender  vectors" in cli(*flags(**toy | {"model": "UnitBPR", "debias": "leace", "epochs": 1})).out
 
 
 def test_the_example_on_plain_arrays_removes_most_of_each_leak(capsys):

@@ -18,6 +18,7 @@ from recbole_fairness.audit.pool import AttackPool
 from recbole_fairness.audit.probe import paper_probe
 from recbole_fairness.audit.results import AUDIT_VERSION, Explained, Leak, Probe
 from recbole_fairness.audit.settings import AttackSettings, InUseSettings, ProbeSettings
+from recbole_fairness.data.attributes import AttributeSettings
 from recbole_fairness.data.groups import UNKNOWN, Attribute, halves_of, judged, users_of
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.settings import Record
@@ -82,9 +83,10 @@ class Auditor:
 
     @classmethod
     def of(cls, attributes: Mapping[str, Attribute], settings: AttackSettings, seed: int, **more: Any) -> Self:
+        only_audited = settings.only_audited if isinstance(settings, AttributeSettings) else ()
         labels = {name: attribute.codes for name, attribute in attributes.items()}
         numbers = {name: attribute.values for name, attribute in attributes.items() if attribute.values is not None}
-        return cls(labels, halves_of(attributes, seed), settings, seed, numbers=numbers, **more)
+        return cls(labels, halves_of(attributes, seed, only_audited), settings, seed, numbers=numbers, **more)
 
     def order(self, labels: Tensor, view: View, *, by_halves: bool = False, in_use: bool = False) -> Pending[Attack]:
         """`by_halves` keeps each attacker within one half of the users. `in_use` takes the attackers for that."""

@@ -15,6 +15,7 @@ from recbole_fairness.audit.results import KINDS, DeepList, InUse, KnownItems, L
 from recbole_fairness.audit.slices import by_activity, worst_slice
 from recbole_fairness.audit.verdicts import join_verdicts, verdict_on
 from recbole_fairness.data.groups import UNKNOWN, judged, users_of
+from recbole_fairness.data.hidden import Hidden
 
 
 def order_leaks(auditor: Auditor, observations: Observations) -> dict[str, Pending[Leaks]]:
@@ -153,7 +154,7 @@ class _Order:
             has_half_fits = any(self.seen.held_out.view(kind) for kind in KINDS)
             choices = [[Release(shown=self._held_out())]] if has_half_fits else []
         else:
-            others = [own for own in self.seen.releases if own.hides is None or name in own.hides]
+            others = [own for own in self.seen.releases if own.hides is None or Hidden.of(own.hides).covers(name)]
             others = [own for own in others if own.shown.view(self.kind)]
             choices = [others, *([others[:1], others[-1:]] if others[1:] else [])]
         return list(filter(None, map(self._together_with, choices)))

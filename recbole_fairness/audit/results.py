@@ -318,6 +318,11 @@ class GroupSizes(Record):
         return cls(groups=attribute.sizes, unknown=attribute.unknown, chance=1 / judged)
 
 
+class FixName(Record):
+    date: str
+    hash: str
+
+
 class Protocol(Record):
     model: str
     debias: list[str]
@@ -340,6 +345,11 @@ class Protocol(Record):
     machine: Machine | None = None
     release: int | None = None
     """Its number, in a series."""
+    outputs: list[str] = Field(default_factory=list)
+    """Those that the debiasers change."""
+    fix: FixName | None = None
+    attackers_left_out: list[str] = Field(default_factory=list)
+    """Of those of the default audit."""
     as_published: bool
     """Whether the debiasers that have two forms have their papers'."""
 
@@ -365,6 +375,8 @@ class Results(Record):
     variants: dict[Hidden, VariantFigures]
     references: dict[str, References]
     protocol: Protocol
+    has_learnt_little: bool = False
+    """Whether the base fails to beat plain popularity clearly."""
     opt_in: OptIn | None = None
     """For files in which only some users are protected."""
     warnings: list[str] = Field(default_factory=list)

@@ -37,13 +37,15 @@ def _apply(options: argparse.Namespace) -> list[str]:
     in_parts = files.has_parts and not (options.candidates and ".csv" in options.output.suffixes)
     workers.check_has_work(in_parts)
     files.check_output(options.output)
+    fix = read_fix(options.fix)
+    tell(f"The fix has the hash {fix.chain.hash}.")
     if in_parts:
         account = apply_to_parts(options.fix, files, options.output, workers, strict=options.strict, k=options.k)
     elif options.candidates:
-        lists, account = apply_to_candidates(read_fix(options.fix), files, options.k, strict=options.strict)
+        lists, account = apply_to_candidates(fix, files, options.k, strict=options.strict)
         write_lists(lists, options.output)
         return account
     else:
-        account = apply_to_vectors(read_fix(options.fix), files, options.output, strict=options.strict)
+        account = apply_to_vectors(fix, files, options.output, strict=options.strict)
     tell(f"Wrote {options.output}.")
     return account

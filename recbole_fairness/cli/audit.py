@@ -40,6 +40,7 @@ def main(arguments: Sequence[str]) -> int:
         parser.add_argument("--encoding")
         parser.add_argument("--preferences", type=Path, help="who opted in: only those are judged")
         parser.add_verbose()
+        parser.add_threads()
         return _on_files(parser, parser.parse(arguments, with_settings=True))
     parser.add_argument("run", type=Path)
     parser.add_preferences()
@@ -86,19 +87,21 @@ def _on_files(parser: Parser, options: argparse.Namespace) -> int:
     _check_files(parser, options)
 
     from recbole_fairness.fix.from_files import Files, audit_files
-    from recbole_fairness.report.gate import above_base, above_chance
+    from recbole_fairness.process import limited_threads
+    from recbole_fairness.report.gate import above_base, above_chance, passed
     from recbole_fairness.report.terminal import print_results
 
     files = Files.named_in(vars(options))
-    results = audit_files(
-        files, options.attribute, options.settings, output=options.output_dir, overwrite=options.overwrite
-    )
+    with limited_threads(options.threads):
+        results = audit_files(
+            files, options.attribute, options.settings, output=options.output_dir, overwrite=options.overwrite
+        )
     print_results(results, options.output_dir, verbose=options.verbose)
     status = 0
     gates = (above_chance, options.max_above_chance, "chance"), (above_base, options.max_above_base, "the base")
     for gate, most, reference in gates:
         if most is not None:
             failures = gate(results, most)
-            tell(*failures or [f"Passed: no leak lies more than {most:g} above {reference}."])
+            tell(*failures or [passed(results, most, reference)])
             status = _LEAK if failures else status
     return status

@@ -20,7 +20,10 @@ def main(arguments: Sequence[str]) -> int:
     )
     parser.add_workers()
     parser.add_argument(
-        "--max_loss", type=float, help="name the cell that leaks least within this loss of NDCG, such as 0.02"
+        "--max_loss",
+        type=float,
+        default=0.1,
+        help="the best choice leaks least within this loss of NDCG (default: 0.1)",
     )
     parser.add_argument(
         "--leakage", choices=["worst", "vectors", "lists", "both"], default="worst", help="what --max_loss minimises"
@@ -29,7 +32,7 @@ def main(arguments: Sequence[str]) -> int:
         "--against", nargs="+", default=[], metavar="SETTING=VALUE", help="the row to test every other against"
     )
     options = parser.parse(arguments)
-    if options.max_loss is not None and not 0 <= options.max_loss < 1:
+    if not 0 <= options.max_loss < 1:
         raise UserError("--max_loss is a share of NDCG from 0 to below 1: 0.02 means 2%.")
 
     from recbole_fairness.compare.comparison import Request, compare
@@ -50,8 +53,8 @@ def main(arguments: Sequence[str]) -> int:
     for table in comparison.tables:
         print_table(table)
     print_lines(["", *comparison.notes], "dim")
+    print_lines(comparison.warnings + comparison.skipped + comparison.failed + comparison.worse, "yellow")
     print_lines(comparison.choices)
-    print_lines(comparison.warnings + comparison.skipped + comparison.failed, "yellow")
     print_lines(
         [f"Wrote report.html, results.csv, table.csv, table.md, table.tex and the figure tradeoff.pdf to {output}."]
     )

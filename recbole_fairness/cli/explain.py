@@ -12,7 +12,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("--user", required=True)
     parser.add_argument("--item", help="also split this item's score by prototype")
-    parser.add_argument("--k", type=int, default=10, help="items in the list (default: 10)")
+    parser.add_argument("--k", type=int, help="items in the list (default: as many as were audited)")
     parser.add_hiding()
     parser.add_switch("--json", "print everything as JSON")
     options = parser.parse(arguments)

@@ -29,6 +29,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_switch("--overwrite", "replace an earlier fix")
     parser.add_strict()
     parser.add_verbose()
+    parser.add_threads()
     options = parser.parse(arguments, with_settings=True)
     if not (options.debias or options.previous):
         parser.error("give --debias, or --previous")
@@ -38,16 +39,17 @@ def main(arguments: Sequence[str]) -> None:
         parser.error("--item_vectors goes with --vectors")
 
     from recbole_fairness.fix.from_files import Files, carry_files, fit_files
+    from recbole_fairness.process import limited_threads
     from recbole_fairness.report.objections import sentences_for
     from recbole_fairness.report.terminal import print_results
 
     files = Files.named_in(vars(options))
     settings = options.settings | ({"debias": options.debias} if options.debias else {})
     make = partial(carry_files, options.previous, options.carry_noise) if options.previous else fit_files
-    fix = make(
-        files, options.attribute, settings, output=options.output, overwrite=options.overwrite, strict=options.strict
-    )
+    writing = {"output": options.output, "overwrite": options.overwrite, "strict": options.strict}
+    with limited_threads(options.threads):
+        fix = make(files, options.attribute, settings, **writing)
     assert fix.findings is not None
     print_results(fix.findings.results, options.output, verbose=options.verbose)
-    if options.strict and (refusals := sentences_for(fix.facts.concerns, fix.outputs, refusing=True)):
+    if options.strict and (refusals := sentences_for(fix.facts.concerns, fix.chain.outputs, refusing=True)):
         raise ProtectionLostError([f"{options.output} was written so that you can read its report.", *refusals])

@@ -61,6 +61,9 @@ class Parser(argparse.ArgumentParser):
     def add_verbose(self) -> None:
         self.add_switch("--verbose", "print all figures and warnings, and not only the answer")
 
+    def add_threads(self) -> None:
+        self.add_argument("--threads", type=_count, help="CPU threads (default: torch's choice)")
+
     def add_hiding(self) -> None:
         self.add_argument("--hide", help="attributes to hide, or none (default: all that the run was fitted for)")
         self.add_argument("--strength", type=float, default=1.0, help="from 0, the base model, to 1 (default)")
@@ -76,6 +79,12 @@ class Parser(argparse.ArgumentParser):
 
 def boolean(text: str) -> bool:
     return bool(("false", "true").index(text.lower()))
+
+
+def _count(text: str) -> int:
+    if not text.isdigit() or not 1 <= int(text) <= 1024:
+        raise argparse.ArgumentTypeError("it takes a whole number from 1 to 1024")
+    return int(text)
 
 
 def tell(*lines: object) -> None:

@@ -24,7 +24,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     who.add_argument("--user", nargs="+", action="extend", metavar="ID", help="one or more users")
     who.add_argument("--all", action="store_true", help="every user of the run")
     who.add_argument("--history", metavar="ITEM,...", help="the items of someone new; quote an id that has a comma")
-    parser.add_argument("--k", type=int, default=10, help="items in each list (default: 10)")
+    parser.add_argument("--k", type=int, help="items in each list (default: as many as were audited)")
     parser.add_hiding()
     parser.add_preferences()
     parser.add_argument(
@@ -45,11 +45,11 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str]) -> None:
     options = _parse(arguments)
 
-    from recbole_fairness.run.kept_lists import KEPT_LENGTH, kept_lists
+    from recbole_fairness.run.kept_lists import kept_lists
     from recbole_fairness.run.manifest import RunFiles
 
     asked = options.k, options.hide, options.strength, options.preferences, options.exclude_test
-    is_usual = options.user and asked == (KEPT_LENGTH, None, 1, None, False)
+    is_usual = options.user and asked == (None, None, 1, None, False)
     if is_usual and (table := kept_lists(RunFiles.finished(options.run), options.user)) is not None:
         _hand_over(table, options.output)
     else:

@@ -25,17 +25,19 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--encoding", help="of text files (default: UTF-8)")
     parser.add_strict()
     parser.add_verbose()
+    parser.add_threads()
     parser.add_workers("for a folder of Parquet vectors: ")
     options = parser.parse(arguments, with_settings=True)
 
     from recbole_fairness.fix.cluster import Workers
     from recbole_fairness.fix.from_files import Files
     from recbole_fairness.fix.releasing import holding, prepare, publish
+    from recbole_fairness.process import limited_threads
     from recbole_fairness.report.terminal import print_results
 
     files, workers = Files.named_in(vars(options)), Workers(count=options.workers, scheduler=options.scheduler)
     workers.check_has_work(files.has_parts)
-    with holding(options.series):
+    with holding(options.series), limited_threads(options.threads):
         tonight = prepare(options.series, files, options.attribute, options.settings, options.output)
         assert tonight.fix.findings is not None
         report = None

@@ -1,7 +1,7 @@
 """A grid's checked cells."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,8 @@ from recbole_fairness.compare.jobs import Job, JobMaker
 from recbole_fairness.compare.own_modules import load_modules
 from recbole_fairness.compare.trial import Aim
 from recbole_fairness.errors import NotApplicableError, UserError
+from recbole_fairness.methods.registry import all_settings
+from recbole_fairness.plugin.settings import RecBoleSettings
 from recbole_fairness.run.layers import merge
 from recbole_fairness.run.plan import known_settings
 from recbole_fairness.settings import shipped_defaults
@@ -47,11 +49,17 @@ class CellMaker:
 
     def cells(self, tuned_for: Callable[[dict[str, Any]], dict[str, Any]] = lambda swept: {}) -> list[Cell]:
         """Every cell's settings, data and attributes are checked here."""
-        return [
-            self.cell(swept, tuned_for(swept), point)
-            for swept in self.file.combinations()
-            for point in self.file.dial_points(swept)
-        ]
+        cells, bases = list[Cell](), dict[str, list[tuple[dict[str, Any], Cell]]]()
+        for swept in self.file.combinations():
+            own = [self.cell(swept, tuned_for(swept), point) for point in self.file.dial_points(swept)]
+            cells += own
+            of_base = {key: value for key, value in swept.items() if key not in ("debias", *all_settings())}
+            bases.setdefault(repr(of_base), []).append((swept, own[0]))
+        # A model that none of its debiasers suits is still a baseline.
+        return cells + [self._bare(own[0][0]) for own in bases.values() if not any(cell.job for _, cell in own)]
+
+    def _bare(self, swept: dict[str, Any]) -> Cell:
+        return self.cell(swept | {"debias": "none"} if "debias" in swept else swept, {"debias": "none"}, {})
 
     def cell(self, swept: dict[str, Any], tuned: dict[str, Any], point: dict[str, Any]) -> Cell:
         texts = _texts(swept) | ({DIAL: settings_text(point)} if self.file.dials else {})
@@ -72,6 +80,8 @@ class CellMaker:
 
     def _settings(self, swept: dict[str, Any]) -> dict[str, Any]:
         settings = merge(_CELL_DEFAULTS, self.file.settings_of(swept))
+        if self.file.metrics:
+            settings |= _with_metrics(merge(self._known[_model_of(settings)], settings), self.file.metrics)
         if settings.get("base") is not None:
             return settings
         # A setting of one model, such as n_layers, does not concern the grid's other models.
@@ -80,8 +90,19 @@ class CellMaker:
         return {key: value for key, value in settings.items() if key not in of_others}
 
 
+def _with_metrics(settings: Mapping[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
+    """`metrics` and `topk`, where they must grow to give the columns that are wanted."""
+    own = RecBoleSettings.pick(settings)
+    names, cutoffs = {name.lower(): name for name in own.metrics}, set(own.topk)
+    for name, _, cutoff in (column.partition("@") for column in wanted):
+        names.setdefault(name.lower(), name)
+        cutoffs.add(int(cutoff))
+    is_enough = (len(names), len(cutoffs)) == (len(own.metrics), len(set(own.topk)))
+    return {} if is_enough else {"metrics": list(names.values()), "topk": sorted(cutoffs)}
+
+
 def check_cells(cells: list[Cell], file: GridFile, path: Path) -> None:
-    if not any(cell.job for cell in cells):
+    if not any(cell.job and cell.tuned.get("debias") != "none" for cell in cells):
         raise UserError(f"No cell of {path} can run. {cells[0].skipped}")
     if sweeps_protocol(file.grid):
         return

@@ -11,7 +11,7 @@ from recbole_fairness.errors import UserError
 from recbole_fairness.report.summary import NOT_MEASURED
 
 NDCG, CHANGE = "NDCG@10", "change"
-AT_CHANCE, ALIKE, WORSE = "*", "†", "↑"
+AT_CHANCE, ALIKE, WORSE = "*", "†", "▲"
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Column:
     note: str = ""
     is_leak: bool = False
     is_in_use: bool = False
+    is_on_request: bool = False
 
     def entries(self, row: Row, attribute: str) -> list[Entry]:
         return [entry for entry in self.read(row, attribute) if entry is not None]
@@ -135,6 +136,12 @@ _BUILT_IN = (
     Column(name=NDCG, read=_of_variant(lambda figures: figures.ranking["ndcg@10"]), form=Form.QUALITY),
     Column(name=CHANGE, read=_change, form=Form.CHANGE),
     Column(
+        name="probe accuracy",
+        read=_of_attribute(lambda figures: figures.paper_probe.acc if figures.paper_probe else None),
+        note="Probe accuracy: the plain share of users that the published probe gets right.",
+        is_on_request=True,
+    ),
+    Column(
         name="probe",
         read=_of_attribute(lambda figures: figures.paper_probe.bacc if figures.paper_probe else None),
         is_leak=True,
@@ -170,8 +177,11 @@ _BUILT_IN = (
 )
 
 
-def columns_with(measures: Iterable[str]) -> dict[str, Column]:
-    """All columns by name, with those of the user's own measures."""
+def columns_with(measures: Iterable[str], metrics: Iterable[str] = ()) -> dict[str, Column]:
+    """All columns by name, with those of the user's own measures, and of RecBole's metrics such as `Recall@20`."""
+
+    def of_metric(name: str) -> Column:
+        return Column(name=name, read=_of_variant(lambda figures: figures.ranking.get(name.lower())), form=Form.QUALITY)
 
     def of_measure(name: str) -> Column:
         return Column(name=name, read=_of_attribute(lambda figures: figures.measures.get(name)))
@@ -180,4 +190,4 @@ def columns_with(measures: Iterable[str]) -> dict[str, Column]:
     for name in measures:
         if name in columns:
             raise UserError(f"The measure '{name}' has the name of a built-in column. Register it under another.")
-    return columns | {name: of_measure(name) for name in measures}
+    return {name: of_metric(name) for name in metrics} | columns | {name: of_measure(name) for name in measures}

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from recbole_fairness.compare.execution import run_jobs
 from recbole_fairness.compare.file import DIAL, SEEDS, GridFile, settings_text
 from recbole_fairness.compare.for_paper import check_choices, panels_of, paper_table
 from recbole_fairness.compare.jobs import Job
-from recbole_fairness.compare.section_tables import LINE_FIELDS, lines_of, notes_on, table_against, tables_of
+from recbole_fairness.compare.section_tables import LINE_FIELDS, lines_of, notes_on, table_against, tables_of, worse_in
 from recbole_fairness.compare.sections import Section
 from recbole_fairness.compare.statistics import long_table, make_rows, results_of
 from recbole_fairness.compare.tuning import Trial, tune
@@ -41,7 +42,7 @@ class Request:
     output: Path
     runs_dir: Path
     workers: Workers
-    max_loss: float | None
+    max_loss: float
     leakage: str
     against: dict[str, str]
 
@@ -88,15 +89,18 @@ class _Outcome:
         return [cell for cell in self.cells if cell.job and not self.error_of(cell)]
 
     def warnings(self) -> list[str]:
-        """Each text once, with the cells that gave it."""
-        givers: dict[str, list[str]] = {}
+        """Each kind once. Warnings are of one kind if they differ only in their figures."""
+        kinds: dict[str, dict[str, str]] = {}
         for cell in self.finished:
             for warning in results_of(cell).warnings:
-                givers.setdefault(warning, []).append(cell.name)
-        of_cells = [
-            f"Warning ({'every cell' if len(names) == len(self.finished) > 1 else '; '.join(names)}): {warning}"
-            for warning, names in givers.items()
-        ]
+                kinds.setdefault(re.sub(r"[-+±]?\d[\d.,]*%?", "", warning), {}).setdefault(cell.name, warning)
+        of_cells = []
+        for by_cell in kinds.values():
+            name, warning = next(iter(by_cell.items()))
+            count = "every cell" if len(by_cell) == len(self.finished) else f"{len(by_cell)} cells"
+            is_alike = len(set(by_cell.values())) == 1 and len(by_cell) == len(self.finished)
+            where = name if len(by_cell) == 1 else count if is_alike else f"{count}, such as {name}"
+            of_cells.append(f"Warning ({where}): {warning}")
         failed = [trial for trial in self.trials if trial.error]
         return of_cells + [f"Warning: a trial of {trial.cell.name} failed: {trial.error}" for trial in failed]
 
@@ -145,7 +149,7 @@ def compare(request: Request) -> Comparison:
     maker = CellMaker(file, request.runs_dir)
     cells = maker.cells()
     check_cells(cells, file, request.grid)
-    check_choices(file, columns_with(_measures_in(cells)))
+    check_choices(file, columns_with(_measures_in(cells), file.metrics))
     _check_against(request.against, cells)
     request.output.mkdir(parents=True, exist_ok=True)
     run, trials = _Runner(request.workers), list[Trial]()
@@ -171,10 +175,13 @@ def _check_against(wanted: dict[str, str], cells: Sequence[Cell]) -> None:
 def _write_up(request: Request, file: GridFile, outcome: _Outcome) -> Comparison:
     output, measures = request.output, _measures_in(outcome.cells)
     rows = make_rows(outcome.finished)
-    sections = Section.all_of(rows, columns_with(measures))
-    choices = [] if request.max_loss is None else list(budget.choose(rows, request.max_loss, request.leakage))
+    sections = Section.all_of(rows, columns_with(measures, file.metrics))
+    choices = list(budget.choose(rows, request.max_loss, request.leakage))
     tests = [(section, section.against(request.against) if request.against else {}) for section in sections]
-    parts = [Part(title=own.title, tables=tables_of(own), panels=panels_of(own, file)) for own in sections]
+    parts = [
+        Part(title=own.title, tables=tables_of(own, file.table.headings), panels=panels_of(own, file))
+        for own in sections
+    ]
     contrasts = [table_against(section, found) for section, found in tests if found]
     tables = [table for part in parts for table in part.tables]
     headers = {name for table in tables for name in table.header}
@@ -185,6 +192,7 @@ def _write_up(request: Request, file: GridFile, outcome: _Outcome) -> Comparison
         contrasts=contrasts,
         notes=notes + outcome.tuning_notes(),
         choices=[choice.describe() for choice in choices],
+        worse=[line for section in sections for line in worse_in(section)],
         warnings=outcome.warnings()
         + (["Warning: no row fits --against."] if request.against and not contrasts else []),
         skipped=[f"Skipped {cell.name}: {cell.skipped}" for cell in outcome.cells if cell.job is None],

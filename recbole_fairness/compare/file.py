@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -96,10 +97,12 @@ class Tuning(Settings):
 
 class RowName(_Matching):
     name: str
+    latex: bool = False
+    """Whether the name is typeset as it is. If not, it stays text."""
 
 
 class PaperTable(Settings):
-    """What `table.tex` shows. The figure takes the same names."""
+    """What the tables show. The figure takes the same names."""
 
     caption: str | None = None
     columns: list[str] | dict[str, str] | None = Field(default=None, min_length=1)
@@ -152,6 +155,12 @@ class GridFile(Settings):
         for entry in self.table.rows:
             if not any(map(entry.matches, rows)):
                 raise UserError(f"table.rows: no row of {path} has the swept values {settings_text(entry.match)}.")
+
+    @property
+    def metrics(self) -> list[str]:
+        """RecBole's metrics among the chosen columns."""
+        names = dict.fromkeys([*(self.table.headings or ()), *self.figure])
+        return [name for name in names if re.fullmatch(r"\w+@\d+", name)]
 
     def _grids(self) -> list[dict[str, list[Any]]]:
         return [self.grid | changes for changes in ({}, *self.also)]

@@ -1,18 +1,21 @@
 """A section under the user's own names: the table for LaTeX, and the panels of the figure."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 from recbole_fairness.compare.cells import name_of
 from recbole_fairness.compare.columns import CHANGE, NDCG, Column
 from recbole_fairness.compare.file import DIAL, GridFile, PaperTable
-from recbole_fairness.compare.section_tables import notes_on
+from recbole_fairness.compare.section_tables import key_to_marks, notes_on
 from recbole_fairness.compare.sections import Section
 from recbole_fairness.compare.statistics import Row
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.errors import unknown_name
+from recbole_fairness.report.latex import Latex, with_details
 from recbole_fairness.report.panels import Panel, Point
 from recbole_fairness.report.tables import Table
+from recbole_fairness.run.folder import RunFolder
 
 _USUAL_COLUMNS = (
     *(NDCG, CHANGE, "vectors", "lists"),
@@ -35,7 +38,7 @@ def _name_parts(section: Section, row: Row, choices: PaperTable) -> tuple[str, s
     said = {"model", "debias"}
     for entry in choices.rows:
         if entry.matches(row.swept):
-            method, said = entry.name, {"model", "debias", *entry.match}
+            method, said = Latex(entry.name) if entry.latex else entry.name, {"model", "debias", *entry.match}
     peers = section.by_model[row.model]
     telling = [key for key in section.keys if key not in said and len({peer.swept[key] for peer in peers}) > 1]
     differing = [key for key in telling if key == DIAL or len({peer.swept[key] for peer in peers} - {""}) > 1]
@@ -55,11 +58,20 @@ def paper_table(section: Section, choices: PaperTable, measures: Sequence[str]) 
         for row in of_model:
             method, details = _name_parts(section, row, choices)
             best |= {(len(rows), place) for place, name in enumerate(headings, 1) if section.is_best(row, name)}
-            name = f"{method} ({details})" if details else method
-            rows.append([name, *(section.text(row, column) for column in headings)])
+            rows.append([with_details(method, details), *(section.text(row, column) for column in headings)])
     notes = notes_on([section], headings, (cell for row in rows for cell in row[1:]))
-    caption = choices.caption or " ".join([f"Hiding {section.title}.", *notes])
+    caption = " ".join(
+        [choices.caption, *key_to_marks(notes)] if choices.caption else [f"Hiding {section.title}.", *notes]
+    )
     return Table(caption, ["", *headings.values()], rows, frozenset(best))
+
+
+def _turn_of(row: Row, section: Section, file: GridFile) -> tuple[float, ...]:
+    """How far the row's numeric settings are turned up. One that is left to the fit counts as the highest."""
+    turned = [key for dial in file.dials for point in dial.at for key in point]
+    settings = RunFolder(row.folders[0]).settings()
+    values = [settings.get(key) for key in dict.fromkeys([*section.keys, *turned])]
+    return tuple(value if isinstance(value, int | float) else math.inf for value in values)
 
 
 def panels_of(section: Section, file: GridFile) -> list[Panel]:
@@ -70,7 +82,10 @@ def panels_of(section: Section, file: GridFile) -> list[Panel]:
         for row in rows:
             method, details = _name_parts(section, row, file.table)
             if heights := section.values(row, column):
-                points.append(Point(method=method, details=details, ndcg=section.values(row, NDCG), heights=heights))
+                turn = _turn_of(row, section, file)
+                points.append(
+                    Point(method=method, details=details, ndcg=section.values(row, NDCG), heights=heights, turn=turn)
+                )
         chance = section.chance if section.columns[column].is_leak else None
         heading = (file.table.headings or {}).get(column, column)
         panels += [Panel(model=model, measure=heading, chance=chance, points=points)] if points else []

@@ -1,7 +1,8 @@
 """A section as the tables of the terminal, the page and `table.md`, and as lines of `table.csv`."""
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean, stdev
 from typing import Any
 
@@ -27,10 +28,11 @@ _MARKS = {
 }
 
 
-def _p_text(p_value: float | None) -> str:
+def _with_p(p_value: float | None) -> str:
+    """It stands in its figure's own cell, so that no layout can part them."""
     if p_value is None:
         return ""
-    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+    return " (p<0.001)" if p_value < 0.001 else f" (p={p_value:.3f})"
 
 
 def _names(section: Section, row: Row) -> list[str]:
@@ -55,7 +57,8 @@ def _cells(section: Section, row: Row, columns: Sequence[str]) -> dict[str, str]
     for column in columns:
         cells[column] = section.text(row, column)
         if column == CHANGE:
-            cells |= {"p": _p_text(row.p_value), "change by group": _change_by_group(row, section.attribute)}
+            cells[column] += _with_p(row.p_value)
+            cells |= {"change by group": _change_by_group(row, section.attribute)}
     return cells
 
 
@@ -74,9 +77,26 @@ def _table(section: Section, title: str, body: list[dict[str, str]]) -> Table:
     return Table(title, header, rows, frozenset(best))
 
 
-def tables_of(section: Section) -> list[Table]:
-    """The main table and, if there were attacks in use, one of those."""
-    measured = [column for column in section.columns.values() if section.has(column.name)]
+def worse_in(section: Section) -> Iterator[str]:
+    """A sentence for each row that some attack found worse than no protection."""
+    for row in section.rows:
+        worse = [
+            name
+            for name, column in section.columns.items()
+            if any(own.is_worse for own in column.entries(row, section.attribute))
+        ]
+        if worse:
+            yield f"Worse than no protection for {section.title}: {row.name or row.model}, in {'; '.join(worse)}."
+
+
+def tables_of(section: Section, headings: Mapping[str, str] | None) -> list[Table]:
+    """With the columns that the grid's file chose. Else the main table, and one of any attacks in use."""
+    if headings:
+        table = _table(
+            section, section.title, [{name: section.text(row, name) for name in headings} for row in section.rows]
+        )
+        return [replace(table, header=[headings.get(name, name) for name in table.header])]
+    measured = [column for column in section.columns.values() if section.has(column.name) and not column.is_on_request]
     frozen = [column.name for column in measured if not column.is_in_use]
     in_use = [column.name for column in measured if column.is_in_use]
     main = [{"seeds": str(len(row.results))} | _cells(section, row, frozen) for row in section.rows]
@@ -89,15 +109,15 @@ def tables_of(section: Section) -> list[Table]:
 
 
 def table_against(section: Section, tests: Contrasts) -> Table:
-    def cells(row: Row, column: str) -> list[str]:
+    def cell(row: Row, column: str) -> str:
         contrast = tests.get((row, column))
         digits = 4 if column == NDCG else 3
-        return [f"{contrast.difference:+.{digits}f}", _p_text(contrast.p_value)] if contrast else ["", ""]
+        return f"{contrast.difference:+.{digits}f}{_with_p(contrast.p_value)}" if contrast else ""
 
     references = " or ".join(dict.fromkeys(contrast.reference.name for contrast in tests.values()))
-    header = [*section.keys, "hides", *(title for column in TESTED for title in (column, "p"))]
+    header = [*section.keys, "hides", *TESTED]
     rows = [
-        [*_names(section, row), *(cell for column in TESTED for cell in cells(row, column))]
+        [*_names(section, row), *(cell(row, column) for column in TESTED)]
         for row in section.rows
         if (row, NDCG) in tests
     ]
@@ -108,9 +128,15 @@ def notes_on(sections: Sequence[Section], headers: Collection[str], cells: Itera
     """What a reader needs for tables with these columns and entries."""
     columns = sections[0].columns if sections else {}
     of_columns = [column.note for name, column in columns.items() if name in headers and column.note]
+    cells = list(cells)
+    has_p = any("(p" in cell for cell in cells)
     marks = {character for cell in cells for character in cell[-len(_MARKS) :]}
     of_marks = [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in marks]
-    return [_SPREAD, *([_P_VALUE] if "p" in headers else []), *dict.fromkeys(of_columns), *of_marks]
+    return [_SPREAD, *([_P_VALUE] if has_p else []), *dict.fromkeys(of_columns), *of_marks]
+
+
+def key_to_marks(notes: Iterable[str]) -> list[str]:
+    return [note for note in notes if note[0] in _MARKS]
 
 
 def _interval(section: Section, row: Row, column: str) -> list[float | None]:

@@ -72,6 +72,10 @@ class AttributeSettings(Settings):
         others = list(self.attributes) if self.audit_attribute is None else self.audit_attribute
         return list(dict.fromkeys([*self.attribute, *others]))
 
+    @property
+    def only_audited(self) -> list[str]:
+        return [name for name in self.audited() if name not in self.attribute]
+
     def specs(self, names: Sequence[str]) -> dict[str, AttributeSpec]:
         return {name: self.attributes.get(name) or AttributeSpec() for name in names}
 
@@ -135,7 +139,7 @@ def make_attribute(
     if len(sizes) > 1 and sizes.max() == 1:
         raise UserError(
             f"The attribute '{name}' has as many groups as users, so there is nothing for a group to share. "
-            f"If it is a number, set attributes.{name}.bins."
+            f"If it is a number, set attributes.{name}.continuous or attributes.{name}.bins."
         )
     rare = [group for group in order if 0 < sizes.get(group, 0) < min_group_size]
     if (

@@ -11,6 +11,7 @@ UNKNOWN = -1
 MANY_UNLABELLED = 0.05
 """From this share of the users on, the audit estimates what those without a label leak."""
 ENOUGH_TO_JUDGE = 50
+_FEWEST_OF_A_COMBINATION = 10
 SMALLEST_GROUP = 4
 """Below this a group cannot be in both halves of the users and in a training fold of each."""
 
@@ -86,6 +87,11 @@ class Segments:
         """Each user's group in each attribute."""
         return [column[self.members].masked_fill(self.members == UNKNOWN, UNKNOWN) for column in self.table.T]
 
+    def whole(self) -> Tensor:
+        """Each user's segment if all their attributes are known, and else UNKNOWN."""
+        is_whole = (self.table != UNKNOWN).all(dim=1)[self.members] & (self.members != UNKNOWN)
+        return self.members.masked_fill(~is_whole, UNKNOWN)
+
     def of_users(self, users: Tensor) -> Self:
         values = tuple(None if numbers is None else numbers[users] for numbers in self.values)
         return replace(self, members=self.members[users], values=values)
@@ -106,6 +112,21 @@ class Segments:
         noise = torch.diag(prior_users / sizes[seen].double())
         blend = torch.linalg.solve(kernel[seen][:, seen] + noise, kernel[seen]).T
         return (blend @ estimates[seen].double()).to(estimates.dtype)
+
+
+def conjunction_of(attributes: Sequence[Attribute]) -> Attribute | None:
+    """Their combinations as one attribute, since hiding each does not hide the pair. Rare ones count as unknown."""
+    codes = torch.stack([attribute.codes for attribute in attributes], dim=1)
+    table, members, sizes = codes.unique(dim=0, return_inverse=True, return_counts=True)
+    is_kept = (table != UNKNOWN).all(dim=1) & (sizes >= _FEWEST_OF_A_COMBINATION)
+    if len(attributes) < 2 or is_kept.sum() < 2:
+        return None
+    names = [
+        " and ".join(own.groups[code] for own, code in zip(attributes, row, strict=True))
+        for row in table[is_kept].tolist()
+    ]
+    numbers = (is_kept.cumsum(0) - 1).masked_fill(~is_kept, UNKNOWN)
+    return Attribute("+".join(attribute.name for attribute in attributes), tuple(names), numbers[members])
 
 
 def labels_of(attributes: Mapping[str, Attribute], users: Tensor | None) -> Mapping[str, Attribute]:
@@ -145,9 +166,10 @@ def judged(codes: Tensor) -> Tensor:
     return codes.masked_fill(sizes[group] < SMALLEST_GROUP, UNKNOWN)
 
 
-def halves_of(attributes: Mapping[str, Attribute], seed: int) -> Tensor:
-    """0 or 1 for each user, so that every combination of groups is split evenly. Stored half fits rest on this."""
-    together = torch.stack([judged(attributes[name].codes.cpu()) for name in sorted(attributes)], dim=1)
+def halves_of(attributes: Mapping[str, Attribute], seed: int, only_audited: Collection[str] = ()) -> Tensor:
+    """0 or 1 for each user, so that every combination of the hidden groups is split evenly. Half fits rest on this."""
+    hidden = [name for name in sorted(attributes) if "+" not in name and name not in only_audited]
+    together = torch.stack([judged(attributes[name].codes.cpu()) for name in hidden or sorted(attributes)], dim=1)
     shuffled = torch.randperm(len(together), generator=torch.Generator().manual_seed(seed))
     return stratified_folds(together.unique(dim=0, return_inverse=True)[1], 2, shuffled)
 

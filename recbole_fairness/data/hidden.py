@@ -20,6 +20,10 @@ class Hidden(str):
     def attributes(self) -> list[str]:
         return [] if self == "base" else self.split("+")
 
+    def covers(self, name: str) -> bool:
+        """An attribute, or a conjunction such as `gender+age`."""
+        return set(name.split("+")) <= set(self.attributes)
+
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
         return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())

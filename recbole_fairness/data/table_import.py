@@ -215,5 +215,8 @@ def _attribute_settings(users: pd.DataFrame, notes: list[str]) -> dict[str, Any]
         notes.extend([f"Attribute {name}: {sizes}; unknown {int((attribute.codes < 0).sum()):,}.", *remarks])
     if len(users.columns) < 2:
         raise UserError("No column describes the users, so there is no attribute to audit. See --users.")
+    if not attributes and pd.to_numeric(users.iloc[:, 1], errors="coerce").notna().mean() > 0.5:
+        attributes[users.columns[1]] = {"continuous": True}
+        notes.append(f"No column has a few groups, so {users.columns[1]} is audited as a continuous attribute.")
     first = "gender" if "gender" in attributes else next(iter(attributes), users.columns[1])
     return {"attribute": first, "attributes": attributes}

@@ -42,7 +42,7 @@ def losses_in(tally: Mapping[Outcome, int], chain: Chain) -> list[str]:
     losses = []
     if untouched := count_of(tally, Treatment.UNTOUCHED):
         losses.append(
-            f"{untouched:,} users get no protection. blind serves anyone's vector, and blind_lists their list."
+            f"No protection reaches {untouched:,} of the users. blind serves anyone's vector, and blind_lists any list."
         )
     if stale := count_of(tally, Treatment.STALE):
         losses.append(
@@ -54,7 +54,7 @@ def losses_in(tally: Mapping[Outcome, int], chain: Chain) -> list[str]:
     for whom, count in weaker.items():
         if count:
             losses.append(
-                f"{count:,} {whom} get a weaker protection than the others. The blind debiasers serve all alike."
+                f"The {whom} ({count:,}) get a weaker protection than the others. The blind debiasers serve all alike."
             )
     if caveats := {outcome.caveats for outcome in tally} - {""}:
         losses.append(f"The audit does not hold for lists this long{''.join(sorted(caveats))}. Ask for shorter ones.")

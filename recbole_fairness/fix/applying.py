@@ -23,7 +23,7 @@ from recbole_fairness.data.sharing import prints_of_candidates, prints_of_vector
 from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.errors import UserError, caution, list_names
 from recbole_fairness.fix.account import account_of
-from recbole_fairness.fix.concerns import OUTPUT_OF
+from recbole_fairness.fix.chain import OUTPUT_OF
 from recbole_fairness.fix.fitted import UNMET_ITEM, FittedFix
 from recbole_fairness.fix.resemblance import Marks
 from recbole_fairness.fix.rows import NEW_USER, Rows

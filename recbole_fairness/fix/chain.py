@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property
 from typing import Self
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recbole_fairness.audit.results import FixName
 from recbole_fairness.data.groups import UNKNOWN, segments_in
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.scoring import NO_ITEM
@@ -21,6 +23,7 @@ from recbole_fairness.tensors import digest
 
 _NUMBERS_AT_ONCE = 4_000_000
 _MOST_USERS_SCORED = 4000
+OUTPUT_OF = {Target.VECTORS: "vectors", Target.SCORES: "lists"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +99,21 @@ class Chain:
     @property
     def serves_new_users(self) -> bool:
         return not any(stage.per_user for stage in self.stages.values())
+
+    @property
+    def outputs(self) -> list[str]:
+        return [output for target, output in OUTPUT_OF.items() if self.acting_on(target)]
+
+    @property
+    def hash(self) -> str:
+        """By which a report names its fix."""
+        maps = [self.read_out, self.carry.turn if self.carry else None]
+        return digest(
+            self.strength, *maps, *(own for stage in self.stages.values() for own in stage.tensors().values())
+        )[:12]
+
+    def named_today(self) -> FixName:
+        return FixName(date=date.today().isoformat(), hash=self.hash)
 
     def keeps_the_map_of(self, earlier: "Chain") -> bool:
         """Whether it hides with the very same stages, so that its output adds nothing to that one's."""

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from recbole_fairness.audit.results import Cause, Concern, Leak, Situation, VariantFigures, found_no_difference
 from recbole_fairness.data.hidden import Hidden
-from recbole_fairness.fix.chain import Chain
+from recbole_fairness.fix.chain import OUTPUT_OF, Chain
 from recbole_fairness.methods.base import Target
+from recbole_fairness.report.wording import listed
 
-OUTPUT_OF = {Target.VECTORS: "vectors", Target.SCORES: "lists"}
 _MOST_DRIFT = 0.04
 _MOST_MISFIT = 0.7
 
@@ -50,7 +50,7 @@ def _uncleared(chain: Chain, target: Target, leaks: Mapping[str, Leak]) -> Itera
     moving = chain.moving_by_label(target if target is Target.VECTORS else None)
     were_tried = [name in leaks and Situation.MANY_ITEMS in leaks[name].readings() for name in chain.hidden.attributes]
     if moving and not all(were_tried):
-        yield Concern(output=OUTPUT_OF[target], cause=Cause.UNCLEARED, detail=" and ".join(moving))
+        yield Concern(output=OUTPUT_OF[target], cause=Cause.UNCLEARED, detail=listed(moving))
 
 
 def _leaks_left(output: str, leaks: Mapping[str, Leak | None], figures: VariantFigures) -> Iterator[Concern]:

@@ -25,7 +25,7 @@ from recbole_fairness.data.arrays import (
 from recbole_fairness.data.columns import matching
 from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.applying import Application
-from recbole_fairness.fix.concerns import OUTPUT_OF
+from recbole_fairness.fix.chain import OUTPUT_OF
 from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.from_source import check_inputs, fit_source, numbers_in_input
 from recbole_fairness.fix.joining import Given, item_table, join
@@ -159,7 +159,7 @@ class Fix(BaseEstimator):
         fitted = fit_source(options, source, Progress(False), audit=audit)
         knows_rows_by_place = not (isinstance(data, pd.DataFrame) or fitted.chain.is_blind)
         self._take(fitted.with_facts(matrix=digest(numbers_in_input(source))) if knows_rows_by_place else fitted)
-        refusals = sentences_for(fitted.facts.concerns, fitted.outputs, refusing=True) if self.strict else []
+        refusals = sentences_for(fitted.facts.concerns, fitted.chain.outputs, refusing=True) if self.strict else []
         for note in notes + refusals:
             caution(note)
         return self

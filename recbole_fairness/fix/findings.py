@@ -69,7 +69,8 @@ def findings_on(
         results = evaluation.measure(progress, OUTSIDE, source.attributes)
     results.opt_in = opt_in
     _take_wider_leaks(results.variants[BASE], alone)
-    for hidden in variants:
+    for hidden, variant in variants.items():
+        results.protocol.fix = variant.served.chain.named_today()
         results.variants[hidden].concerns += more_concerns(results.variants[hidden])
     # A fix must name no user, so a note's examples are only shown.
     results.warnings = [without_examples(note) for note in source.notes]
@@ -80,5 +81,5 @@ def findings_on(
         )
     results.warnings += warnings_about(results, evaluation.needs_label)
     results.not_tested = not_tested(results, options)
-    details = Details(audited, {hidden: evaluation.shown(hidden) for hidden in results.variants})
+    details = Details(evaluation.source, {hidden: evaluation.shown(hidden) for hidden in results.variants})
     return Findings(results=results, page=run_page(results, details, options.for_files()))

@@ -20,7 +20,6 @@ from recbole_fairness.errors import UserError
 from recbole_fairness.fix.agreement import Agreement
 from recbole_fairness.fix.alignment import Anchors
 from recbole_fairness.fix.chain import Chain
-from recbole_fairness.fix.concerns import OUTPUT_OF
 from recbole_fairness.fix.fingerprint import Fingerprint
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
@@ -87,10 +86,6 @@ class FittedFix:
     @cached_property
     def history_ids(self) -> pd.Index:
         return pd.Index(self.facts.history_ids, dtype=object)
-
-    @property
-    def outputs(self) -> list[str]:
-        return [output for target, output in OUTPUT_OF.items() if self.chain.acting_on(target)]
 
     def with_findings(self, findings: Findings) -> "FittedFix":
         concerns = findings.results.variants[self.chain.hidden].concerns

@@ -30,8 +30,9 @@ from recbole_fairness.audit.results import (
     Results,
     VariantFigures,
 )
+from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.unfairness import unfairness
-from recbole_fairness.data.groups import Attribute, users_of
+from recbole_fairness.data.groups import Attribute, conjunction_of, users_of
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.source import Origin, Source
@@ -96,7 +97,7 @@ class Evaluation:
             to_compare_with = Observations(
                 served=base,
                 held_out=base if self.options.serves_new_users and not self.context.releases else Shown(),
-                in_use=hidden if self.options.in_use and self.options.hides else (),
+                in_use=self._covered_by(hidden) if self.options.in_use and self.options.hides else (),
                 history=self.source.history,
             )
             order_leaks(self.auditor, to_compare_with)
@@ -109,7 +110,9 @@ class Evaluation:
         observations = Observations(
             served=Shown(served.all_vectors, lists).cut(self.options.list_length),
             base=self.shown(BASE),
-            in_use=served.chain.hidden.attributes if self.options.in_use and served.chain.hides else (),
+            in_use=self._covered_by(served.chain.hidden.attributes)
+            if self.options.in_use and served.chain.hides
+            else (),
             history=self.source.history,
         )
         order_leaks(self.auditor, observations)
@@ -134,7 +137,9 @@ class Evaluation:
         return Results(
             format=RESULTS_FORMAT,
             dataset=self.source.sizes,
-            attributes={name: GroupSizes.of(attribute) for name, attribute in groups.items()},
+            attributes={
+                name: GroupSizes.of(attribute) for name, attribute in {**self.source.attributes, **groups}.items()
+            },
             variants=variants,
             references=references,
             protocol=self._protocol(model),
@@ -158,7 +163,9 @@ class Evaluation:
             device=self.source.device.type,
             versions=versions(),
             machine=self.machine,
+            outputs=last.variant.served.chain.outputs,
             release=self.context.number,
+            attackers_left_out=[name for name in AttackSettings.defaults().attackers if name not in options.attackers],
         )
 
     def shown(self, hidden: Hidden) -> Shown:
@@ -186,7 +193,7 @@ class Evaluation:
 
         def figures_of(name: str) -> AttributeFigures:
             found = attribute_figures(leaks[name](), self.source.attributes[name], output.ndcg, base_ndcg)
-            found.paper_probe = probes[name]() if probes else None
+            found.paper_probe = probes[name]() if name in probes else None
             found.direct_use = direct[name]
             found.measures = own_figures(self.options.measures, self.source, self.shown(hidden), name)
             if hidden == BASE and self.context.base is None:
@@ -232,8 +239,9 @@ class Evaluation:
             return {}
         probed = vectors[:, : self.source.backbone.paper_width]
         counts = self.source.train.counts
-        probes = {name: self.auditor.probe(name, probed, counts, self.options) for name in self.source.attributes}
-        for name in self._protected_in(output):
+        names = [name for name in self.source.attributes if "+" not in name]
+        probes = {name: self.auditor.probe(name, probed, counts, self.options) for name in names}
+        for name in set(names).intersection(self._protected_in(output)):
             probes[name] = partial(
                 _with_floor, probes[name], self.auditor.probe_floor(name, probed, counts, self.options)
             )
@@ -241,7 +249,10 @@ class Evaluation:
 
     def _protected_in(self, output: Output) -> Collection[str]:
         chain = output.variant.served.chain
-        return chain.hidden.attributes if chain.hides else self._hidden_by_model
+        return self._covered_by(chain.hidden.attributes if chain.hides else self._hidden_by_model)
+
+    def _covered_by(self, hidden: Collection[str]) -> list[str]:
+        return list(filter(Hidden.of(hidden).covers, self.source.attributes))
 
     def _exposure_figures(self, output: Output) -> dict[str, dict[str, Any]]:
         """For each attribute, the measures that need a score for every item."""
@@ -310,6 +321,9 @@ def evaluating(
     context: Context | None = None,
 ) -> Iterator[Evaluation]:
     """An evaluation whose pool lives as long as the block. `store` keeps finished attacks."""
+    hidden = options.attribute if source.origin is Origin.RUN else list(source.attributes)
+    if both := conjunction_of([source.attributes[name] for name in hidden]):
+        source = replace(source, attributes={**source.attributes, both.name: both})
     machine = Machine.here(source.device)  # the pool takes some of the threads
     with attack_pool(source.n_users) as pool:
         yield Evaluation(

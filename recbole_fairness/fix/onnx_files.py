@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import logging
+import string
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ def export_onnx(fix: FittedFix, path: Path, overwrite: bool, *, strict: bool) ->
         tensors = [tensor for stage in fix.chain.acting_on(target).values() for tensor in stage.tensors().values()]
         size = sum(tensor.nbytes for tensor in tensors) + len(json.dumps(_facts(fix, target)))
         check_limit("bytes of an ONNX file", size, "This fix")
-    clear(fix.facts.concerns, fix.outputs, strict=strict)
+    clear(fix.facts.concerns, fix.chain.outputs, strict=strict)
     models = {target: _of_vectors(fix) if target is Target.VECTORS else _of_candidates(fix) for target in paths}
     notes = []
     for target, model in models.items():
@@ -134,7 +135,19 @@ def _traced(
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # the exporter notes the paths of this machine's source files
+        if node.op_type == "Transpose":
+            _as_einsum(node)
     return model
+
+
+def _as_einsum(transpose: Any) -> None:
+    """Before 1.31, onnxruntime fuses a transpose and a product into an operator that it lacks in float64."""
+    from onnx.helper import make_attribute
+
+    order = list(transpose.attribute.pop().ints)
+    axes = string.ascii_lowercase[: len(order)]
+    transpose.op_type = "Einsum"
+    transpose.attribute.append(make_attribute("equation", f"{axes}->{''.join(axes[axis] for axis in order)}"))
 
 
 def _translations() -> dict[Any, Any]:
@@ -148,7 +161,17 @@ def _translations() -> dict[Any, Any]:
         axis = dim % len(values.shape)
         return op.TopK(values, op.Shape(values, start=axis, end=axis + 1), axis=axis, largest=int(descending))
 
-    return {torch.ops.aten.sort.stable: stable_sort}
+    def sigmoid(values: Any) -> Any:
+        """By way of tanh, since onnxruntime before 1.31 would fuse ONNX's own in the same way."""
+        number: Any = op.Constant(value_float=0.5)
+        half = op.CastLike(number, values)
+        return op.Add(half, op.Mul(half, op.Tanh(op.Mul(half, values))))
+
+    def silu(values: Any) -> Any:
+        return op.Mul(values, sigmoid(values))
+
+    aten = torch.ops.aten
+    return {aten.sort.stable: stable_sort, aten.sigmoid.default: sigmoid, aten.silu.default: silu}
 
 
 @contextlib.contextmanager

@@ -22,8 +22,8 @@ from recbole_fairness.data.spreadsheets import write_table
 from recbole_fairness.errors import ProtectionLostError, UserError
 from recbole_fairness.files import LOCK, MANIFEST, file_hash, locked, replace_folder, write_json, write_text
 from recbole_fairness.fix.applying import Application
+from recbole_fairness.fix.chain import OUTPUT_OF
 from recbole_fairness.fix.cluster import Workers, run_on_cluster
-from recbole_fairness.fix.concerns import OUTPUT_OF
 from recbole_fairness.fix.from_files import Files, application_for, move_file
 from recbole_fairness.fix.storing import read_fix
 from recbole_fairness.fix.summary import Summary, check_no_user_twice

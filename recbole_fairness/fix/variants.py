@@ -87,7 +87,8 @@ def _fit_on_halves(
     # Stages for each user that stand ahead of the first shared one are the same for every half.
     common = dict(takewhile(lambda entry: entry[1].per_user, served.stages.items()))
     source = replace(audited, numbers=None)
-    first, second = users_of(halves_of(source.attributes, fitter.options.seed).to(source.device))
+    halves = halves_of(source.attributes, fitter.options.seed, fitter.options.only_audited)
+    first, second = users_of(halves.to(source.device))
     start = replace(served, stages=common)
     recommenders, fits = [], []
     for purpose, users in ((Purpose.WITHOUT_FIRST_HALF, second), (Purpose.WITHOUT_SECOND_HALF, first)):

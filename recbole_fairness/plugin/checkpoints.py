@@ -51,6 +51,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise UserError(f"{path} is neither a run folder nor a RecBole checkpoint ({error!r}).") from error
     if names_protection(stored["config"]):
         raise UserError(f"{path} holds a protected model. A base is the checkpoint of a model without protection.")
+    values.setdefault("shuffle_ties", False)  # a stock run has it only from its own settings
     mode = values["eval_args"]["mode"]
     modes = (mode["valid"], mode["test"]) if isinstance(mode, dict) else (mode, mode)
     repeatable = bool(values["repeatable"])

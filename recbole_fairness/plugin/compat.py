@@ -14,6 +14,7 @@ import recbole
 import torch
 from scipy import sparse
 
+from recbole_fairness.plugin.pretrained import load_tensors
 from recbole_fairness.process import undisturbed
 
 
@@ -79,16 +80,18 @@ def _let_recbole_read_its_checkpoints() -> None:
     """Checkpoints pickle the `Config`, which torch now refuses; and a GPU's do not open on a CPU.
 
     RecBole's own modules get a copy of `torch` with another `load`, so the real one stays safe for all other code.
+    A model's pretrained file may be named by settings that came from elsewhere, so models get only its tensors.
     """
     import recbole.trainer
     from recbole.model.abstract_recommender import AbstractRecommender
 
-    own_torch = ModuleType("torch")
+    own_torch, for_models = ModuleType("torch"), ModuleType("torch")
     vars(own_torch).update(vars(torch), load=load_checkpoint)
+    vars(for_models).update(vars(torch), load=load_tensors)
 
     def hand_to(name: str) -> None:
         if name.startswith("recbole.") and getattr(sys.modules[name], "torch", None) is torch:
-            vars(sys.modules[name])["torch"] = own_torch
+            vars(sys.modules[name])["torch"] = for_models if name.startswith("recbole.model") else own_torch
 
     for name in list(sys.modules):
         hand_to(name)

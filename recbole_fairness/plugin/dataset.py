@@ -16,7 +16,7 @@ from recbole_fairness.data.values import number_texts
 from recbole_fairness.errors import UserError, check_limit, unknown_name
 from recbole_fairness.tensors import digest
 
-_PART, _FINE_TIME = ":part", ":fine time"  # working columns; no atomic field has a colon
+_PART, _FINE_TIME, _LOT = ":part", ":fine time", ":lot"  # working columns; no atomic field has a colon
 _DIGITS_IN_A_FLOAT = 15
 FIELD_SETTINGS = ("USER_ID_FIELD", "ITEM_ID_FIELD", "RATING_FIELD", "TIME_FIELD")
 AS_IN_A_RUN = "reads_as_a_run"
@@ -82,7 +82,7 @@ class FairDataset(Dataset):
                 del table[name]
                 continue
             is_id = name in (self.uid_field, self.iid_field)
-            is_number = not is_id and (kind == "float" or name in (self.time_field, self.config["RATING_FIELD"]))
+            is_number = not is_id and (kind == "float" or name in self._number_fields)
             self.set_field_property(name, FeatureType.FLOAT if is_number else FeatureType.TOKEN, source, 1)
             if name == self.time_field and table[name].str.len().max() > _DIGITS_IN_A_FLOAT:
                 # Among times that one float stands for, the order of their texts is their order.
@@ -91,6 +91,10 @@ class FairDataset(Dataset):
                 where = f"Column '{name}' of {filepath}"
                 table[name] = to_numbers(number_texts(table[name], where), where)
         return table
+
+    @property
+    def _number_fields(self) -> list[str]:
+        return [self.time_field, self.label_field, self.config["RATING_FIELD"], *(self.config["threshold"] or ())]
 
     @property
     def _is_sequential(self) -> bool:
@@ -104,6 +108,7 @@ class FairDataset(Dataset):
         self._keep(self.inter_feat[[self.uid_field, self.iid_field]].ne("").all(axis=1), "no user or no item")
         if self.benchmark_filename_list is None:
             self._filter_by_values()
+        self._keep_likings()
         self._sort_rows()
         if self.benchmark_filename_list is None:
             if self.config["rm_dup_inter"]:
@@ -120,7 +125,6 @@ class FairDataset(Dataset):
         if self.inter_feat.empty:
             raise UserError(f"No interaction of {self.dataset_name} is left. {' '.join(self.notes)}")
         self._number_ids()
-        self._set_label_by_threshold()
         self._normalize()
 
     def _keep(self, rows: Any, why: str, remedy: str = "") -> None:
@@ -133,6 +137,16 @@ class FairDataset(Dataset):
                     f"A filter dropped {1 - left / before:.0%} of the users, so the figures are for {left:,} of "
                     f"{before:,}: {why}.{remedy and f' To keep them, {remedy}.'}"
                 )
+
+    def _keep_likings(self) -> None:
+        """A ranking takes every row for a liking. Only RecBole's mode `labeled` reads the labels."""
+        try:
+            self._set_label_by_threshold()
+        except ValueError as error:
+            raise UserError(f"threshold: {error}") from error
+        if self.label_field in self.inter_feat and "labeled" not in str(self.config["eval_args"]["mode"]):
+            why = f"below the threshold {self.config['threshold']}" if self.config["threshold"] else None
+            self._keep(self.inter_feat[self.label_field] > 0, why or f"{self.label_field} is not above 0")
 
     def _filter_by_values(self) -> None:
         intervals = self.config["val_interval"] or {}
@@ -166,7 +180,7 @@ class FairDataset(Dataset):
                 )
 
     def _sort_rows(self) -> None:
-        """By user, time and item; ids become their ranks in natural order."""
+        """By user, time and a lot that each pair draws; ids become their ranks in natural order."""
         columns, self._ids = {}, {}
         for field in (self.uid_field, self.iid_field):
             codes, ids = pd.factorize(self.inter_feat[field])
@@ -178,8 +192,10 @@ class FairDataset(Dataset):
         if self.time_field in rows and (missing := int(rows[self.time_field].isna().sum())):
             self.warnings.append(f"{missing:,} interactions have no time, and count as their user's earliest.")
             rows[self.time_field] = rows[self.time_field].fillna(np.nan_to_num(rows[self.time_field].min()) - 1)
-        keys = [key for key in (_PART, self.uid_field, self.time_field, _FINE_TIME, self.iid_field) if key in rows]
-        self.inter_feat = rows.iloc[np.lexsort([rows[key].to_numpy() for key in reversed(keys)])]
+        if self.config["shuffle_ties"] and self.time_field in rows:
+            rows[_LOT] = pd.util.hash_pandas_object(self.inter_feat[[self.uid_field, self.iid_field]], index=False)
+        order_by = _PART, self.uid_field, self.time_field, _FINE_TIME, _LOT, self.iid_field
+        self.inter_feat = rows.iloc[np.lexsort([rows[key].to_numpy() for key in reversed(order_by) if key in rows])]
 
     def _filter_by_counts(self) -> None:
         settings = {self.uid_field: "user_inter_num_interval", self.iid_field: "item_inter_num_interval"}

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, P
 
 from recbole_fairness.data.features import FeatureSettings
 from recbole_fairness.errors import UserError, unknown_name
-from recbole_fairness.plugin.catalogue import find_model, is_context_aware, lineage
-from recbole_fairness.plugin.config import ranking_metrics
+from recbole_fairness.plugin.catalogue import find_model, is_context_aware, is_sequential, lineage, settings_read_by
+from recbole_fairness.plugin.config import ranking_metrics, recbole_defaults
 from recbole_fairness.plugin.metrics import METRICS
 from recbole_fairness.plugin.models.protomf import ProtoMFSettings
 from recbole_fairness.settings import Effect, Names, Settings
@@ -18,6 +18,17 @@ _END = r"\s*([-+]?(?:inf|\d*\.?\d+(?:e[-+]?\d+)?))\s*"
 SIZE_NAMES = r"size|^n_|num|dim|len|^k$|rank|steps"
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}  # as RecBole's YAML 1.1 reads them
 _LEARNERS = ("adam", "adamw", "sgd", "adagrad", "rmsprop", "sparse_adam")
+UNSUPPORTED = (
+    "additional_feat_suffix",
+    "alias_of_item_id",
+    "alias_of_user_id",
+    "discretization",
+    "preload_weight",
+    "seq_len",
+)
+"""These would change a stock run, and a run's own reader of the data knows nothing of them."""
+_OF_KNOWLEDGE_GRAPHS = r"entity|relation|kg_"
+_OF_SEQUENCES = {"ITEM_LIST_LENGTH_FIELD", "LIST_SUFFIX", "MAX_ITEM_LIST_LENGTH", "transform"}
 
 
 def _interval(text: str) -> str:
@@ -97,6 +108,7 @@ class RecBoleSettings(Settings):
     eval_batch_size: _Unused
     metric_decimal_place: _Unused
     valid_metric_bigger: _Unused
+    loss_decimal_place: _Unused
     state: _Unused
     epochs: PositiveInt
     train_batch_size: PositiveInt
@@ -153,6 +165,16 @@ def model_settings_classes(model: str) -> list[type[Settings]]:
     if is_context_aware(find_model(model)):
         return [RecBoleSettings, FeatureSettings]
     return [RecBoleSettings, *([ProtoMFSettings] if "ProtoMF" in lineage(model) else [])]
+
+
+def unread_by(model: str) -> set[str]:
+    """RecBole's settings that are for other kinds of model. They do nothing in stock RecBole either."""
+    kind = find_model(model)
+    unread = {key for key in recbole_defaults(model) if re.search(_OF_KNOWLEDGE_GRAPHS, key, re.IGNORECASE)}
+    unread |= {"POSITION_FIELD", "double_tower", "require_pow"}
+    unread |= set() if is_sequential(kind) else _OF_SEQUENCES
+    unread |= set() if is_context_aware(kind) else {"numerical_features"}
+    return unread - set(settings_read_by(model))
 
 
 def check_like_default(key: str, value: Any, default: Any) -> Any:

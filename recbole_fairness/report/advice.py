@@ -1,36 +1,73 @@
 """What a reader can do about a verdict, and which attacks the verdict does not cover."""
 
+from collections.abc import Iterator
+
 from recbole_fairness.audit.observations import DEEP_LIST
 from recbole_fairness.audit.results import OUTSIDE, Leak, Results, Situation, Verdict
-from recbole_fairness.audit.settings import AttackSettings, InUseSettings
+from recbole_fairness.audit.settings import InUseSettings
 from recbole_fairness.data.hidden import BASE
-from recbole_fairness.report.objections import REMEDIES
+from recbole_fairness.report.headline import is_hidden, outputs_of, served_variant
+from recbole_fairness.report.objections import REMEDIES, sentences_for
 from recbole_fairness.report.wording import OUTPUTS, listed
 
 
-def next_steps(results: Results, name: str, leaks: dict[str, Leak], *, is_judged: bool) -> list[str]:
-    """`is_judged` says whether the output was meant to hide this attribute, and has a base to compare with."""
-    alone = {kind: leak for kind, leak in leaks.items() if kind != "both"}
-    if not is_judged:
-        leaking = [kind for kind, leak in alone.items() if not leak.at_chance]
-        if not leaking:
-            return ["No step is needed on this evidence. A stronger attacker, or one with more labels, may find more."]
-        return [f"To hide it, {_command(results, name, leaking)} with --attribute={name}."]
-    worse = [kind for kind, leak in alone.items() if leak.verdict is Verdict.WORSE]
-    if worse or any(leak.verdict is Verdict.WORSE for leak in leaks.values()):
-        return [_if_worse(results, name, worse or list(alone))]
-    unprotected = [kind for kind, leak in alone.items() if leak.verdict is Verdict.UNCHANGED]
-    steps = []
+def next_steps(results: Results, name: str) -> list[str]:
+    """The most pressing comes first."""
+    served, leaks = served_variant(results), outputs_of(results, name)
+    if results.has_learnt_little and all(leak.at_chance for leak in leaks.values()):
+        return ["Train a better model first: try a higher --learning_rate, or more --epochs."]
+    has_verdicts = any(leak.verdict for leak in leaks.values())
+    if not (has_verdicts and (served == BASE or is_hidden(results, name))):
+        leaking = [kind for kind, leak in leaks.items() if not leak.at_chance]
+        return [_to_hide(results, name, leaking)] if leaking else [_if_nothing_was_found(results, "No step is needed")]
+    joint = results.variants[served].attributes[name].joint_leakage
+    worse = [kind for kind, leak in leaks.items() if leak.verdict is Verdict.WORSE]
+    if worse or (joint and joint.verdict is Verdict.WORSE):
+        return [_if_worse(results, name, worse or list(leaks))]
+    refusals = sentences_for(results.variants[served].concerns, _protected(results), refusing=True)
+    return refusals + list(_about_what_is_left(results, name, leaks)) or [
+        _if_nothing_was_found(results, "You can serve this")
+    ]
+
+
+def _protected(results: Results) -> list[str]:
+    """An audit of files does not know which outputs were meant to be."""
+    return results.protocol.outputs or list(REMEDIES)
+
+
+def _about_what_is_left(results: Results, name: str, leaks: dict[str, Leak]) -> Iterator[str]:
+    leaking = {kind: leak for kind, leak in leaks.items() if leak.verdict is not Verdict.AT_CHANCE}
+    unprotected = [
+        kind for kind, leak in leaking.items() if leak.verdict is Verdict.UNCHANGED or kind not in _protected(results)
+    ]
     if unprotected:
         outputs = listed([OUTPUTS[kind] for kind in unprotected])
-        steps.append(f"Treat {outputs} as unprotected. If others can see them, {_command(results, name, list(alone))}.")
-    if any(leak.verdict is Verdict.REDUCED for leak in leaks.values()):
-        steps.append("Decide whether the leak that remains is small enough for you, and do not call it hidden.")
-    if any(_adds_up(leak) for leak in alone.values()) and not results.protocol.release:
-        steps.append("Publish the output of one fit only, since the outputs of two fits give away more together.")
+        yield f"{outputs.capitalize()} still leak. If others can see them, {_command(results, name, list(leaks))}."
+    for kind in (kind for kind in leaking if kind not in unprotected):
+        whose = "for new users, or for a few" if leaking[kind].at_chance else "for everyone"
+        yield f"Decide whether the leak that {OUTPUTS[kind]} keep {whose} is small enough for you."
+    if any(_adds_up(leak) for leak in leaks.values()) and not results.protocol.release:
+        yield "Publish the output of one fit only, since two give away more together. 'recbole-fair release' does that."
     if "mask" in results.protocol.debias:
-        steps.append(_retraining(name))
-    return steps or ["You can serve this. Audit again when the model changes, since a failed attack is no proof."]
+        yield _retraining(name)
+
+
+def _if_nothing_was_found(results: Results, advice: str) -> str:
+    if results.protocol.attackers_left_out:
+        return "Audit with the default attackers before you rely on this."
+    return f"{advice} on this evidence. Audit again when the model changes, since a failed attack is no proof."
+
+
+def _to_hide(results: Results, name: str, leaking: list[str]) -> str:
+    """What is hidden must stay so, and in the same fit, since a second one would give it back."""
+    hidden = served_variant(results).attributes if results.protocol.hides else []
+    names = ",".join(dict.fromkeys([*hidden, *name.split("+")]))
+    if results.protocol.release:
+        return f"To hide it too, give the next release --attribute={names}."
+    kinds = [kind for kind in REMEDIES if kind in leaking or (hidden and kind in _protected(results))]
+    instead = f" That keeps {listed(hidden)} hidden. Publish it in place of this, and not beside it." if hidden else ""
+    outputs = listed([OUTPUTS[kind] for kind in leaking])
+    return f"To hide it in {outputs}, {_command(results, name, kinds)} --attribute={names}.{instead}"
 
 
 def _adds_up(leak: Leak) -> bool:
@@ -65,7 +102,7 @@ def _command(results: Results, name: str, kinds: list[str]) -> str:
 
 def not_tested(results: Results, settings: InUseSettings) -> list[str]:
     """A sentence for the usual attackers that were left out, and for each attack in use that could not be run."""
-    left_out = [name for name in AttackSettings.defaults().attackers if name not in settings.attackers]
+    left_out = results.protocol.attackers_left_out
     weaker = [f"These attackers of the default audit were left out, and may find more: {listed(left_out)}."]
     return (weaker if left_out else []) + _not_tested_in_use(results, settings.in_use)
 
@@ -81,7 +118,7 @@ def _not_tested_in_use(results: Results, in_use: bool) -> list[str]:
     leaks = figures[served.attributes[0] if served.attributes else next(iter(figures))].by_kind()
     leaks.pop("both", None)
     missing = {kind: set(Situation) - leak.readings().keys() for kind, leak in leaks.items()}
-    sentences = []
+    sentences = ["Users who come later were not tried. A fit does that."] if is_audit else []
     if any(Situation.MANY_ITEMS in situations for situations in missing.values()):
         sentences.append("An attacker who knows some of a user's items was not tried. That needs --seen.")
     if "lists" not in leaks:

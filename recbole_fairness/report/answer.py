@@ -7,16 +7,18 @@ from recbole_fairness.data.groups import MANY_UNLABELLED
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.item_groups import NEAR_ENOUGH
 from recbole_fairness.report.advice import next_steps
+from recbole_fairness.report.headline import (
+    in_focus,
+    is_hidden,
+    opening,
+    outputs_of,
+    reservations,
+    served_variant,
+    standing,
+)
 from recbole_fairness.report.summary import variant_label
-from recbole_fairness.report.target import all_missed_targets
 from recbole_fairness.report.wording import METHODS, OUTPUTS, departure, listed, what_it_does
 
-_HEADINGS = {
-    Verdict.AT_CHANCE: "hidden from every attacker that was tried",
-    Verdict.REDUCED: "harder to learn, but not hidden",
-    Verdict.UNCHANGED: "about as easy to learn as without protection",
-    Verdict.WORSE: "easier to learn than without protection",
-}
 _WHO = {
     Situation.NEW_USERS: "For users who arrive after the fit",
     Situation.UNLABELLED: "For users whose label the fit did not have",
@@ -38,33 +40,30 @@ class Card:
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
-    missed: list[str]
-    """The targets that were out of reach. They stand before all else."""
+    opening: list[str]
+    reservations: list[str]
     lead: list[str]
     """What was done, and how to read the figures."""
     departure: str
     """How the methods differ from their papers', if they do."""
     cards: list[Card]
 
-    @property
-    def in_short(self) -> list[str]:
-        """The verdicts alone, which need no term explained."""
-        return [f"{card.heading}." for card in self.cards if "Who can learn it" in card.parts]
-
 
 def answer(results: Results) -> Answer:
-    served = list(results.variants)[-1]
+    served, focus = served_variant(results), in_focus(results)
     figures = results.variants[served]
-    is_hidden = {name: name in served.attributes and results.protocol.hides for name in figures.attributes}
-    hidden_first = sorted(is_hidden, key=lambda name: not is_hidden[name])
-    cards = [_attribute_card(results, served, name, is_hidden[name]) for name in hidden_first]
+    cards = [
+        _attribute_card(results, served, name)
+        for name in sorted(figures.attributes, key=lambda name: name not in focus)
+    ]
     for name, items in figures.item_groups.items():
         parts = {"What items get": [_items_text(items)]}
         if served != BASE and not results.protocol.hides:
             parts["What it cost, and to whom"] = _cost(results, served, served.attributes[0])
         cards.append(Card(heading=f"Items by {name}", parts=parts))
     return Answer(
-        missed=all_missed_targets(results),
+        opening=opening(results),
+        reservations=reservations(results),
         lead=_lead(results, served),
         departure="" if results.protocol.as_published else departure(results.protocol.debias),
         cards=cards,
@@ -92,22 +91,20 @@ def _lead(results: Results, served: Hidden) -> list[str]:
     ]
 
 
-def _attribute_card(results: Results, served: Hidden, name: str, is_hidden: bool) -> Card:
+def _attribute_card(results: Results, served: Hidden, name: str) -> Card:
     leaks = results.variants[served].attributes[name].by_kind()
-    verdicts = [leak.verdict for leak in leaks.values() if leak.verdict]
-    verdict = max(verdicts, key=list(Verdict).index, default=None)
-    is_judged = verdict is not None and (is_hidden or served == BASE)
-    if verdict and (is_judged or verdict is Verdict.WORSE):
-        heading = _HEADINGS[verdict]
-    else:
-        heading = "no leak was found" if all(_is_safe(leak) for leak in leaks.values()) else "can be learned"
-    if served != BASE and not is_hidden:
-        heading = f"not protected, and {heading}"
+    verdict = max((leak.verdict for leak in leaks.values() if leak.verdict), key=list(Verdict).index, default=None)
+    is_left_alone = served != BASE and not is_hidden(results, name)
+    subject = f"{name.replace('+', ' and ')} together" if "+" in name else name
+    standings = "; ".join(f"in {OUTPUTS[kind]}, {standing(leak)}" for kind, leak in outputs_of(results, name).items())
     parts = {"Who can learn it": _who_learns(leaks) + _coverage(results, name) + _direct_use(results, served, name)}
-    if is_hidden:
+    if is_hidden(results, name):
         parts["What it cost, and to whom"] = _cost(results, served, name)
-    parts["What to do next"] = next_steps(results, name, leaks, is_judged=is_judged)
-    return Card(heading=f"{name}: {heading}", verdict=verdict if is_judged else None, parts=parts)
+    parts["What to do next"] = next_steps(results, name)
+    heading = f"{subject}{' (not to be hidden)' if is_left_alone else ''}: {standings}"
+    return Card(
+        heading=heading, verdict=None if is_left_alone and verdict is not Verdict.WORSE else verdict, parts=parts
+    )
 
 
 def _direct_use(results: Results, served: Hidden, name: str) -> list[str]:
@@ -124,16 +121,12 @@ def _direct_use(results: Results, served: Hidden, name: str) -> list[str]:
 def _coverage(results: Results, name: str) -> list[str]:
     attribute = results.attributes[name]
     labelled = sum(attribute.groups.values())
-    if attribute.unknown < MANY_UNLABELLED * (labelled + attribute.unknown):
+    if "+" in name or attribute.unknown < MANY_UNLABELLED * (labelled + attribute.unknown):
         return []
     return [
         f"These figures cover the {labelled:,} users with a label. The other {attribute.unknown:,} cannot be attacked, "
         "so a figure for users without a label is an estimate."
     ]
-
-
-def _is_safe(leak: Leak) -> bool:
-    return bool(leak.at_chance) and not (leak.worst_slice and leak.worst_slice.is_exposed)
 
 
 def _who_learns(leaks: dict[str, Leak]) -> list[str]:

@@ -41,6 +41,8 @@ def warnings_about(results: Results, needs_label: bool) -> list[str]:
     hidden = {name for variant in results.variants for name in variant.attributes}
     found: list[str] = []
     for name, attribute in results.attributes.items():
+        if "+" in name:
+            continue
         found += _about_groups(name, attribute, needs_label and name in hidden)
         by_group = results.variants[BASE].attributes[name].ndcg_by_group
         if untested := [group for group, ndcg in by_group.items() if ndcg is None]:
@@ -58,12 +60,17 @@ def warnings_about(results: Results, needs_label: bool) -> list[str]:
 
 def _about_variant(variant: Hidden, figures: VariantFigures, protocol: Protocol) -> Iterator[str]:
     for name, of_attribute in figures.attributes.items():
-        is_hidden = name in variant.attributes and protocol.hides
+        is_hidden = variant.covers(name) and protocol.hides
         for kind, leak in of_attribute.by_kind().items():
             yield from _about_leak(name, kind, leak)
         if is_hidden:
             yield from _about_probe(name, of_attribute, protocol)
-        yield from _about_cost(name, of_attribute.cost_by_group or {})
+        if "+" not in name:
+            yield from _about_cost(name, of_attribute.cost_by_group or {})
+    yield from _about_stages(figures, protocol)
+
+
+def _about_stages(figures: VariantFigures, protocol: Protocol) -> Iterator[str]:
     if figures.tower_cost and (figures.tower_cost.relative or 0) > _MOST_TOWER_LOSS:
         yield (
             f"the tower alone loses {figures.tower_cost.relative:.1%} of NDCG@10, since the histories do not give this "

@@ -1,10 +1,10 @@
 """Plotly figures as plain dictionaries, in colours and symbols that need no colour vision."""
 
 import html
-from collections.abc import Sequence
 from typing import Any
 
 from recbole_fairness.audit.results import Results
+from recbole_fairness.errors import printable
 from recbole_fairness.methods.supervision import Curve
 from recbole_fairness.report.details import UserMap
 from recbole_fairness.report.summary import variant_label
@@ -15,12 +15,13 @@ Figure = dict[str, Any]
 # Okabe and Ito's palette. Symbols repeat what the colours say.
 _COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999"]
 _SYMBOLS = ["circle", "diamond", "square", "triangle-up", "x", "star", "cross", "triangle-down", "pentagon"]
+_DASHES = ["solid", "dash", "dot"]
 _CURVE_POINTS, _ITEM_GROUPS = 150, 30
 
 
 def label(text: object) -> str:
     """Plotly reads a few HTML tags in its labels, so users' text is escaped for it."""
-    return html.escape(str(text), quote=False)
+    return html.escape(printable(text), quote=False)
 
 
 def marker(index: int, size: int = 10) -> Figure:
@@ -36,7 +37,15 @@ def figure(traces: list[Figure], height: int, x: Figure, y: Figure, **layout: An
         "height": height,
         "margin": {"l": 10, "r": 14, "t": 28, "b": 10},
         "font": {"family": "system-ui, sans-serif", "size": 13},
-        "legend": {"orientation": "h", "yanchor": "top", "y": 1, "yref": "container", "x": 0, "xref": "container"},
+        "legend": {
+            "orientation": "h",
+            "yanchor": "top",
+            "y": 1,
+            "yref": "container",
+            "x": 0,
+            "xref": "container",
+            "maxheight": 0.7,
+        },
         "xaxis": axis(x),
         "yaxis": axis(y),
     }
@@ -85,7 +94,9 @@ def quality_chart(results: Results, attribute: str) -> Figure:
                 "marker": bar,
             }
         )
-    return figure(traces, 280, {"type": "category"}, {"title": "NDCG@10"}, showlegend=True)
+    is_crowded = sum(map(len, results.attributes[attribute].groups)) > 20
+    across = {"type": "category", "tickangle": -60 if is_crowded else 0}
+    return figure(traces, 280 + 50 * is_crowded, across, {"title": "NDCG@10"}, showlegend=True)
 
 
 def item_share_chart(results: Results, name: str, attribute: str | None = None) -> Figure:
@@ -110,30 +121,33 @@ def item_share_chart(results: Results, name: str, attribute: str | None = None) 
     )
 
 
-def map_charts(user_map: UserMap, groups: Sequence[str]) -> dict[str, Figure]:
-    """One chart for each variant, all with the same ranges."""
-    everywhere = [point for points in user_map.points.values() for point in points]
-    x, y = (
-        {"range": [min(values) - 1, max(values) + 1], "showticklabels": False}
-        for values in zip(*everywhere, strict=True)
-    )
-    charts: dict[str, Figure] = {}
-    for variant, points in user_map.points.items():
-        traces: list[Figure] = []
-        for index, group in enumerate(groups):
-            own = [point for point, member in zip(points, user_map.groups, strict=True) if member == group]
-            trace = {
-                "name": label(group),
-                "mode": "markers",
-                "x": [p[0] for p in own],
-                "y": [p[1] for p in own],
-                "legendrank": index,
-            }
-            traces.append(trace | {"marker": marker(index, 5), "opacity": 0.7, "hoverinfo": "name"})
-        # Small groups are drawn last, so that large ones do not cover them.
-        traces.sort(key=lambda trace: -len(trace["x"]))
-        charts[variant] = figure(traces, 330, x, y, showlegend=len(groups) <= 12)
-    return charts
+def map_charts(user_map: UserMap) -> dict[str, Figure]:
+    """One chart for each variant, with two lines of equal density around each group."""
+    bare = {"showticklabels": False, "showgrid": False, "showline": True, "mirror": True, "linecolor": "#ccc"}
+    levels = {"coloring": "none", "start": 0.25, "end": 0.7, "size": 0.45}
+
+    def trace(index: int, group: str, density: list[list[float]]) -> Figure:
+        line = {"color": marker(index)["color"], "width": 2, "dash": _DASHES[index % len(_DASHES)]}
+        return {
+            "type": "contour",
+            "name": label(group),
+            "z": density,
+            "contours": levels,
+            "line": line,
+            "hoverinfo": "name",
+        }
+
+    return {
+        variant: figure(
+            [trace(index, *entry) for index, entry in enumerate(own.items())],
+            330,
+            bare,
+            bare,
+            showlegend=len(own) <= 12,
+        )
+        for variant, own in user_map.densities.items()
+        if own
+    }
 
 
 def weights_chart(weights: dict[str, list[float]]) -> Figure:

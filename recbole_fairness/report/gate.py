@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from recbole_fairness.audit.results import KINDS, Leak, Results, Situation
+from recbole_fairness.audit.results import Leak, Results, Situation
 from recbole_fairness.data.groups import SMALLEST_GROUP
 from recbole_fairness.data.hidden import BASE
-from recbole_fairness.report.wording import situation_text
+from recbole_fairness.report.wording import LEAKS, listed, situation_text
 
 _NEAR_CERTAINTY = 0.9
 _FROM_FILES_ALONE = (Situation.PLAIN, Situation.DEEP_LIST, Situation.TWO_RELEASES)
@@ -19,7 +19,7 @@ def _leaks(results: Results) -> Iterator[tuple[str, str, Leak]]:
 
 
 def _failure(name: str, kind: str, situation: Situation, leak: Leak) -> str:
-    text = f"Failed: {name} has a {KINDS[kind].replace('_', ' ')} of {leak.readings()[situation].bacc:.3f}"
+    text = f"Failed: {name} has a {LEAKS[kind]} of {leak.readings()[situation].bacc:.3f}"
     return text if situation is Situation.PLAIN else f"{text} {situation_text(situation, leak)}"
 
 
@@ -54,6 +54,15 @@ def above_chance(results: Results, most: float) -> list[str]:
                 f"({few.users:,} users)."
             )
     return failures
+
+
+def passed(results: Results, most: float, reference: str) -> str:
+    """A gate may pass a small leak, and must not read as if there were none."""
+    small = [
+        f"{name} ({leak.bacc:.3f})" for name, kind, leak in _leaks(results) if kind != "both" and not leak.at_chance
+    ]
+    allowed = f" That lets the leak of {listed(small)} through." if small else ""
+    return f"Passed: no leak lies more than {most:g} above {reference}.{allowed}"
 
 
 def above_base(results: Results, most: float) -> list[str]:

@@ -1,5 +1,6 @@
 """A grid's `report.html`: leakage against NDCG."""
 
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from recbole_fairness.report.pages import render
 from recbole_fairness.report.panels import Panel, Point, frontier, methods_in
 from recbole_fairness.report.tables import Table
 
-_PLOT_HEIGHT, _LEGEND_LINE = 280, 14
+_PLOT_HEIGHT, _LEGEND_LINE, _LEGEND_CHARACTERS = 300, 20, 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,7 @@ class Comparison:
     contrasts: list[Table]
     notes: list[str]
     choices: list[str]
+    worse: list[str]
     warnings: list[str]
     skipped: list[str]
     failed: list[str]
@@ -41,9 +43,14 @@ def _line(places: list[tuple[float, float]], **style: object) -> Figure:
     return {"mode": "lines", "x": x, "y": y, "hoverinfo": "skip", **style}
 
 
+def _lines_of(point: Point) -> list[str]:
+    """A phone's legend would cut a longer line."""
+    return textwrap.wrap(f"{point.method} ({point.details})" if point.details else point.method, _LEGEND_CHARACTERS)
+
+
 def _mark(point: Point, style: Figure) -> Figure:
     """Its name stands in the legend, where it cannot cover another."""
-    name = label(f"{point.method} ({point.details})" if point.details else point.method)
+    name = "<br>".join(map(label, _lines_of(point)))
     across, up = ({"array": [size], "thickness": 0.7, "width": 0, "color": style["color"]} for size in point.spread)
     return {
         "name": name,
@@ -71,7 +78,7 @@ def _traces(panel: Panel, methods: list[str]) -> Iterator[Figure]:
 
 
 def _chart(panel: Panel, methods: list[str]) -> Figure:
-    height = _PLOT_HEIGHT + _LEGEND_LINE * len(panel.points)
+    height = _PLOT_HEIGHT + _LEGEND_LINE * sum(len(_lines_of(point)) for point in panel.points)
     up: Figure = {"title": label(panel.measure)}
     chance = {}
     if panel.chance is not None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from recbole_fairness.errors import printable
 from recbole_fairness.report.tables import Table
 
 _ESCAPES = str.maketrans(
@@ -18,11 +19,11 @@ _ESCAPES = str.maketrans(
         "*": "{*}",
         "±": r"$\pm$",
         "†": r"$^\dagger$",
-        "↑": r"$\Uparrow$",
+        "▲": r"$^\triangle$",
         "\n": " ",
     }
 )
-_FIGURE = re.compile(r"(?P<mean>[-+]?\d+\.\d+%?)(?: ± (?P<spread>\d+\.\d+))?(?P<marks>[*†↑]*)")
+_FIGURE = re.compile(r"(?P<mean>[-+]?\d+\.\d+%?)(?: ± (?P<spread>\d+\.\d+))?(?P<marks>[*†▲]*)")
 _MOST_COLUMNS, _MOST_ROWS = 10, 48
 """What a page of the ACM's template holds in a size that can be read. More are set in further tables."""
 
@@ -42,8 +43,18 @@ _CLOSING = r"""\bottomrule
 """
 
 
+class Latex(str):
+    """Text that the user wrote as LaTeX, and asked to be typeset."""
+
+
+def with_details(name: str, details: str) -> str:
+    if not details:
+        return name
+    return Latex(f"{name} ({_text(details)})") if isinstance(name, Latex) else f"{name} ({details})"
+
+
 def _text(text: str) -> str:
-    return text.translate(_ESCAPES)
+    return str(text) if isinstance(text, Latex) else printable(text).translate(_ESCAPES)
 
 
 def _entry(text: str, is_best: bool) -> str:
@@ -87,7 +98,7 @@ def _pages(table: Table) -> Iterator[tuple[range, list[int]]]:
 
 def latex(tables: Sequence[Table], name: str, remarks: Sequence[str] = ()) -> str:
     """`table*` environments for `\\input`, labelled `tab:NAME`. The remarks stand above them, as comments."""
-    lines = [f"% {' '.join(remark.split())}" for remark in remarks]
+    lines = [f"% {' '.join(printable(remark).split())}" for remark in remarks]
     label = "tab:" + re.sub(r"[^A-Za-z0-9]+", "-", name)
     parts = [(table, number, *page) for table in tables for number, page in enumerate(_pages(table))]
     for count, (table, number, rows, columns) in enumerate(parts, 1):

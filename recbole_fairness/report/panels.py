@@ -14,6 +14,8 @@ class Point:
     """The settings that tell it from its method's other points."""
     ndcg: list[float]
     heights: list[float]
+    turn: tuple[float, ...] = ()
+    """The values of the settings along its curve."""
 
     @property
     def place(self) -> tuple[float, float]:
@@ -34,9 +36,9 @@ class Panel:
     points: list[Point]
 
     def curves(self) -> dict[str, list[Point]]:
-        """Each method's points, from the lowest up."""
+        """Each method's points, in the order of their settings."""
         methods = dict.fromkeys(point.method for point in self.points)
-        rising = sorted(self.points, key=lambda point: point.place[1])
+        rising = sorted(self.points, key=lambda point: (point.turn, point.place[1]))
         return {method: [point for point in rising if point.method == method] for method in methods}
 
 

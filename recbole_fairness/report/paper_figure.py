@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from recbole_fairness.errors import printable
 from recbole_fairness.files import write_bytes
 from recbole_fairness.report.charts import marker
 from recbole_fairness.report.grid_page import Part
+from recbole_fairness.report.latex import Latex
 from recbole_fairness.report.panels import Panel, Point, methods_in
 
 _SHAPES = "oDs^X*Pvp<>h8d"
@@ -110,7 +112,22 @@ def _add_legend(figure: Any, methods: list[str], columns: int) -> None:
     marks = [Line2D([], [], linestyle="", **_style(index)) for index in range(len(methods))]
     chance = Line2D([], [], color="0.3", linestyle="--", linewidth=0.7)
     options = {"ncols": columns, "frameon": False, "handletextpad": 0.3, "columnspacing": 1.0}
-    figure.legend([*marks, chance], [*methods, "chance"], loc="outside lower center", **options)
+    legend = figure.legend(
+        [*marks, chance], [*map(printable, methods), "chance"], loc="outside lower center", **options
+    )
+    for text, method in zip(legend.get_texts(), methods, strict=False):
+        text.set_parse_math(isinstance(method, Latex) and _is_mathtext(method))
+
+
+def _is_mathtext(text: str) -> bool:
+    """Matplotlib knows only a part of LaTeX."""
+    from matplotlib.mathtext import MathTextParser
+
+    try:
+        MathTextParser("path").parse(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _label(axes: Any, points: list[Point]) -> None:

@@ -21,7 +21,7 @@ from recbole_fairness.audit.results import (
 )
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.report.tables import Table
-from recbole_fairness.report.wording import VERDICTS, situation_text
+from recbole_fairness.report.wording import LEAKS, VERDICTS, situation_text
 
 NOT_MEASURED = "n/a"
 _ITEM_GROUPS_SHOWN = 20
@@ -73,7 +73,7 @@ def _companions(leak: Leak) -> dict[str, str]:
     if leak.tpr_at_1pct is not None:
         rows["found at 1% false alarms"] = f"{leak.tpr_at_1pct:.1%}"
     if worst := leak.worst_slice:
-        rows["worst slice"] = f"{worst.bacc:.3f} (floor {worst.floor:.3f})"
+        rows["worst slice"] = f"{worst.bacc:.3f} (floor {worst.floor:.3f}): {worst.name}"
     if leak.regression:
         rows["R² of the number itself"] = f"{leak.regression.r2:.3f}"
     return rows
@@ -84,7 +84,7 @@ def _leak_rows(kind: str, by_variant: list[Leak | None]) -> list[list[str]]:
         return []
     companions = [_companions(leak) if leak else {} for leak in by_variant]
     titles = dict.fromkeys(title for own in reversed(companions) for title, text in own.items() if text)
-    headline = [f"  {KINDS[kind].replace('_', ' ')}", *map(leakage_text, by_variant)]
+    headline = [f"  {LEAKS[kind]}", *map(leakage_text, by_variant)]
     return [headline, *([f"    {title}", *(own.get(title, "") for own in companions)] for title in titles)]
 
 
@@ -112,10 +112,15 @@ def overview(results: Results) -> Table:
     for name in variants[0].item_groups:
         rows.append([f"items by {name}"])
         rows += _item_rows([variant.item_groups[name] for variant in variants])
+    return Table(title_of(results), ["", *(variant_label(name, results) for name in results.variants)], rows)
+
+
+def title_of(results: Results) -> str:
     protocol = results.protocol
     subject = results.dataset.name if protocol.model == OUTSIDE else f"{protocol.model} on {results.dataset.name}"
-    title = f"{subject}, debias {','.join(protocol.debias)}"
-    return Table(title, ["", *(variant_label(name, results) for name in results.variants)], rows)
+    if protocol.release:
+        return f"Release {protocol.release} of {subject}"
+    return f"{subject}, debias {','.join(protocol.debias)}"
 
 
 def _attribute_rows(by_variant: list[AttributeFigures]) -> list[list[str]]:
@@ -172,8 +177,10 @@ def legend(results: Results) -> list[str]:
     if protocol.split:
         lines.append(f"The protocol: {protocol.split}.")
     if protocol.list_length:
-        joint = " The joint attacker sees it together with the whole user vector." * bool(protocol.vector_size)
+        joint = " An attacker may also see it together with the user's vector." * bool(protocol.vector_size)
         lines.append(f"A list is a user's top {protocol.list_length} items.{joint}")
+    if any("+" in name for name in results.attributes):
+        lines.append("A name with a plus is the conjunction: its groups are the combinations of those attributes'.")
     if results.variants[BASE].item_groups:
         lines.append(
             "An item group's share is of the lists' rank-weighted exposure. MMF is that of the worse-off half of the "

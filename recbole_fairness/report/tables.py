@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from recbole_fairness.errors import printable
+
 
 @dataclass(frozen=True)
 class Table:
@@ -15,7 +17,7 @@ class Table:
 
 
 def _text(text: str) -> str:
-    return re.sub(r"([\\`*|<\[&]|(?<!\w)_|_(?!\w))", r"\\\1", text).replace("\n", " ")
+    return re.sub(r"([\\`*|<\[&]|(?<!\w)_|_(?!\w))", r"\\\1", printable(text)).replace("\n", " ")
 
 
 def _line(cells: Iterable[str]) -> str:

@@ -6,6 +6,8 @@ from recbole_fairness.audit.results import Leak, Situation, Verdict
 
 OUTPUTS = {"vectors": "the user vectors", "lists": "the lists", "both": "vectors and lists together"}
 
+LEAKS = {"vectors": "vector leakage", "lists": "list leakage", "both": "leakage of vectors with lists"}
+
 VERDICTS = {
     Verdict.AT_CHANCE: "at chance",
     Verdict.REDUCED: "reduced",

@@ -234,6 +234,7 @@ def _results(plan: Plan, corpus: Corpus, base: TrainedModel, evaluation: Evaluat
     if len(corpus.valid) and plan.run.model not in _NOT_PERSONAL:
         of_model = evaluation.outputs[BASE].validation["ndcg@10"]
         unlearned = about_learning(of_model, popularity_on_validation(evaluation.source))
+    results.has_learnt_little = bool(unlearned)
     results.warnings = [*corpus.warnings, *base.warnings, *unlearned, *warnings_about(results, evaluation.needs_label)]
     results.not_tested = not_tested(results, options)
     return results

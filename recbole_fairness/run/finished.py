@@ -39,7 +39,7 @@ class Run:
 
     Its methods share these arguments, and raise `UserError` if one is unknown or out of range:
 
-        k: Items in each list.
+        k: Items in each list. None is the audited length, `list_length`.
         hide: A list of attributes, `"none"`, or None for all that the run was fitted for.
         strength: Blends from the base model (0) to the debiased one (1).
         preferences: A file or table of `user_id, hide, strength`, for users with a choice of their own.
@@ -64,14 +64,15 @@ class Run:
     def _served(self) -> Served:
         return Served.open(self._unchanged_folder())
 
-    def _query(self, *asked: Any, **options: Any) -> Query:
-        return replace(Query(*asked, **options), strict=self.strict)
+    def _query(self, *asked: Any, k: int | None = None, **options: Any) -> Query:
+        length = self.results["protocol"]["list_length"] if k is None else k
+        return replace(Query(*asked, **options), k=length, strict=self.strict)
 
     def recommend(
         self,
         users: str | int | Iterable[str | int] | None = None,
         *,
-        k: int = 10,
+        k: int | None = None,
         hide: Hide = None,
         strength: float = 1.0,
         preferences: str | Path | pd.DataFrame | None = None,
@@ -99,7 +100,7 @@ class Run:
         self,
         items: Sequence[str | int],
         *,
-        k: int = 10,
+        k: int | None = None,
         hide: Hide = None,
         strength: float = 1.0,
         groups: Mapping[str, str] | None = None,
@@ -121,7 +122,13 @@ class Run:
         return newcomers.recommend_for_history(self._served, query)
 
     def explain(
-        self, user: str | int, item: str | int | None = None, *, k: int = 10, hide: Hide = None, strength: float = 1.0
+        self,
+        user: str | int,
+        item: str | int | None = None,
+        *,
+        k: int | None = None,
+        hide: Hide = None,
+        strength: float = 1.0,
     ) -> dict[str, Any]:
         """Why a user gets their list.
 
@@ -135,7 +142,7 @@ class Run:
         Raises:
             UserError: If an id is unknown, or a shared argument (see `Run`) is wrong.
         """
-        return explaining.explain(self._served, Query([user], k=k, hide=hide, strength=strength), item).as_json()
+        return explaining.explain(self._served, self._query([user], k=k, hide=hide, strength=strength), item).as_json()
 
     def export(
         self, folder: str | Path, *, hide: Hide = None, strength: float = 1.0, overwrite: bool = False

@@ -3,19 +3,18 @@
 from dataclasses import replace
 from pathlib import Path
 
-from recbole_fairness.data.hidden import BASE, Hidden
-from recbole_fairness.errors import UserError
+from recbole_fairness.data.hidden import BASE
+from recbole_fairness.errors import UserError, without_examples
 from recbole_fairness.fix.assembling import fix_of
 from recbole_fairness.fix.concerns import leaks_in
-from recbole_fairness.fix.fitted import Findings
+from recbole_fairness.fix.fitted import Findings, FittedFix
 from recbole_fairness.fix.storing import write_fix
 from recbole_fairness.methods.base import Target
 from recbole_fairness.methods.decoy_key import key_in
 from recbole_fairness.report.objections import clear
-from recbole_fairness.run.manifest import REPORT
+from recbole_fairness.report.run_page import run_page
 from recbole_fairness.run.query import Query
 from recbole_fairness.run.served import Served
-from recbole_fairness.upgrades import plots_single_users
 
 
 def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite: bool) -> list[str]:
@@ -27,11 +26,10 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
     chain = replace(variant.chain, strength=variant.chain.strength * query.strength)
     on_vectors, on_scores = chain.acting_on(Target.VECTORS), chain.acting_on(Target.SCORES)
     fix = fix_of(served.options, replace(variant, chain=chain))
-    findings = _findings(served, run, hidden) if query.strength == 1 else None
     first_leaks = leaks_in(served.results.variants[hidden], hidden)
     fix = fix.with_facts(concerns=served.concerns(hidden), first_leaks=first_leaks)
-    fix = replace(fix, key=key_in(run), findings=findings)
-    clear(fix.facts.concerns, fix.outputs, strict=query.strict)
+    fix = replace(fix, key=key_in(run), findings=_findings(served, fix) if query.strength == 1 else None)
+    clear(fix.facts.concerns, fix.chain.outputs, strict=query.strict)
     write_fix(folder, fix, overwrite, strict=query.strict)
 
     takes = " and then to ".join(
@@ -47,9 +45,11 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
     return notes
 
 
-def _findings(served: Served, run: Path, hidden: Hidden) -> Findings:
-    results = served.results
-    variants = {name: results.variants[name] for name in (BASE, hidden)}
-    has_page = (run / REPORT).is_file() and not plots_single_users(results.protocol.audit_version)
-    page = (run / REPORT).read_text("utf-8") if has_page else None
-    return Findings(results=results.model_copy(update={"variants": variants}), page=page)
+def _findings(served: Served, fix: FittedFix) -> Findings:
+    """The run's figures of this variant, on a page of their own."""
+    results, hidden = served.results.model_copy(deep=True), fix.chain.hidden
+    results.variants = {name: results.variants[name] for name in (BASE, hidden)}
+    results.variants[hidden].concerns, results.protocol.fix = fix.facts.concerns, fix.chain.named_today()
+    results.protocol.outputs = fix.chain.outputs
+    results.warnings = [without_examples(warning) for warning in results.warnings]
+    return Findings(results=results, page=run_page(results, None, fix.options.for_files()))

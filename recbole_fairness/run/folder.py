@@ -13,12 +13,12 @@ from recbole_fairness.files import write_json
 from recbole_fairness.run.manifest import CONFIG, DATA, DATA_FACTS, FORMAT, RESULTS, RunFiles
 from recbole_fairness.run.settings_file import read_settings
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
-from recbole_fairness.upgrades import upgraded_data_facts, upgraded_results, upgraded_settings
+from recbole_fairness.upgrades import upgraded_data_facts, upgraded_results, upgraded_run_settings
 
 
 class RunFolder(RunFiles):
     def settings(self) -> dict[str, Any]:
-        return upgraded_settings(read_settings(self.path / CONFIG))
+        return upgraded_run_settings(read_settings(self.path / CONFIG))
 
     def results(self) -> Results:
         return Results.model_validate(upgraded_results(self.json(RESULTS)))

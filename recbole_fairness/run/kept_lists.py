@@ -7,7 +7,6 @@ import pandas as pd
 from recbole_fairness.errors import caution
 from recbole_fairness.run.manifest import LISTS, RunFiles
 
-KEPT_LENGTH = 10
 CLEARED = "cleared"
 """Among the table's `attrs`, which Parquet keeps: the warnings that go with the lists, if nothing refuses them."""
 

@@ -18,7 +18,12 @@ def audit_opt_in(served: Served, choices: Choices) -> OptIn:
     shown = _shown(served, choices, max(options.list_length, CUTOFF))
     at_length = Shown(shown.vectors, shown.cut(options.list_length).lists)
     found = audit_choices(
-        choices, at_length, source.attributes, halves_of(source.attributes, options.seed), options, options.seed
+        choices,
+        at_length,
+        source.attributes,
+        halves_of(source.attributes, options.seed, options.only_audited),
+        options,
+        options.seed,
     )
     assert source.test is not None and shown.lists is not None
     base_lists, _ = served.recommenders[BASE].lists(source.users, CUTOFF)

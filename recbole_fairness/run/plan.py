@@ -35,7 +35,14 @@ from recbole_fairness.plugin.catalogue import (
 from recbole_fairness.plugin.checkpoints import Checkpoint, read_checkpoint
 from recbole_fairness.plugin.config import RECBOLE, FairConfig, model_defaults, recbole_defaults
 from recbole_fairness.plugin.dataset import FIELD_SETTINGS, HOW_TO_ADD_TIMES
-from recbole_fairness.plugin.settings import SIZE_NAMES, RecBoleSettings, check_like_default, model_settings_classes
+from recbole_fairness.plugin.settings import (
+    SIZE_NAMES,
+    UNSUPPORTED,
+    RecBoleSettings,
+    check_like_default,
+    model_settings_classes,
+    unread_by,
+)
 from recbole_fairness.plugin.support import check_model_takes, why_no_vectors
 from recbole_fairness.process import undisturbed
 from recbole_fairness.run.folder import RunFolder
@@ -58,6 +65,8 @@ class RunSettings(Settings):
     """CPU threads. Empty: torch's choice. The last digits of sums depend on it, and training amplifies them."""
     reproducibility: Annotated[bool, Effect.TRAINING]
     """Whether torch keeps to its deterministic algorithms."""
+    shuffle_ties: Annotated[bool, Effect.TRAINING]
+    """Whether a user's items of the same time are ordered by lot. If not, by id, so that high ids fill the test set."""
     show_progress: Annotated[bool, Effect.NO_FIGURE]
     """Whether the steps are shown as they happen."""
 
@@ -210,6 +219,9 @@ def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
         values["train_neg_sample_args"] = None  # RecBole refuses its own default here
     if "load_col" not in said | inherited:
         _load_named_fields(values, defaults)
+    if not inherited:
+        _load_labels(values, defaults)
+        _refuse_unsupported(values, defaults)
     if inherited:
         _keep_to_base(values, _checked(unsaid, defaults), said.get("model_seed"))
 
@@ -250,10 +262,28 @@ def _load_named_fields(values: dict[str, Any], defaults: Mapping[str, Any]) -> N
         values["load_col"]["inter"] = [own for name in columns if (own := names.get(name, name))]
 
 
+def _load_labels(values: dict[str, Any], defaults: Mapping[str, Any]) -> None:
+    is_named = values["LABEL_FIELD"] != defaults["LABEL_FIELD"]
+    labels = values["threshold"] or [values["LABEL_FIELD"]] * is_named
+    if isinstance(columns := (values["load_col"] or {}).get("inter"), list):
+        columns += [name for name in labels if name not in columns]
+
+
+def _refuse_unsupported(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    for key in UNSUPPORTED:
+        if values.get(key) != defaults.get(key):
+            raise UserError(
+                f"A run does not support RecBole's setting {key}. Leave it out, or train the model in stock RecBole, "
+                "and give its checkpoint as --base."
+            )
+
+
 def _without_effect(values: Mapping[str, Any], defaults: Mapping[str, Any], flags: Mapping[str, Any]) -> Iterator[str]:
     changed = {key for key in values.keys() & defaults.keys() if values[key] != defaults[key]}
-    for key in changed.intersection(keys_of(values, Effect.UNUSED)):
+    for key in sorted(changed.intersection(keys_of(values, Effect.UNUSED))):
         yield f"{key} has no effect on a run."
+    for key in sorted(changed & unread_by(values["model"])):
+        yield f"{key} has no effect on {values['model']}."
     # Files often hold the settings of several debiasers, so only flags are remarked on.
     idle = _idle(values)
     if ignored := sorted(changed & idle & flags.keys()):
@@ -310,8 +340,8 @@ def _check_context_aware(plan: Plan) -> None:
     is_trained_here = plan.run.base is None
     if is_trained_here and isinstance(loaded, list) and (others := [name for name in loaded if name not in usual]):
         raise UserError(f"load_col.inter: {model} cannot read {list_names(others)}. {ONLY_FOR_PAIRS}")
-    if is_trained_here and not (values["train_neg_sample_args"] or values["threshold"]):
-        raise UserError(f"{model} needs examples of what users do not like. Set train_neg_sample_args, or threshold.")
+    if is_trained_here and not values["train_neg_sample_args"]:
+        raise UserError(f"{model} needs examples of what users do not like. Set train_neg_sample_args.")
     if values.get("phase", "teacher_training") != "teacher_training":
         raise UserError(f"Only the phase teacher_training of {model} is supported, since the others unpickle a file.")
     deepest = max(plan.options.candidate_count, plan.options.list_length, *values["topk"])

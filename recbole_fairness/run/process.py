@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch.utils.deterministic
-from threadpoolctl import threadpool_limits
 
 from recbole_fairness.errors import UserError
-from recbole_fairness.process import torch_threads
+from recbole_fairness.process import limited_threads
 from recbole_fairness.run.manifest import LOG
 
 
@@ -41,7 +40,7 @@ def repeatable_torch(threads: int | None, deterministic: bool) -> Iterator[None]
     torch.set_deterministic_debug_mode("warn" if deterministic else "default")
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
-        with torch_threads(threads or torch.get_num_threads()), threadpool_limits(threads):
+        with limited_threads(threads):
             yield
     finally:
         torch.set_deterministic_debug_mode(before)

@@ -39,7 +39,7 @@ from recbole_fairness.methods.registry import declared_defaults
 from recbole_fairness.report.lists import list_table
 from recbole_fairness.report.objections import clear, sentences_for
 from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.kept_lists import CLEARED, KEPT_LENGTH
+from recbole_fairness.run.kept_lists import CLEARED
 from recbole_fairness.run.manifest import LISTS
 from recbole_fairness.run.query import Query
 from recbole_fairness.run.stage_files import StageFiles
@@ -193,7 +193,8 @@ class Served:
 
     def keep_lists(self, folder: RunFolder, items: Tensor, scores: Tensor) -> None:
         """Everyone's, as served by default, with the warnings that go with them."""
-        items, scores = items[:, :KEPT_LENGTH].cpu(), scores[:, :KEPT_LENGTH].float().cpu()
+        length = self.options.list_length
+        items, scores = items[:, :length].cpu(), scores[:, :length].float().cpu()
         choices = self.choices(Query())
         with own_filters(action="ignore", category=Caution):
             table = self.described(torch.arange(len(items)), items, scores, choices, strict=False)

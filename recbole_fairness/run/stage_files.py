@@ -27,7 +27,7 @@ class StageFiles:
         """Numbered, since an attribute's name may not be a valid file name."""
         variant = variants_of(self.options).index(slot.hidden)
         stage = list(self.options.chain).index(slot.name)
-        ending = "" if slot.purpose is Purpose.SERVING else f"-half{slot.purpose.value}"
+        ending = "" if slot.purpose is Purpose.SERVING else f"-held-out{slot.purpose.value}"
         return self.folder.path / "debiasers" / f"variant{variant}-stage{stage}{ending}.safetensors"
 
     def has(self, slot: Slot) -> bool:

@@ -177,7 +177,7 @@ def audit(cli):
 
 
 def test_files_that_pass_the_gate_on_chance_fail_the_one_on_the_base(audit):
-    assert "That needs --seen" in audit("--vectors=moved.npz", "--max_above_chance=0.04").out
+    assert "That needs --seen" in audit("--vectors=moved.npz", "--max_above_chance=0.04", "--verbose").out
     gate = "--vectors=moved.npz", "--base_vectors=base.npz", "--max_above_base=0.02"
     assert "Passed" in audit(*gate).err
     assert "with 20 known items" in audit(*gate, "--seen=seen.csv", "--output_dir=out", status=3).err
@@ -191,7 +191,7 @@ def test_earlier_releases_are_joined_by_id_and_told_apart_by_kind(audit):
         in audit("--vectors=today.npz", "--earlier=before.npz", "--max_above_chance=0.1", status=3).err
     )
     both = "--vectors=today.npz", "--lists=lists.csv", "--list_length=10", "--output_dir=out"
-    assert "500 of the 1,500 users" in audit(*both, "--earlier", "part.npz", "lists.csv").out
+    assert "500 of the 1,500 users" in audit(*both, "--earlier", "part.npz", "lists.csv").err
     found = json.loads(Path("out/results.json").read_text())["variants"]["base"]["attributes"]["group"]
     assert found["vector_leakage"]["in_use"]["two_releases"]["bacc"] > 0.95
     assert found["list_leakage"]["in_use"]["two_releases"]["bacc"] == found["list_leakage"]["bacc"]

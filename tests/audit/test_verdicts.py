@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK
+from helpers import QUICK, lenient
 from scipy import sparse, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -95,6 +95,7 @@ def test_an_unequal_cost_draws_the_warning_and_an_equal_one_does_not(women_lose,
     assert any("pay unequally" in text for text in _about_cost("gender", costs)) == warned
 
 
+@lenient
 def test_a_debiaser_with_a_share_of_the_labels_leaves_the_others_exposed_and_says_so(base):
     run = run_experiment(base=base.path, debias="transport", label_share=0.5, **QUICK)
     protection = run.recommend(k=1)["protection"]

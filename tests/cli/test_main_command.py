@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import flags
 
-from recbole_fairness import __version__
+from recbole_fairness import __version__, load_run
 from recbole_fairness.run.folder import RunFolder
 
 ROOT = Path(__file__).parents[2]
@@ -22,13 +22,18 @@ def test_the_main_job_prints_its_table_and_takes_both_flag_forms(cli, toy):
         "--eval_args.order",
         "RO",
         "--topk=5,10",
+        "--verbose",
         "--output_dir",
         "run",
     )
-    assert all(
-        text in printed.out
-        for text in ("hide gender", "NDCG@5", "published probe", "only the 42 prototype", "Warning:")
-    )
+    assert all(text in printed.out for text in ("hide gender", "NDCG@5", "published probe", "only the 42 prototype"))
+    assert "Warning:" in printed.err
+    answer = printed.out.splitlines()[-25:]
+    answer = answer[next(place for place, line in enumerate(answer) if line.startswith("ProtoMF on toy")) :]
+    assert max(map(len, answer)) <= 100
+    leak = load_run("run").results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]
+    assert answer[2].split()[:5] == ["gender", "vectors", "50.0%", f"{leak['base_bacc']:.1%}", f"{leak['bacc']:.1%}"]
+    assert all(text in " ".join(answer) for text in ("The protection", "Next: ", "Report: run/report.html"))
     settings = RunFolder(Path("run")).settings()
     assert (settings["learning_rate"], settings["eval_args"]["order"]) == (0.01, "RO")
 

@@ -58,8 +58,8 @@ def test_rows_are_tested_against_each_other_and_drawn_for_a_paper(cli, toy):
     leaks = [own["attributes"]["gender"]["vector_leakage"]["bacc"] for own in (decoy, noise)]
     table, against = Path("out/table.md").read_text().split("each row less")
     row = next(line for line in against.splitlines() if "| noise |" in line)
-    assert f"| {noise['ranking']['ndcg@10'] - decoy['ranking']['ndcg@10']:+.4f} |" in row
-    assert f"| {leaks[1] - leaks[0]:+.3f} |" in row
+    assert f"| {noise['ranking']['ndcg@10'] - decoy['ranking']['ndcg@10']:+.4f} (p" in row
+    assert f"| {leaks[1] - leaks[0]:+.3f} (p" in row
     assert f"| **{leaks[0]:.3f}" in table
     assert leaks[1] > leaks[0] + 0.15
     assert f"| {leaks[1]:.3f} |" in table  # so it is not marked as alike

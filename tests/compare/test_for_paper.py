@@ -28,7 +28,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def test_the_example_ends_in_its_table_on_two_workers_and_a_change_to_its_file_reruns_it(cli, toy):
     shutil.copy(EXAMPLES / "own_methods.py", ".")
     grid = yaml.safe_load((EXAMPLES / "own_methods.yaml").read_text())
-    grid["settings"] |= toy | {"attackers": ["neighbours"]}
+    grid["settings"] |= toy | {"attackers": ["neighbours"], "in_use": True, "in_use_attackers": ["lda"]}
     grid["grid"] |= {"debias": ["project", "leace"], "seed": [1]}
     Path("grid.yaml").write_text(yaml.safe_dump(grid, sort_keys=False))
     cli("compare", "grid.yaml", "--output_dir=out", "--workers=2")

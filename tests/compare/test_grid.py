@@ -59,8 +59,7 @@ def test_a_grid_from_first_call_to_page(cli, toy, tmp_path, open_page):
         raw[key] = stats.ttest_rel(per_user["gender"], per_user["base"]).pvalue
     smaller = sorted(p for p in raw.values() if p <= raw["ProtoMF", "transport"])
     corrected = min(1, max(p * (3 - place) for place, p in enumerate(smaller)))
-    shown = row.split("|")[7].strip(" \\")
-    assert shown == ("<0.001" if corrected < 0.001 else f"{corrected:.3f}")
+    assert ("(p\\<0.001)" if corrected < 0.001 else f"(p={corrected:.3f})") in row
 
     (choice,) = status["choices"]
     assert choice["cell"]["debias"] == "transport"

@@ -16,7 +16,12 @@ from recbole_fairness import Fix, UserError, audit_arrays, constrain_scores, era
 def test_a_clone_has_the_settings_and_not_the_fit(shop):
     fix = Fix("transport", attribute="gender", transport_keep=0.9).fit(shop.vectors, shop.gender, audit=False)
     fix.save("fix")
-    assert clone(fix).get_params() == {"debias": "transport", "attribute": "gender", "transport_keep": 0.9}
+    assert clone(fix).get_params() == {
+        "debias": "transport",
+        "attribute": "gender",
+        "transport_keep": 0.9,
+        "strict": True,
+    }
     for copy in (clone(fix), clone(Fix.load("fix"))):
         with pytest.raises(UserError, match="not fitted"):
             copy.transform(shop.vectors)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import BRIEF, ON_OUTPUTS, QUICK, toy_tables
+from helpers import BRIEF, ON_OUTPUTS, QUICK, lenient, toy_tables
 from scipy import sparse
 
 from recbole_fairness import Fix, UserError, run_experiment
@@ -23,6 +23,7 @@ def gap(rows):
 
 
 @pytest.mark.parametrize("debias", POSSIBLE)
+@lenient
 def test_every_debiaser_without_training_data_is_fitted_saved_and_applied(debias):
     ids = pd.Index([f"u{user}" for user in range(300)])
     on_vectors = DEBIASERS[debias].debiaser.acts_on == "vectors"
@@ -39,6 +40,7 @@ def test_every_debiaser_without_training_data_is_fitted_saved_and_applied(debias
     assert debias in ("noise", "u2u") or gap(found) < 0.7 * gap(np.asarray(data))
 
 
+@lenient
 def test_each_kind_of_input_comes_back_in_its_form():
     fix = Fix("decoy", decoy_rounds=2).fit(VECTORS, LABELS, item_vectors=ITEMS, audit=False)
     expected = fix.transform(VECTORS, LABELS)
@@ -52,6 +54,7 @@ def test_each_kind_of_input_comes_back_in_its_form():
     assert fix.protection_[0].startswith("5 new users")
 
 
+@lenient
 def test_candidates_give_the_same_lists_as_a_table_and_as_a_sparse_matrix():
     scores = VECTORS @ ITEMS.T
     matrix = sparse.coo_matrix(np.where(scores > np.median(scores, axis=1, keepdims=True), scores, 0))
@@ -87,6 +90,7 @@ def test_a_mistake_is_named(call, message):
 
 
 @pytest.mark.parametrize(("debias", "rows"), [("decoy", VECTORS), ("decoy_lists", VECTORS @ ITEMS.T)])
+@lenient
 def test_known_users_whose_input_has_changed_draw_a_warning(debias, rows, recwarn):
     today, labels = pd.DataFrame(rows).rename(index="u{}".format), pd.Series(LABELS).rename("u{}".format)
     if debias == "decoy_lists":
@@ -99,6 +103,7 @@ def test_known_users_whose_input_has_changed_draw_a_warning(debias, rows, recwar
         fix.transform(tomorrow, labels)
 
 
+@lenient
 def test_the_strength_blends_a_chain_that_was_fitted_at_full_strength():
     def fitted(strength):
         fix = Fix("transport,exposure", debias_strength=strength).fit(VECTORS, LABELS, item_vectors=ITEMS, audit=False)
@@ -125,6 +130,7 @@ def test_an_attribute_whose_name_starts_with_none_is_protected_without_a_warning
         Fix("leace", attribute="nonexempt").fit_transform(VECTORS, LABELS, audit=False)
 
 
+@lenient
 def test_users_whose_label_came_after_a_fit_for_each_user_count_as_unprotected():
     fix = Fix("u2u", u2u_steps=2).fit(VECTORS, [*LABELS[:100], *[None] * 200], audit=False)
     with pytest.warns(UserWarning, match="^200 users got no protection"):
@@ -132,6 +138,7 @@ def test_users_whose_label_came_after_a_fit_for_each_user_count_as_unprotected()
 
 
 @pytest.mark.parametrize("change", [np.fliplr, lambda rows: rows @ np.linalg.qr(ITEMS[:4])[0]])
+@lenient
 def test_vectors_that_changed_and_kept_their_length_draw_the_warning(change):
     fix = Fix("transport").fit(pd.DataFrame(VECTORS), LABELS, audit=False)
     with pytest.warns(UserWarning, match="^300 known users have other"):

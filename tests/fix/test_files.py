@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import toy_tables, write_atomic_files
+from helpers import lenient, toy_tables, write_atomic_files
 
 ROOT = Path(__file__).parents[2]
 FAST = ["--attackers=lda,qda"]
@@ -65,6 +65,7 @@ def test_the_guide_runs_as_written_and_apply_gives_what_fit_audited(cli, open_pa
     assert {path.suffix for path in Path("vector_fix").iterdir()} == {".json", ".safetensors", ".html"}
 
 
+@lenient
 def test_the_cost_is_that_of_the_lists_that_apply_writes(cli):
     cli("fit", *LABELS, *FAST, "--debias=decoy_lists", "--candidates=candidates.csv", "--test=test.csv", "--output=fix")
     cli("apply", "fix", LABELS[0], "--candidates=candidates.csv", "--output=lists.csv")
@@ -85,6 +86,7 @@ def test_a_runs_own_files_give_its_figures(cli, debiased):
     assert leaks("audit") == pytest.approx(leaks(run.path, "gender"), abs=0.01)
 
 
+@lenient
 def test_neither_the_order_of_rows_nor_the_form_of_a_file_changes_anything(cli):
     def fit(vectors, output):
         files = "--item_vectors=item_vectors.npz", "--seen=seen.csv", "--test=test.csv"
@@ -109,11 +111,12 @@ def test_neither_the_order_of_rows_nor_the_form_of_a_file_changes_anything(cli):
 
 
 @pytest.fixture
-def fix(cli):
+def fix(cli, not_strict):
     cli("fit", *LABELS, *FAST, "--debias=decoy", "--decoy_rounds=5", "--vectors=user_vectors.npz", "--output=fix")
     return "fix"
 
 
+@lenient
 def test_apply_counts_each_kind_of_user_keeps_the_form_and_needs_no_recbole(cli, fix):
     table = vector_table().rename(index={"u100": "newcomer", "u101": "stranger"})
     table.to_parquet("tomorrow.parquet")
@@ -122,7 +125,7 @@ def test_apply_counts_each_kind_of_user_keeps_the_form_and_needs_no_recbole(cli,
     shutil.copytree(fix, "copy")
     cli("apply", fix, LABELS[0], "--vectors=user_vectors.npz", "--output=today.npz")
     script = "import sys; from recbole_fairness.cli import main; main(); print('recbole' in sys.modules)"
-    command = "apply", "copy", LABELS[0], "--vectors=tomorrow.parquet", "--output=safe.parquet"
+    command = "apply", "copy", LABELS[0], "--vectors=tomorrow.parquet", "--output=safe.parquet", "--no-strict"
     printed = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True).stdout
     assert "2,494 known users: gender by decoy\n" in printed
     assert "1 new users: gender by decoy\n" in printed
@@ -156,6 +159,7 @@ def test_a_ragged_vector_is_refused_by_its_row(cli):
     assert "row 2 (id 'b') has 1 numbers" in cli("audit", *LABELS, "--vectors=ragged.parquet", status=2).err
 
 
+@lenient
 def test_a_failed_apply_writes_nothing_and_a_damaged_fix_is_refused(cli, fix):
     vector_table().rename(index=str.upper).to_csv("other.csv")
     assert "is refused" in cli("apply", fix, LABELS[0], "--vectors=other.csv", "--output=safe.csv", status=2).err
@@ -167,6 +171,6 @@ def test_a_failed_apply_writes_nothing_and_a_damaged_fix_is_refused(cli, fix):
 
 def test_a_sampled_audit_attacks_that_many_users_and_says_so(cli):
     printed = cli("audit", *LABELS, *FAST, "--vectors=user_vectors.npz", "--audit_users=500", "--output_dir=out")
-    assert "a sample of 500 of the 2,500 users" in printed.out
+    assert "a sample of 500 of the 2,500 users" in printed.err
     results = json.loads(Path("out/results.json").read_text())
     assert 496 <= results["variants"]["base"]["attributes"]["gender"]["vector_leakage"]["users"] <= 500

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ON_OUTPUTS, QUICK
+from helpers import ON_OUTPUTS, QUICK, lenient
 
 from recbole_fairness import Fix, audit_arrays, constrain_scores, erase_vectors
 from recbole_fairness.data.source import sample_rows
@@ -29,6 +29,7 @@ def results(folder="fix"):
 
 @pytest.mark.parametrize("debias", ["decoy", "transport"])
 @pytest.mark.parametrize("shared", [0, 0.5])
+@lenient
 def test_users_who_came_with_one_vector_leave_with_one_also_when_they_come_alone(shop, debias, shared):
     shop.vectors[:40] = shared
     shop.fit(f"--debias={debias}", shop.save("cold.npz", shop.vectors))
@@ -41,6 +42,7 @@ def test_users_who_came_with_one_vector_leave_with_one_also_when_they_come_alone
 
 @pytest.mark.parametrize("debias", ON_FILES)
 @pytest.mark.parametrize("seed", [0, 1])
+@lenient
 def test_with_ties_duplicates_zeros_and_a_tiny_group_no_debiaser_reads_a_label_into_a_shared_input(debias, seed):
     rng = np.random.default_rng(seed)
     labels = rng.permutation(np.repeat(["a", "b", "tiny"], [150, 145, 5]))
@@ -62,6 +64,7 @@ def test_with_ties_duplicates_zeros_and_a_tiny_group_no_debiaser_reads_a_label_i
         assert np.allclose(served[20:41], served[20], atol=1e-5)
 
 
+@lenient
 def test_the_functions_on_arrays_do_the_same(shop):
     shop.vectors[:40] = 0
     labels = shop.gender.to_numpy()
@@ -69,6 +72,7 @@ def test_the_functions_on_arrays_do_the_same(shop):
 
 
 @pytest.mark.parametrize("change", ["retrained", "rotated", "reordered"])
+@lenient
 def test_other_vectors_of_the_same_length_are_noticed(shop, change):
     def unit(vectors):
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -79,6 +83,7 @@ def test_other_vectors_of_the_same_length_are_noticed(shop, change):
     assert "Warning: 600 known users have other input" in shop.apply(shop.save("new.npz", unit(changed[change])))
 
 
+@lenient
 def test_other_items_under_the_same_scores_are_noticed(shop):
     for name, table in (("old", shop.candidates), ("new", shop.best(shop.new_model()))):
         table.assign(score=-table["rank"]).to_csv(f"{name}.csv", index=False)
@@ -87,6 +92,7 @@ def test_other_items_under_the_same_scores_are_noticed(shop):
 
 
 @pytest.mark.parametrize("flags", [("--debias=transport", VECTORS), ("--debias=exposure", CANDIDATES)])
+@lenient
 def test_labels_that_are_exchanged_or_shuffled_are_noticed(shop, flags):
     shop.fit(*flags, "--as_published=true")
     assert "do not go with" not in shop.apply(flags[1])
@@ -94,6 +100,7 @@ def test_labels_that_are_exchanged_or_shuffled_are_noticed(shop, flags):
         assert "labels do not go with the input" in shop.apply(flags[1], shop.labels("other.csv", labels))
 
 
+@lenient
 def test_a_fixs_key_is_random_unless_asked_for_and_outlives_a_refit(shop, monkeypatch):
     monkeypatch.setattr("recbole_fairness.fix.from_source.new_key", decoy_key.new_key)
 
@@ -110,12 +117,14 @@ def test_a_fixs_key_is_random_unless_asked_for_and_outlives_a_refit(shop, monkey
         Fix("decoy", decoy_rounds=1).fit(shop.vectors, shop.gender, audit=False).save("a", overwrite=True)
 
 
+@lenient
 def test_only_its_owner_can_read_a_fix_that_gives_the_labels_away(shop):
     shop.fit("--debias=leace", VECTORS)
     shop.fit("--debias=decoy", "--decoy_exact=true", VECTORS)
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [Path("fix"), *Path("fix").iterdir()])
 
 
+@lenient
 def test_apply_repeats_a_leak_that_the_fit_found(shop):
     shop.fit("--debias=noise", VECTORS)
     assert "Warning: The fix's own audit found a leak" in shop.apply(VECTORS)
@@ -123,6 +132,7 @@ def test_apply_repeats_a_leak_that_the_fit_found(shop):
     assert "own audit" not in shop.apply(VECTORS)
 
 
+@lenient
 def test_scores_that_tell_more_than_the_ranks_are_warned_of(shop):
     higher = shop.candidates["score"] + 3 * (shop.candidates["user_id"] % 2)
     shop.candidates.assign(score=higher).to_csv("candidates.csv", index=False)
@@ -130,9 +140,10 @@ def test_scores_that_tell_more_than_the_ranks_are_warned_of(shop):
     assert "scores beside the lists give gender away" in shop.apply(CANDIDATES)
 
 
+@lenient
 def test_users_whose_label_came_after_a_fit_for_each_user_count_as_unprotected(shop):
     shop.fit("--debias=d2d", "--d2d_steps=5", VECTORS, shop.labels("few.csv", shop.gender.where(shop.ids <= 200, "")))
-    assert "Warning: 400 users got no protection" in shop.apply(VECTORS)
+    assert "Warning: No protection reaches 400 of the users" in shop.apply(VECTORS)
 
 
 def test_vectors_whose_users_have_no_list_are_audited_too(shop):
@@ -160,6 +171,7 @@ def test_a_gate_does_not_pass_on_a_group_that_it_could_not_attack(shop):
     assert "X of gender has only 2" in shop.audit(*given, "--min_group_size=0", "--max_above_chance=0.3", status=3)
 
 
+@lenient
 def test_the_audit_says_whom_it_covers_and_estimates_the_leak_of_users_without_a_label(shop):
     printed = shop.fit("--debias=transport", VECTORS, shop.labels("few.csv", shop.gender.where(shop.ids <= 200, "")))
     assert "cover the 200 users with a label" in printed
@@ -171,6 +183,7 @@ def test_the_audit_says_whom_it_covers_and_estimates_the_leak_of_users_without_a
     assert results()["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]["unlabelled"]["bacc"] > 0.8
 
 
+@lenient
 def test_users_outside_a_fits_sample_count_as_new_and_the_audit_samples_them_too(shop, monkeypatch):
     monkeypatch.setattr(tasks, "MOST_USERS_RANKED", 200)
     audited, sample = [], fitting.audited_part
@@ -180,6 +193,7 @@ def test_users_outside_a_fits_sample_count_as_new_and_the_audit_samples_them_too
     assert np.isin(audited[0].numbers, sample_rows(600, 200)).mean() == pytest.approx(1 / 3, abs=0.1)
 
 
+@lenient
 def test_labels_with_another_index_are_never_matched_by_position_without_a_word(shop):
     frame, mixed = pd.DataFrame(shop.vectors, shop.gender.index), shop.gender.sample(frac=1, random_state=0)
     for call in (

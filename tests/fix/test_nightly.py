@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import toy_tables, write_atomic_files
+from helpers import lenient, toy_tables, write_atomic_files
 from populations import ITEMS, candidates_of, fitted, population
 from scipy.stats import ortho_group
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -52,12 +52,12 @@ def test_tomorrows_users_need_no_labels_and_pass_strict(cli):
         assert np.array_equal(read_vectors("out.npz"), fitted("blind").transform(tomorrow.astype("f4")))
 
 
-def test_a_turned_model_warns_and_fails_strict_with_nothing_written(cli):
+def test_a_turned_model_is_refused_with_nothing_written(cli):
     fitted("blind").save("fix")
     given = "apply", "fix", f"--vectors={write_vectors('u.npz', population()[0] @ -np.eye(6))}", "--output=out.npz"
-    assert "--previous" in cli(*given, "--strict", status=3).err
+    assert "--previous" in cli(*given, status=3).err
     assert not Path("out.npz").exists()
-    assert "no longer resembles" in cli(*given).err
+    assert "no longer resembles" in cli(*given, "--no-strict").err
 
 
 def test_candidates_without_histories_or_of_other_items_fail_strict(cli):
@@ -78,12 +78,12 @@ def test_candidates_without_histories_or_of_other_items_fail_strict(cli):
 
 def test_a_fix_that_reads_labels_wants_them_and_strict_fails_on_its_new_users(cli, model):
     vectors, _ = model(population()[0][:1500])
-    cli(*REFIT, "--debias=transport", vectors, "--output=fix")
+    cli(*REFIT, "--debias=transport", vectors, "--output=fix", "--no-strict")
     assert "give --users" in cli("apply", "fix", vectors, "--output=out.npz", status=2).err
-    given = "apply", "fix", "--users=users.csv", vectors, "--output=out.npz", "--strict"
-    cli(*given)
+    given = "apply", "fix", "--users=users.csv", vectors, "--output=out.npz"
+    assert "new users" not in cli(*given, status=3).err
     model()
-    assert "500 new users got a weaker protection" in cli(*given, status=3).err
+    assert "The new users (500) get a weaker protection" in cli(*given, status=3).err
 
 
 def test_a_fix_carried_to_a_turned_model_serves_the_old_output_turned(cli, model):
@@ -120,12 +120,13 @@ def test_a_carried_fix_says_when_a_fresh_fit_is_needed(cli, model):
     vectors, labels, _ = population()
     cli(*REFIT, "--debias=blind", "--blind_steps=20", *model(), "--output=old")
     leaking_elsewhere = model(vectors + np.outer(labels, [0, 0, 0, 0, 0, 1]))
-    assert "fresh fit is needed" in cli(*REFIT, "--previous=old", *leaking_elsewhere, "--output=new").out
+    assert "fresh fit is needed" in cli(*REFIT, "--previous=old", *leaking_elsewhere, "--output=new", status=3).err
     assert "now leak" in cli("apply", "new", "--vectors=u.npz", "--output=out.npz", "--strict", status=3).err
     unrelated = model(items=np.random.default_rng(1).normal(size=ITEMS.shape))
-    assert "no rotation" in cli(*REFIT, "--previous=old", *unrelated, "--output=other").out
+    assert "no rotation" in cli(*REFIT, "--previous=old", *unrelated, "--output=other", status=3).err
 
 
+@lenient
 def test_what_cannot_be_carried_over_is_refused(cli, model):
     vectors, items = model()
     cli(*REFIT, "--debias=blind", "--blind_steps=0", vectors, items, "--output=old")
@@ -157,6 +158,7 @@ def test_a_blind_fixs_folder_holds_nothing_of_any_user():
     assert sizes[1] == pytest.approx(sizes[0], rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_example_trains_gates_serves_without_torch_and_retrains(tmp_path):
     write_atomic_files(tmp_path, "toy", *toy_tables(n_users=1200, n_items=150, lean=0.8))
     command = [sys.executable, EXAMPLES / "nightly_job.py", "toy", "--attackers=lda", "--in_use_attackers=lda"]

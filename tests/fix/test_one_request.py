@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from helpers import lenient
 from populations import ITEMS, candidates_of, fitted, population, wide
 from scipy import sparse
 
@@ -112,20 +114,30 @@ def test_a_request_that_cannot_be_served_says_why(debias, data, options, message
         fix_of(debias).transform(data, **options)
 
 
-def test_no_candidates_give_no_scores():
-    assert fitted("blind_lists").transform([], items=[]).shape == (0,)
-
-
-def test_a_request_warns_when_it_gets_less_than_was_audited():
+def test_the_padding_of_faiss_is_left_out_of_a_request():
     vectors, _, histories = newcomers()
     scores = ITEMS @ vectors[0]
-    with pytest.warns(UserWarning, match="Without their seen items"):
+    clean = fitted("blind_lists").transform(scores, items=ITEM_IDS, seen=histories[0])
+    padded = fitted("blind_lists").transform([*scores, -3e38, -3e38], items=[*ITEM_IDS, -1, -1], seen=histories[0])
+    assert padded.tolist() == [*clean, -np.inf, -np.inf]
+
+
+def test_no_candidates_give_no_scores():
+    assert fitted("blind_lists").transform([], items=[], seen=[]).shape == (0,)
+
+
+def test_a_request_is_refused_when_it_gets_less_than_was_audited():
+    vectors, _, histories = newcomers()
+    scores = ITEMS @ vectors[0]
+    with pytest.raises(UserError, match="Without their seen items"):
         fitted("blind_lists").transform(scores, items=ITEM_IDS)
-    with pytest.warns(UserWarning, match="fewer than half of the 200 candidates"):
+    with pytest.raises(UserError, match="fewer than half of the 200 candidates"):
         fitted("blind_lists").transform(scores[:20], items=ITEM_IDS[:20], seen=histories[0])
 
 
 def served_by_onnx(path, **inputs):
+    fused_in_old_runtimes = {"Transpose", "Sigmoid"}
+    assert not fused_in_old_runtimes & {node.op_type for node in onnx.load(path).graph.node}
     session = onnxruntime.InferenceSession(path)
     return session.run(None, {own.name: inputs[own.name] for own in session.get_inputs()})[0]
 
@@ -148,7 +160,8 @@ def assert_onnx_rescores_as(fix, path):
         expected = [fix.transform(own, items=ids, seen=seen) for own, seen in zip(scores, history, strict=True)]
         items = np.tile([-2, *numbers[1:count]], (users, 1))
         is_seen = (items[:, :, None] == numbers[history][:, None]).any(axis=2)
-        padded = np.pad(numbers[history], ((0, 0), (0, 2 * (users == 40))), constant_values=-1)
+        repeated = numbers[np.hstack([history, history[:, :1]])]
+        padded = np.pad(repeated, ((0, 0), (0, 2 * (users == 40))), constant_values=-1)
         served = served_by_onnx(path, items=items, scores=scores, seen=padded)
         assert np.allclose(served, expected, rtol=0, atol=1e-4)
         assert np.array_equal(served == -np.inf, is_seen)
@@ -166,7 +179,15 @@ def test_a_chain_becomes_two_onnx_files_that_serve_what_it_serves(cli):
 
 
 @pytest.mark.filterwarnings("ignore:.*candidates")
-@pytest.mark.parametrize("debias", ["leace", "mmd", "exposure", "pco", "pco as published", "item_exposure"])
+@pytest.mark.parametrize(
+    "debias",
+    [
+        "leace",
+        "pco",
+        "item_exposure",
+        *(pytest.param(own, marks=pytest.mark.slow) for own in ("mmd", "exposure", "pco as published")),
+    ],
+)
 def test_every_other_fix_that_reads_no_labels_becomes_onnx_too(debias):
     fix = fix_of(debias)
     fix.export_onnx("fix.onnx")
@@ -187,6 +208,7 @@ def test_a_runs_variant_reaches_onnx_by_way_of_a_fix(cli, debiased):
 
 
 @pytest.mark.parametrize(("debias", "reason"), [("decoy", "decoy reads them"), ("adv", "parameters for each user")])
+@lenient
 def test_other_fixes_are_refused_with_the_reason(cli, debiased, debias, reason):
     cli("export", debiased(debias, as_published=debias == "adv").path, "--hide=gender", "--fix=fix")
     assert reason in cli("export", "fix", "--onnx=fix.onnx", status=2).err

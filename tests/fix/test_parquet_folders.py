@@ -54,7 +54,7 @@ def test_folders_are_audited_as_single_files_are(cli):
     write_parts("seen", seen)
     for name, table in (("users", users), ("seen", seen), ("vectors", pd.read_parquet("vectors"))):
         table.to_parquet(f"{name}.parquet")
-    audit = "audit", "--attribute=group", "--attackers=lda", "--in_use_attackers=lda"
+    audit = "audit", "--attribute=group", "--attackers=lda", "--in_use_attackers=lda", "--verbose"
     flags = "--users=users", "--vectors=vectors", "--seen=seen"
     from_folders, from_files = (cli(*audit, *(flag + end for flag in flags)).out for end in ("", ".parquet"))
     assert "20 known items" in from_folders

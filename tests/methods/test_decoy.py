@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, task_of
+from helpers import QUICK, lenient, task_of
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
@@ -136,6 +136,7 @@ def test_new_users_are_not_marked_by_the_chance_differences_of_the_fit(method, s
     assert leak(torch.arange(400, 4400)) == leak(None) < 0.5 * leak(torch.zeros(4000, dtype=torch.long))
 
 
+@lenient
 def test_a_run_keeps_its_key_to_itself_and_a_refit_can_take_it(debiased, base, cli):
     run = debiased("decoy")
     key = (run.path / "decoy.key").read_text().strip()
@@ -150,6 +151,7 @@ def test_a_run_keeps_its_key_to_itself_and_a_refit_can_take_it(debiased, base, c
         run_experiment(base=base.path, debias="decoy", decoy_key_path="missing.key", **QUICK)
 
 
+@lenient
 def test_the_chain_says_what_each_user_got(base):
     run = load_run(run_experiment(base=base.path, debias="decoy,decoy_lists", decoy_candidates=30, **QUICK).path)
 

@@ -4,7 +4,7 @@ import cvxpy
 import numpy as np
 import pytest
 import torch
-from helpers import stream_of
+from helpers import lenient, stream_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import rel_entr, softmax
@@ -91,6 +91,7 @@ def test_a_case_worked_out_on_paper():
 
 
 @given(st.integers(0, 9999), st.integers(2, 5), st.booleans())
+@lenient
 def test_scores_that_meet_the_tolerance_come_back_unchanged(seed, groups, as_published):
     scores, mask, labels = problem(seed, groups, n_users=200)
     labels[: 4 * groups] = np.arange(4 * groups) % groups

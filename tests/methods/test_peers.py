@@ -123,7 +123,7 @@ def test_nfcf_without_its_projection_keeps_the_groups_apart(toy):
 
 
 def test_a_fair_model_is_attacked_in_use(toy):
-    run, _ = trained(toy, "AdvMultVAE", config_files="paper/AdvMultVAE.yaml", epochs=2)
+    run, _ = trained(toy, "AdvMultVAE", config_files="paper/AdvMultVAE.yaml", epochs=2, in_use=True)
     known = run.results["variants"]["base"]["attributes"]["gender"]["vector_leakage"]["in_use"]["known_items"]["20"]
     assert known["bacc"] >= known["alone_bacc"] > 0.6
     assert known["base_bacc"] is None

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from helpers import QUICK, flags, toy_tables, warned
+from helpers import QUICK, flags, lenient, toy_tables, warned
 
 from recbole_fairness import Debiaser, Fix, Settings, UserError, load_run, register_debiaser, run_experiment
 from recbole_fairness.methods.registry import DEBIASERS
@@ -24,6 +24,7 @@ def mean_gap(run, hide):
     return vectors[gender == "F"].mean(axis=0) - vectors[gender == "M"].mean(axis=0)
 
 
+@lenient
 def test_the_example_goes_through_a_chain_and_a_reload(cli, base):
     runpy.run_path(str(EXAMPLE))
     assert len(EXAMPLE.read_text().splitlines()) < 40
@@ -50,6 +51,7 @@ def test_the_example_goes_through_a_grid_which_notices_a_change_of_its_code(cli,
     assert "0 finished" in cli("compare", "grid.yaml", "--output_dir=out").err
 
 
+@lenient
 def test_the_example_is_fitted_on_files_as_in_a_run(cli, base):
     runpy.run_path(str(EXAMPLE))
     toy_tables()[1].to_csv("users.csv", index=False)

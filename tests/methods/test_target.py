@@ -67,10 +67,12 @@ def test_a_budget_needs_test_items():
         Fix(max_loss=0.05).fit(*population(200)[:2], audit=False)
 
 
-def test_a_missed_target_is_the_first_line_of_the_answer(cli):
+def test_a_missed_target_stands_in_the_short_answer(cli):
     vectors, labels, _ = curved_population()
     np.savez("vectors.npz", user_id=np.arange(len(labels)).astype(str), vectors=vectors)
     pd.DataFrame({"user_id": np.arange(len(labels)), "gender": labels}).to_csv("users.csv", index=False)
     files = "--users=users.csv", "--attribute=gender", "--vectors=vectors.npz", "--output=fix"
-    printed = cli("fit", *files, "--debias=blind", "--blind_steps=0", "--attackers=qda", "--attack_folds=2")
-    assert printed.out.strip().startswith("The target is out of reach: hiding gender with blind leaves")
+    printed = cli(
+        "fit", *files, "--debias=blind", "--blind_steps=0", "--attackers=qda", "--attack_folds=2", "--in_use=false"
+    )
+    assert "\nThe target is out of reach: hiding gender with blind leaves" in printed.out

@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from helpers import PUBLISHED, QUICK, served_recall, softmax_gap
+from helpers import PUBLISHED, QUICK, lenient, served_recall, softmax_gap
 from recbole.model.general_recommender import BPR, EASE
 
 from recbole_fairness import UserError, register_backbone, run_experiment
@@ -17,6 +17,7 @@ WITH_VECTORS = ["ProtoMF", "LightGCN", "DMF", "SimpleX", "MultiVAE", "NeuMF", "R
     ("name", "form"),
     [(name, PUBLISHED) for name in [*WITH_VECTORS, "EASE", "ItemKNN", "Pop"]] + [("NeuMF", {}), ("EASE", {})],
 )
+@lenient
 def test_a_model_takes_its_debiasers_and_is_served_from_the_folder(toy, name, form):
     debias = "adv,mmd,leace,transport,exposure,pco" if name in WITH_VECTORS else "exposure,pco"
     run = run_experiment(**toy | form | {"model": name, "debias": debias, "epochs": 2, "audit_attribute": []})

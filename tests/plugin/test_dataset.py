@@ -33,7 +33,7 @@ def test_ml_100k_follows_the_papers_protocol():
         for u, own in rows.sort_values(["t", "i"]).groupby("u")
         for i in own.i.tail(math.ceil(len(own) / 10))
     }
-    corpus = load(dataset="ml-100k")
+    corpus = load(dataset="ml-100k", shuffle_ties=False)
     assert corpus.sizes().as_json() == {
         "name": "ml-100k",
         "users": 938,

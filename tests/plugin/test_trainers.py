@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import BRIEF, QUICK, toy_tables, write_atomic_files
+from helpers import BRIEF, QUICK, lenient, toy_tables, write_atomic_files
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
 from recbole.model.general_recommender import BPR
@@ -239,6 +239,7 @@ def assert_opens_as(run, file, hide):
 
 
 @pytest.mark.parametrize(("debias", "hide"), [("adv", "gender"), ("transport", "gender+age"), ("adv", "none")])
+@lenient
 def test_an_exported_checkpoint_has_the_runs_ndcg_and_gives_its_lists(cli, debiased, debias, hide):
     run = debiased(debias)
     cli("export", run.path, "--checkpoint=model.pth", f"--hide={hide}")

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import QUICK, flags
+from helpers import QUICK, flags, lenient
 
 import recbole_fairness
 
@@ -22,6 +22,7 @@ def test_the_commands_run(cli):
     assert Path("fix/fix.json").is_file()
 
 
+@lenient
 def test_the_example_of_a_run_from_python_runs(monkeypatch, capsys):
     brief = {key: value for key, value in BRIEF.items() if key != "audit_attribute"}
     monkeypatch.setattr(recbole_fairness, "run_experiment", functools.partial(recbole_fairness.run_experiment, **brief))

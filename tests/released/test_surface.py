@@ -21,8 +21,12 @@ SURFACES = {
     release: json.loads((FIXTURES / f"surface_{release}.json").read_text()) for release in ("0.1", "0.2", "0.3")
 }
 
-CORRECTED = {("Fix.transform", "k"), ("Fix", "debias")}
-"""Defaults that gave a wrong result. One cut lists to 10, whatever was audited. The other could add to a leak."""
+CUT_TO_TEN = {
+    *((name, "k") for name in ("Fix.transform", "Run.recommend", "Run.recommend_for_history", "Run.explain")),
+    *((name, "--k") for name in ("recommend", "explain")),
+}
+CORRECTED = {*CUT_TO_TEN, ("Fix", "debias"), ("apply", "--strict")}
+"""Defaults that gave a wrong result: lists of another length than was audited, or a leak."""
 
 
 def released(part):
@@ -58,7 +62,7 @@ def test_every_flag_keeps_its_default(cli, monkeypatch, release, command):
     cli(*command.split())
     for flag, default in SURFACES[release]["flags"][command].items():
         assert flag in found
-        assert default is None or str(found[flag]) == str(default)
+        assert default is None or (command, flag) in CORRECTED or str(found[flag]) == str(default)
 
 
 @pytest.mark.parametrize("way", ["file", "flags"])
@@ -84,6 +88,6 @@ def key_paths(value, above=()):
 
 
 def test_results_keep_every_key(base):
-    settings = QUICK | {"debias": "leace,exposure", "attribute": "gender,age", "attackers": ["linear"], "in_use": False}
+    settings = QUICK | {"debias": "leace,exposure", "attribute": "gender,age", "attackers": ["linear"]}
     old = json.loads((FIXTURES / "format1" / "results.json").read_text())
     assert key_paths(old) <= key_paths(recbole_fairness.run_experiment(base=base.path, **settings).results)

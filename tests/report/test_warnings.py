@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from helpers import BRIEF, PUBLISHED, QUICK, flags, toy_tables, warned, write_atomic_files
+from helpers import BRIEF, PUBLISHED, QUICK, flags, lenient, toy_tables, warned, write_atomic_files
 
 from recbole_fairness import Fix, audit_arrays, run_experiment
 from recbole_fairness.audit.auditor import Auditor
@@ -25,6 +25,7 @@ def test_an_audit_with_fewer_attackers_says_which_were_left_out(base):
     assert "were left out, and may find more: linear, qda, mlp," in base.results["not_tested"][0]
 
 
+@lenient
 def test_a_chain_with_weights_for_each_user_claims_no_new_users(base):
     run = run_experiment(base=base.path, debias="mmd,leace", **QUICK | BRIEF | PUBLISHED)
     leak = run.results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]
@@ -84,7 +85,7 @@ def test_a_rise_of_the_joint_leak_alone_draws_a_warning_and_the_verdict():
     auditor = Auditor({"a": labels}, torch.arange(600) % 2, AttackSettings.defaults(attackers=["trees"]), 0)
     leaks = order_leaks(auditor, Observations(served=served, base=base))["a"]()
     assert [leak.verdict for leak in leaks.by_kind().values()] == ["at_chance", "at_chance", "worse"]
-    (warning,) = _about_leak("a", "both", leaks.joint_leakage, is_hidden=True)
+    (warning,) = _about_leak("a", "both", leaks.joint_leakage)
     assert "a leakage rose in the vectors and lists together" in warning
 
 
@@ -99,7 +100,7 @@ def test_one_figure_is_never_both_a_leak_and_at_chance(base):
 def test_the_cost_of_item_exposure_is_not_put_down_to_hiding(cli, base):
     def printed(debias):
         settings = QUICK | BRIEF | {"base": base.path, "debias": debias, "item_attribute": "popularity"}
-        return " ".join(cli(*flags(**settings)).out.split())
+        return " ".join(cli(*flags(**settings), "--verbose").out.split())
 
     alone = printed("item_exposure")
     assert "Giving items their shares takes it from" in alone
@@ -107,6 +108,7 @@ def test_the_cost_of_item_exposure_is_not_put_down_to_hiding(cli, base):
     assert "Hiding gender and giving items their shares together take" in printed("leace,item_exposure")
 
 
+@lenient
 def test_runs_and_fixes_say_if_a_method_moves_users_by_their_label(base):
     for debias, says in (("transport", True), ("leace", False)):
         assert warned(run_experiment(base=base.path, debias=debias, **QUICK | BRIEF), "depends on their label") == says

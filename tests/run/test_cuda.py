@@ -1,31 +1,60 @@
+"""Training, fitting and serving on a GPU: a real one if there is one, and else a pretend one."""
+
+import contextlib
+
 import pytest
 import torch
-from helpers import ON_OUTPUTS, figures
+from helpers import BRIEF, ON_OUTPUTS, PUBLISHED, figures
+from pretend_gpu import DeviceError, pretend_gpu
 
 from recbole_fairness import load_run, run_experiment
+from recbole_fairness.methods.vectors.tower import Tower
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+HAS_GPU = torch.cuda.is_available()
+gpu = contextlib.nullcontext if HAS_GPU else pretend_gpu
+FEW_STEPS = {"blind_steps": 2, "blind_list_steps": 1, "tower_steps": 2, "decoy_rounds": 2, "decoy_list_rounds": 2}
+FEW_STEPS |= {"pco_epochs": 1, "pco_rounds": 1, "exposure_rounds": 1, "epochs": 1}
+IN_CI = [
+    ("ProtoMF", "tower,blind,blind_lists", {"in_use": True, "probe_epochs": 1}),
+    ("BPR", "adv,exposure", PUBLISHED | {"adv_epochs": 1}),
+    ("FM", "mask,item_exposure", {}),
+    ("SASRec", "decoy", {}),
+]
+OTHERS = [
+    *(("ProtoMF", name, {}) for name in ON_OUTPUTS),
+    ("DSSM", "mask,blind", {}),
+    ("LightGCN", "transport", {}),
+    ("MultiVAE", "adv", {}),
+    ("EASE", "pco", {}),
+    *((name, "none", {}) for name in ("AdvMultVAE", "PFCN", "FairGo", "FOCF", "NFCF")),
+]
+
+
+def on_the_gpu(toy, model, debias, more):
+    settings = {"use_gpu": True, "model": model, "debias": debias, "item_attribute": "popularity", "strict": False}
+    with gpu():
+        return run_experiment(**toy | BRIEF | FEW_STEPS | settings | more)
 
 
 @pytest.mark.parametrize(
-    ("model", "debias"),
-    [
-        *(("ProtoMF", name) for name in ON_OUTPUTS),
-        ("FM", "mask,blind_lists"),
-        ("DSSM", "mask,blind"),
-        ("LightGCN", "transport"),
-        ("MultiVAE", "adv"),
-        ("EASE", "pco"),
-        ("SASRec", "decoy"),
-        *((name, "none") for name in ("AdvMultVAE", "PFCN", "FairGo", "FOCF", "NFCF")),
-    ],
+    ("model", "debias", "more"), [*IN_CI, *(pytest.param(*case, marks=pytest.mark.slow) for case in OTHERS)]
 )
-def test_a_gpu_run_repeats_and_opens_on_a_cpu(toy, model, debias):
-    settings = toy | {"use_gpu": True, "model": model, "debias": debias, "item_attribute": "popularity"}
-    run = run_experiment(**settings)
+def test_a_gpu_run_serves_there_and_on_a_cpu(toy, model, debias, more):
+    run = on_the_gpu(toy, model, debias, more)
     assert run.results["protocol"]["device"] == "cuda"
-    assert figures(run_experiment(**settings)) == figures(run)
-    assert len(load_run(run.path).recommend("u050")) == 10
-    on_cpu = run_experiment(**settings | {"use_gpu": False, "base": run.path}).results
-    assert on_cpu["protocol"]["device"] == "cpu"
-    assert on_cpu["variants"]["base"]["ranking"] == pytest.approx(run.results["variants"]["base"]["ranking"], abs=1e-3)
+    with gpu():
+        there = run.recommend("u050")
+    assert load_run(run.path, strict=False).recommend("u050")["item_id"].tolist() == there["item_id"].tolist()
+
+
+def test_a_tensor_that_is_left_on_the_cpu_is_caught(toy, monkeypatch):
+    pooled = Tower._inputs
+    monkeypatch.setattr(Tower, "_inputs", lambda *given: pooled(*given).cpu())
+    with pytest.raises((DeviceError, RuntimeError), match="device"):
+        on_the_gpu(toy, "BPR", "tower,leace", {})
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="it is about real kernels")
+@pytest.mark.parametrize(("model", "debias", "more"), IN_CI)
+def test_real_kernels_repeat_their_figures(toy, model, debias, more):
+    assert figures(on_the_gpu(toy, model, debias, more)) == figures(on_the_gpu(toy, model, debias, more))

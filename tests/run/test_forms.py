@@ -37,7 +37,7 @@ def test_a_key_of_the_other_form_is_refused_for_a_fix():
 
 def test_the_answer_says_how_the_default_differs_from_the_paper(cli, base):
     def answer(**form):
-        printed = cli(*flags(base=base.path, debias="exposure", in_use=False, **QUICK | BRIEF | form))
+        printed = cli(*flags(base=base.path, debias="exposure", verbose=True, **QUICK | BRIEF | form))
         return " ".join(printed.out.split())
 
     assert "from a guess of the label and not from the label itself; for the published form, add" in answer()

@@ -43,13 +43,15 @@ def test_only_the_word_none_opts_out(debiased, text):
     assert (protection == "none") == (text.strip(" ,+;").lower() == "none")
 
 
-def test_a_debiaser_that_raised_the_leak_says_so_at_every_use(toy, cli):
+def test_a_debiaser_that_raised_the_leak_is_refused_at_every_use(toy, cli):
     run = run_experiment(**toy | {"model": "Random", "debias": "exposure", "audit_attribute": []})
-    for command in (["recommend", "--user=u050"], ["explain", "--user=u050"]) * 2:
-        assert "leakage rose in the lists" in cli(command[0], run.path, command[1]).err
-    assert "rose" not in cli("recommend", run.path, "--user=u050", "--hide=none").err
-    with pytest.warns(Caution, match="not protected"):
+    assert "worse than no protection" in cli("recommend", run.path, "--user=u050", status=3).err
+    assert "worse than no protection" in cli("explain", run.path, "--user=u050").err
+    assert "worse" not in cli("recommend", run.path, "--user=u050", "--hide=none").err
+    with pytest.raises(UserError, match="worse than no protection"):
         run.recommend("u050")
+    with pytest.warns(Caution, match="worse than no protection"):
+        load_run(run.path, strict=False).recommend("u050")
 
 
 @pytest.mark.parametrize("nothing", [[], (), "none", ["none"]])

@@ -19,10 +19,10 @@ import pandas, scipy.sparse, scipy.special, scipy.optimize, scipy.stats  # these
 torch.backends.cudnn.benchmark = True
 before = state()
 from recbole_fairness import load_run
-run = load_run(sys.argv[1])
+run = load_run(sys.argv[1], strict=False)
 run.recommend("u050"), run.explain("u050"), run.export("out"), run.recommend_for_history(["001"])
 print([name for name in ("recbole", "cvxpy", "sklearn", "plotly", "joblib") if name in sys.modules])
-load_run(sys.argv[2]).recommend()  # this one needs RecBole
+load_run(sys.argv[2], strict=False).recommend()  # this one needs RecBole
 print([key for key, value in state().items() if value != before[key]])
 """
 

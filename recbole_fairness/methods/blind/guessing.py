@@ -6,7 +6,7 @@ differ about as they would under the true relation: by chance.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recbole_fairness.data.groups import UNKNOWN, Segments
-from recbole_fairness.data.linear_algebra import covariance
+from recbole_fairness.data.groups import UNKNOWN, Segments, judged
+from recbole_fairness.data.linear_algebra import covariance, regression
 
 _USERS_A_TERM = 4
 _LEADING = 12
@@ -69,17 +69,34 @@ def learn_guess(
     that parts the groups by less than `tolerated` is left alone.
     """
     guesses, leans = [], [features[:, :0]]
-    for codes, numbers in itertools.zip_longest(segments.codes(), segments.values):
-        known = codes[users] != UNKNOWN
-        known_numbers = None if numbers is None else numbers.to(users.device)[users][known]
-        labelled = _Labelled(features=features, extras=extras, known=known)
-        targets = labelled.clear_contrasts(codes[users][known], known_numbers, tolerated)
+    for codes, undecided in _contrasts(segments, users):
+        labelled = _Labelled(features=features, extras=extras, known=codes != UNKNOWN)
+        targets = labelled.clear_contrasts(codes[labelled.known], undecided, tolerated)
         if targets.shape[1]:
             guess, own_leans = labelled.fit(targets)
             guesses.append(guess)
             leans.append(own_leans)
     all_leans = torch.cat(leans, dim=1)
     return Guess.joined(guesses, features), all_leans - all_leans.mean(dim=0)
+
+
+def _contrasts(segments: Segments, users: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """The users' groups, and contrasts for those who have one: in each attribute, and in their conjunction."""
+    of_attributes = [codes[users] for codes in segments.codes()]
+    for codes, numbers in itertools.zip_longest(of_attributes, segments.values):
+        known = codes != UNKNOWN
+        if known.any():
+            columns = functional.one_hot(codes[known]).double()
+            if numbers is not None:
+                own = numbers.to(users.device)[users][known]
+                columns = torch.cat([columns, ((own - own.mean()) / own.std())[:, None]], dim=1)
+            yield codes, _uncorrelated(columns)
+    combinations = judged(segments.whole()[users])
+    known = combinations != UNKNOWN
+    if of_attributes[1:] and known.any():
+        alone = torch.cat([functional.one_hot(codes[known]).double() for codes in of_attributes], dim=1)
+        together = functional.one_hot(combinations[known]).double()
+        yield combinations, _uncorrelated(together - alone @ regression(alone, together))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,12 +116,11 @@ class _Labelled:
         """As many of the features as these labels can bear."""
         return self.features[:, : self.most_terms]
 
-    def clear_contrasts(self, codes: Tensor, numbers: Tensor | None, tolerated: float) -> Tensor:
+    def clear_contrasts(self, codes: Tensor, undecided: Tensor, tolerated: float) -> Tensor:
         """Labelled users x leans: the mixtures of the groups that some block of columns tells apart beyond doubt."""
         found = [self.features[self.known, :0]]
         if not self.main.shape[1] or len(codes.unique()) < 2:
             return found[0]
-        undecided = _uncorrelated_targets(codes, numbers)
         for block in (self.main, self.main[:, :_LEADING], *self.extras):
             if undecided.shape[1] and block.shape[1]:
                 clear, undecided = _told_apart(block[self.known, : self.most_terms], undecided, codes, tolerated)
@@ -155,11 +171,8 @@ def _told_apart(terms: Tensor, targets: Tensor, codes: Tensor, tolerated: float)
     return (contrasts * distances)[:, is_clear], contrasts[:, ~is_clear]
 
 
-def _uncorrelated_targets(codes: Tensor, numbers: Tensor | None) -> Tensor:
-    """Users x contrasts of unit variance: the groups and, for a continuous attribute, the number itself."""
-    columns = functional.one_hot(codes).double()
-    if numbers is not None:
-        columns = torch.cat([columns, ((numbers - numbers.mean()) / numbers.std())[:, None]], dim=1)
+def _uncorrelated(columns: Tensor) -> Tensor:
+    """Users x contrasts of unit variance."""
     variances, axes = torch.linalg.eigh(covariance(columns))
     varying = variances > 1e-9
     return (columns - columns.mean(dim=0)) @ axes[:, varying] / variances[varying].sqrt()

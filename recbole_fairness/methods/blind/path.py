@@ -118,8 +118,10 @@ class Search:
         return sample_rows(len(self.users), _MOST_USERS_ATTACKED)
 
     def _labellings(self) -> list[np.ndarray]:
-        """The attacked users' groups, for each attribute that has two to compare among them."""
-        labellings = [judged(codes[self.users[self._rows]].cpu()) for codes in self.task.segments.codes()]
+        """The attacked users' groups, for each attribute and their conjunction, where there are two to compare."""
+        of_all = self.task.segments.codes()
+        of_all += [self.task.segments.whole()] if of_all[1:] else []
+        labellings = [judged(codes[self.users[self._rows]].cpu()) for codes in of_all]
         return [codes.numpy() for codes in labellings if len(codes[codes != UNKNOWN].unique()) > 1]
 
     def _attack(self, code: Tensor) -> list[_Reading]:
