@@ -1,9 +1,12 @@
-# Table 2 of Melchiorre et al.: no debiasing, MMD and the adversary, for gender and age.
+# Table 2 of Melchiorre et al.: no debiasing, MMD and the adversary, as published and in our default form.
 settings:
   dataset: ml-1m
-  as_published: true
   audit_attribute: []
 grid:
   attribute: [gender, age]
   debias: [mmd, adv]
-  seed: [1, 2, 3]
+  as_published: [true, false]
+  seed: [21]
+table:
+  columns: {probe: BAcc, probe accuracy: Acc, NDCG@10: NDCG@10, change: Change, vectors: Our audit}
+figure: [probe, vectors]

@@ -1,4 +1,4 @@
-"""The synthetic experiment of Zhang et al. (their Table 1), beside the published figures.
+"""The synthetic experiment of Zhang et al. (their Table 1), beside the published figures. It also draws their Figure 1.
 
 A label depends half on two features and half on the group. A network learns it, the convex program
 halves the gap between the groups' P(y = 1), and the network is then fitted to the program's solution.
@@ -6,6 +6,7 @@ halves the gap between the groups' P(y = 1), and the network is then fitted to t
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 from recbole_fairness import solve_program
@@ -20,14 +21,41 @@ PUBLISHED = {
 }
 
 
+def chances_of(inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The fair P(y = 1), which ignores the group, and the unfair one, from which labels are drawn."""
+    gamma = torch.sigmoid(2 * inputs[:, 0])  # the paper's ratio of two unit Gaussians at (1, 0) and (-1, 0)
+    fair = 1 - gamma + RHO * torch.sign(gamma - 0.5) * (gamma - 0.5) ** 2
+    return fair, MIXING * fair + (1 - MIXING) * inputs[:, 2]
+
+
 def draw(count: int) -> tuple[Tensor, Tensor]:
     """Inputs (two features, then the group) and labels."""
     x = VARIANCE**0.5 * torch.randn(count, 2)
     x[:, 0] += 2 * torch.randint(2, (count,)) - 1
-    gamma = torch.sigmoid(2 * x[:, 0])  # the paper's ratio of two unit Gaussians at (1, 0) and (-1, 0)
-    fair = 1 - gamma + RHO * torch.sign(gamma - 0.5) * (gamma - 0.5) ** 2
-    group = torch.randint(2, (count,)).float()
-    return torch.column_stack([x, group]), torch.bernoulli(MIXING * fair + (1 - MIXING) * group)
+    inputs = torch.column_stack([x, torch.randint(2, (count,)).float()])
+    return inputs, torch.bernoulli(chances_of(inputs)[1])
+
+
+def figure_1() -> Figure:
+    torch.manual_seed(0)
+    inputs, labels = draw(TRAIN)
+    fair, unfair = chances_of(inputs)
+    figure = Figure((7, 4.4), layout="constrained")
+    top, bottom = figure.subfigures(2)
+    colourings = {"Noisy label": labels, "Fair P(y = 1)": fair, "Unfair P(y = 1)": unfair}
+    for axes, (title, colours) in zip(top.subplots(1, 3, sharey=True), colourings.items(), strict=True):
+        dots = axes.scatter(inputs[:, 0], inputs[:, 1], 6, colours, vmin=0, vmax=1)
+        axes.set(title=title, xlabel="$x_1$")
+    top.axes[0].set_ylabel("$x_2$")
+    top.colorbar(dots, ax=top.axes)
+    for feature, axes in enumerate(bottom.subplots(1, 2, sharey=True)):
+        for group, shape in enumerate("o^"):
+            members = inputs[:, 2] == group
+            axes.scatter(inputs[members, feature], unfair[members], 6, marker=shape, label=f"s = {group}")
+        axes.set_xlabel(f"$x_{feature + 1}$")
+    bottom.axes[0].set_ylabel("Unfair P(y = 1)")
+    bottom.axes[0].legend()
+    return figure
 
 
 def fit(network: nn.Module, inputs: Tensor, targets: Tensor) -> None:
@@ -76,3 +104,5 @@ if __name__ == "__main__":
         cells = (f"{m:.3f} ± {s:.3f} ({p or '-'})" for m, s, p in zip(means, spreads, published, strict=True))
         print(f"{name:16}" + "".join(f"{cell:26}" for cell in cells))
     print("The generator's true gap is 0.5, and its best possible accuracy 0.75. docs/methods.md explains the rest.")
+    figure_1().savefig("zhang_figure1.pdf")
+    print("Wrote zhang_figure1.pdf.")

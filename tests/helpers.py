@@ -161,7 +161,8 @@ def assert_fix_serves_as_its_run(cli, run, hide):
     stages = [DEBIASERS[name].debiaser.acts_on for name in run.results["protocol"]["debias"]]
     served, items = np.load("served/user_vectors.npz"), np.load("base/item_vectors.npz")
     if "vectors" in stages:
-        history = ["--seen=seen.csv"] * ("tower" in run.results["protocol"]["debias"])
+        pd.DataFrame(sorted(pairs(corpus, "train")), columns=["user_id", "item_id"]).to_csv("learned.csv", index=False)
+        history = ["--seen=learned.csv"] * ("tower" in run.results["protocol"]["debias"])
         cli("apply", "fix", "--users=users.csv", "--vectors=base/user_vectors.npz", *history, "--output=applied.npz")
         assert np.array_equal(np.load("applied.npz")["vectors"], served["vectors"])
     if "scores" in stages:

@@ -3,7 +3,8 @@
 import csv
 import io
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,20 @@ _HEADER_WITHIN = 20
 _SPARE = ":spare"  # takes the empty cell after a separator at the end of a row
 
 
+@contextmanager
+def _as_text(path: Path, encoding: str | None) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise UserError(f"{path} is not {encoding or 'UTF-8'} text. Set --encoding, say to latin-1.") from error
+
+
 def read_header(path: Path, separator: str, encoding: str | None) -> tuple[dict[str, str], int]:
     """The columns' types by name, and how many lines stand above the header."""
     if not path.is_file():
         raise UserError(f"The file {path} does not exist.")
     check_limit("bytes", path.stat().st_size, path)
-    with path.open(encoding=encoding or "utf-8-sig", errors="replace") as file:
+    with _as_text(path, encoding), path.open(encoding=encoding or "utf-8-sig", errors="replace") as file:
         first_lines = list(itertools.islice(file, _HEADER_WITHIN))
     for number, line in enumerate(first_lines):
         fields = [field.strip().rpartition(":") for field in line.rstrip().split(separator)]
@@ -45,7 +54,7 @@ def read_atomic(
     spelling = {name.casefold(): name for name in expected if name not in found}
     types = {spelling.pop(name.casefold(), name): kind for name, kind in found.items()}
     try:
-        with own_filters(action="error", category=pd.errors.ParserWarning):
+        with _as_text(path, encoding), own_filters(action="error", category=pd.errors.ParserWarning):
             table = pd.read_csv(
                 path,
                 sep=separator,
@@ -57,8 +66,6 @@ def read_atomic(
                 quoting=csv.QUOTE_NONE,
                 encoding=encoding or "utf-8-sig",
             )
-    except UnicodeError as error:
-        raise UserError(f"{path} is not {encoding or 'UTF-8'} text. Set --encoding, say to latin-1.") from error
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         raise UserError(f"{path} has a row that does not fit its header: {error}") from error
     check_limit("rows", len(table), path)

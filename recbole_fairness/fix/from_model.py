@@ -34,7 +34,7 @@ def source_of(options: Options, corpus: Corpus, backbone: Backbone, temperature:
         given=options.given(corpus.user_ids),
         train=corpus.train.to(device),
         seen=corpus.seen.to(device),
-        history=corpus.train,
+        history=corpus.train.to(device),
         history_ids=item_ids,
         seen_at_validation=corpus.seen_at_validation.to(device),
         valid=corpus.valid.to(device),

@@ -62,6 +62,12 @@ class FairDataset(Dataset):
             may_stay = self.inter_feat[field].value_counts() >= self._least(kind)
             check_limit(f"{kind}s", int(may_stay.sum()), self.dataset_name)
 
+    def _get_load_and_unload_col(self, source: Any) -> Any:
+        try:
+            return super()._get_load_and_unload_col(source)
+        except ValueError as error:
+            raise UserError(f"{error} Use load_col alone, or add --load_col=~.") from error
+
     def _load_feat(self, filepath: str, source: Any) -> Any:
         load, unload = self._get_load_and_unload_col(source)
         if load == set():

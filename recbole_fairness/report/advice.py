@@ -15,7 +15,8 @@ def next_steps(results: Results, name: str) -> list[str]:
     """The most pressing comes first."""
     served, leaks = served_variant(results), outputs_of(results, name)
     if results.has_learnt_little and all(leak.at_chance for leak in leaks.values()):
-        return ["Train a better model first: try a higher --learning_rate, or more --epochs."]
+        masking = [_retraining(name)] if "mask" in results.protocol.debias else []
+        return ["Train a better model first: try a higher --learning_rate, or more --epochs.", *masking]
     has_verdicts = any(leak.verdict for leak in leaks.values())
     if not (has_verdicts and (served == BASE or is_hidden(results, name))):
         leaking = [kind for kind, leak in leaks.items() if not leak.at_chance]
@@ -44,8 +45,8 @@ def _about_what_is_left(results: Results, name: str, leaks: dict[str, Leak]) -> 
         outputs = listed([OUTPUTS[kind] for kind in unprotected])
         yield f"{outputs.capitalize()} still leak. If others can see them, {_command(results, name, list(leaks))}."
     for kind in (kind for kind in leaking if kind not in unprotected):
-        whose = "for new users, or for a few" if leaking[kind].at_chance else "for everyone"
-        yield f"Decide whether the leak that {OUTPUTS[kind]} keep {whose} is small enough for you."
+        whose = "some users, such as new ones" if leaking[kind].at_chance else "everyone"
+        yield f"{OUTPUTS[kind].capitalize()} keep a leak for {whose}. Decide whether it is small enough for you."
     if any(_adds_up(leak) for leak in leaks.values()) and not results.protocol.release:
         yield "Publish the output of one fit only, since two give away more together. 'recbole-fair release' does that."
     if "mask" in results.protocol.debias:

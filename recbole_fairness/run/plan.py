@@ -284,6 +284,8 @@ def _without_effect(values: Mapping[str, Any], defaults: Mapping[str, Any], flag
         yield f"{key} has no effect on a run."
     for key in sorted(changed & unread_by(values["model"])):
         yield f"{key} has no effect on {values['model']}."
+    if "filter_inter_by_user_or_item" in changed and set(values["load_col"] or ["user"]) <= {"inter"}:
+        yield "filter_inter_by_user_or_item has no effect unless load_col names columns of the users or the items."
     # Files often hold the settings of several debiasers, so only flags are remarked on.
     idle = _idle(values)
     if ignored := sorted(changed & idle & flags.keys()):

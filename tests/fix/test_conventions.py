@@ -9,20 +9,26 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted
 
 from recbole_fairness import Fix, UserError, audit_arrays, constrain_scores, erase_vectors
 
 
 def test_a_clone_has_the_settings_and_not_the_fit(shop):
-    fix = Fix("transport", attribute="gender", transport_keep=0.9).fit(shop.vectors, shop.gender, audit=False)
+    fix = Fix("transport", attribute="gender", strict=False, transport_keep=0.9).fit(
+        shop.vectors, shop.gender, audit=False
+    )
     fix.save("fix")
     assert clone(fix).get_params() == {
         "debias": "transport",
         "attribute": "gender",
         "transport_keep": 0.9,
-        "strict": True,
+        "strict": False,
     }
-    for copy in (clone(fix), clone(Fix.load("fix"))):
+    for copy in (clone(fix), clone(Fix.load("fix", strict=False))):
         with pytest.raises(UserError, match="not fitted"):
             copy.transform(shop.vectors)
         served = copy.fit_transform(shop.vectors, shop.gender, audit=False)
@@ -67,3 +73,11 @@ def test_recbole_is_found_after_the_package_was_reloaded():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_fix_is_a_step_of_a_pipeline(shop):
+    with pytest.raises(NotFittedError):
+        check_is_fitted(Fix("leace"))
+    pipeline = make_pipeline(StandardScaler(), Fix("leace")).fit(shop.vectors, shop.gender.to_numpy(), fix__audit=False)
+    check_is_fitted(pipeline)
+    assert np.array_equal(pipeline.transform(shop.vectors), pipeline[1].transform(pipeline[0].transform(shop.vectors)))

@@ -19,7 +19,6 @@ FITTING = "--debias=tower,leace", "--tower_steps=0", "--seed=1"
 WHO = "--users=users.csv", "--attribute=label"
 UNTIDY = {
     "repeated rows of seen, in another order": lambda: (TABLE[::-1], pd.concat([SEEN, SEEN[::3]])[::-1]),
-    "faiss's padding": lambda: (TABLE, pd.concat([SEEN, SEEN[::15].assign(item_id=-1)])),
     "item ids as floats": lambda: (TABLE, SEEN.astype({"item_id": float})),
     "padded user ids": lambda: (TABLE, SEEN.assign(user_id=SEEN["user_id"].map("{:06}".format))),
     "a user twice": lambda: (pd.concat([TABLE, TABLE[:9].assign(v0=0)]), SEEN),

@@ -133,7 +133,7 @@ def test_an_attribute_whose_name_starts_with_none_is_protected_without_a_warning
 @lenient
 def test_users_whose_label_came_after_a_fit_for_each_user_count_as_unprotected():
     fix = Fix("u2u", u2u_steps=2).fit(VECTORS, [*LABELS[:100], *[None] * 200], audit=False)
-    with pytest.warns(UserWarning, match="^200 users got no protection"):
+    with pytest.warns(UserWarning, match="No protection reaches 200 "):
         assert np.array_equal(fix.transform(VECTORS, LABELS)[100:], VECTORS[100:])
 
 

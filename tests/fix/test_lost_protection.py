@@ -173,7 +173,9 @@ def test_a_gate_does_not_pass_on_a_group_that_it_could_not_attack(shop):
 
 @lenient
 def test_the_audit_says_whom_it_covers_and_estimates_the_leak_of_users_without_a_label(shop):
-    printed = shop.fit("--debias=transport", VECTORS, shop.labels("few.csv", shop.gender.where(shop.ids <= 200, "")))
+    printed = shop.fit(
+        "--debias=transport", "--verbose", VECTORS, shop.labels("few.csv", shop.gender.where(shop.ids <= 200, ""))
+    )
     assert "cover the 200 users with a label" in printed
     leak = results()["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]
     assert leak["bacc"] < 0.65
@@ -206,8 +208,9 @@ def test_labels_with_another_index_are_never_matched_by_position_without_a_word(
     ):
         with pytest.warns(UserWarning, match="matched by position"):
             call(mixed)
-        with warnings.catch_warnings(action="error"):
+        with warnings.catch_warnings(record=True, action="always") as cautions:
             call(shop.gender)
+        assert not any("position" in str(own.message) for own in cautions)
 
 
 def test_items_without_a_group_are_warned_of_when_they_lose_their_exposure(shop):

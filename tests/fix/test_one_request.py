@@ -16,6 +16,7 @@ from populations import ITEMS, candidates_of, fitted, population, wide
 from scipy import sparse
 
 from recbole_fairness import Fix, UserError, load_run
+from recbole_fairness.errors import LIMITS
 
 ITEM_IDS = np.arange(len(ITEMS))
 
@@ -105,7 +106,7 @@ def test_threads_that_share_a_loaded_fix_get_what_one_alone_gets():
         ("blind_lists", np.zeros(3), {"items": [1, 2]}, "one item for each score"),
         ("blind_lists", np.zeros(3), {"items": [1, 2, "2"]}, "'2' is among the items twice"),
         ("blind_lists", np.array([1, np.nan]), {"items": [1, 2]}, "numbers or minus infinity"),
-        ("blind_lists", np.zeros(3), {"items": [1.0, 2.0, 3.0]}, "7 and 7.0 differ"),
+        ("blind_lists", np.zeros(3), {"items": [1.5, 2.5, 3.5], "seen": []}, "7 and 7.0 differ"),
         ("decoy", np.zeros(6), {}, "decoy reads them"),
     ],
 )
@@ -213,3 +214,9 @@ def test_other_fixes_are_refused_with_the_reason(cli, debiased, debias, reason):
     cli("export", debiased(debias, as_published=debias == "adv").path, "--hide=gender", "--fix=fix")
     assert reason in cli("export", "fix", "--onnx=fix.onnx", status=2).err
     assert not Path("fix.onnx").exists()
+
+
+def test_a_fix_that_is_too_large_for_an_onnx_file_is_refused(monkeypatch):
+    monkeypatch.setitem(LIMITS, "bytes of an ONNX file", 1000)
+    with pytest.raises(UserError, match="bytes of an ONNX file"):
+        fitted("blind_lists").export_onnx("fix.onnx")

@@ -87,7 +87,7 @@ def test_vectors_of_length_one_keep_it_and_are_audited_so(shop):
     shop.apply(vectors)
     assert np.allclose(np.linalg.norm(shop.applied, axis=1), 1)
     audited = Fix.load("fix").results_["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]["bacc"]
-    assert f"vector leakage {audited:.3f}" in shop.audit("--vectors=out.npz")
+    assert f"vectors 50.0% {audited:.1%}" in shop.audit("--vectors=out.npz")
 
 
 def test_a_bare_array_gets_the_way_to_save_it(shop):
@@ -107,3 +107,31 @@ def test_a_column_that_is_no_dimension_is_named(shop):
 def test_a_transposed_table_is_refused(shop, corner):
     pd.DataFrame(shop.vectors.T, pd.Index(range(1, 9), name=corner), shop.ids).to_csv("transposed.csv")
     assert "transposed" in shop.audit("--vectors=transposed.csv", status=2).replace("transposed.csv", "")
+
+
+def test_a_row_of_totals_is_never_served_as_a_user(shop):
+    shop.fit("--debias=leace", "--vectors=vectors.npz", "--in_use=false")
+    table = pd.DataFrame(shop.vectors, shop.gender.index).add_prefix("x")
+    table.loc["Total"] = table.sum()
+    table.to_csv("total.csv")
+    assert "Total" in shop.apply("--vectors=total.csv")
+    assert pd.read_csv("out.csv")["user_id"].tolist() == shop.ids.tolist()
+
+
+def test_pandas_index_sparks_vectors_and_binary_ids_are_read(shop):
+    pd.DataFrame(shop.vectors, shop.gender.index).add_prefix("x").reset_index().to_csv("with_index.csv")
+    dense = [{"type": 1, "size": None, "indices": None, "values": own.tolist()} for own in shop.vectors]
+    parquet.write_table(pa.table({"user_id": shop.ids, "features": dense}), "spark.parquet")
+    binary = pa.array([str(user).encode() for user in shop.ids], pa.binary())
+    parquet.write_table(pa.table({"user_id": binary, "features": list(shop.vectors)}), "binary.parquet")
+    clean = figures(shop.audit("--vectors=vectors.npz"))
+    for name in ("with_index.csv", "spark.parquet", "binary.parquet"):
+        assert figures(shop.audit(f"--vectors={name}")) == clean
+
+
+def test_lists_side_by_side_without_a_header_get_the_layout(shop):
+    wide = shop.best(shop.vectors, 10).pivot(index="user_id", columns="rank", values="item_id")
+    wide.to_csv("wide.csv", header=False)
+    message = shop.audit("--lists=wide.csv", status=2)
+    assert "header" in message
+    assert "need a row for each" in message

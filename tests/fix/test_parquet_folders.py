@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from populations import fitted, population
+from populations import candidates_of, fitted, population
 
 from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.data.vector_files import read_vectors
@@ -68,6 +68,22 @@ def test_apply_writes_a_folder_of_the_same_form_and_replaces_only_its_own(cli, v
     assert_is_whole(vectors)
     assert "not written by apply" in cli(*APPLY[:3], "--output=fix", status=2).err
     assert "one inside the other" in cli(*APPLY[:3], "--output=vectors/safe", status=2).err
+
+
+def test_candidates_and_histories_in_any_parts_give_the_lists_of_single_files(cli):
+    vectors, _, seen = population(300, seed=4)
+    fitted("blind_lists").save("lists")
+    for name, table in (("candidates", candidates_of(vectors)), ("seen", seen)):
+        write_parts(name, table.sample(frac=1, random_state=0))
+        table.to_parquet(f"{name}.parquet")
+    for end in ("", ".parquet"):
+        cli("apply", "lists", f"--candidates=candidates{end}", f"--seen=seen{end}", f"--output=served{end}")
+    in_parts, whole = (
+        pd.read_parquet(name).sort_values(["user_id", "rank"], ignore_index=True)
+        for name in ("served", "served.parquet")
+    )
+    assert Path("served/_SUCCESS").exists()
+    pd.testing.assert_frame_equal(in_parts, whole)
 
 
 def test_a_job_that_was_stopped_looks_unfinished_and_a_second_call_does_the_rest(cli, vectors):

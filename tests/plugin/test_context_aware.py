@@ -11,6 +11,7 @@ from helpers import BRIEF, QUICK, flags, served_recall, toy_tables, warned, writ
 from recbole.quick_start import run_recbole
 
 from recbole_fairness import Fix, UserError, load_run, run_experiment
+from recbole_fairness.audit.results import Results
 from recbole_fairness.data.features import Kind, Side, make_feature
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.kept_scores import KeptScores
@@ -19,6 +20,7 @@ from recbole_fairness.plugin.catalogue import context_aware_models, make_model
 from recbole_fairness.plugin.context import FedModel
 from recbole_fairness.plugin.corpus import TrainingSet
 from recbole_fairness.process import undisturbed
+from recbole_fairness.report.advice import next_steps
 from recbole_fairness.run.loading import read_corpus
 from recbole_fairness.run.plan import known_settings, make_plan
 
@@ -62,7 +64,7 @@ def test_mask_ends_the_direct_use_and_serves_what_was_audited(masked, monkeypatc
     assert direct_use(masked, "base") > 0.1
     assert direct_use(masked, "gender") == 0
     assert not warned(masked, "no guarantee")
-    assert "train without gender" in (masked.path / "report.html").read_text(encoding="utf-8")
+    assert "train without gender" in " ".join(next_steps(Results(**masked.results), "gender"))
     monkeypatch.delattr(FedModel, "scores")  # all that serving needs is kept
     assert served_recall(masked) == pytest.approx(masked.results["variants"]["gender"]["ranking"]["recall@10"])
     run = load_run(masked.path)

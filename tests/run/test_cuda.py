@@ -13,7 +13,7 @@ from recbole_fairness.methods.vectors.tower import Tower
 HAS_GPU = torch.cuda.is_available()
 gpu = contextlib.nullcontext if HAS_GPU else pretend_gpu
 FEW_STEPS = {"blind_steps": 2, "blind_list_steps": 1, "tower_steps": 2, "decoy_rounds": 2, "decoy_list_rounds": 2}
-FEW_STEPS |= {"pco_epochs": 1, "pco_rounds": 1, "exposure_rounds": 1, "epochs": 1}
+FEW_STEPS |= {"pco_epochs": 1, "pco_rounds": 1, "epochs": 1}
 IN_CI = [
     ("ProtoMF", "tower,blind,blind_lists", {"in_use": True, "probe_epochs": 1}),
     ("BPR", "adv,exposure", PUBLISHED | {"adv_epochs": 1}),
