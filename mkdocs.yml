@@ -27,6 +27,7 @@ nav:
       - glossary.md
   - For a paper:
       - paper.md
+      - recbole.md
       - compare.md
       - results.md
       - data.md

@@ -1,6 +1,7 @@
 """Vectors in files, a part at a time: an `.npz` as `export` writes it, or a table of an id and the dimensions."""
 
 import itertools
+import re
 import zipfile
 import zlib
 from collections import deque
@@ -21,7 +22,7 @@ from recbole_fairness.data.columns import id_columns, matching
 from recbole_fairness.data.pair_files import numbers_in
 from recbole_fairness.data.parquet_folders import filled_parts_of
 from recbole_fairness.data.tables import as_text, check_file, is_parquet, is_workbook, read_chunks
-from recbole_fairness.errors import UserError, check_limit, list_names
+from recbole_fairness.errors import UserError, caution, check_limit, list_names
 from recbole_fairness.files import whole_file
 
 _UNNAMED = "column_1"
@@ -61,6 +62,16 @@ def checked_vectors(ids: pd.Index, values: np.ndarray, rows: Sequence[int], wher
     return torch.from_numpy(np.array(values, np.float64 if values.dtype == np.float64 else np.float32, order="C"))
 
 
+def _warn_of_order(columns: list[str], where: object) -> None:
+    """They are not sorted, since a fix has its dimensions in the order of its own file."""
+    numbers = [int(found[1]) for name in columns if (found := re.fullmatch(r"\D*(\d+)", name))]
+    if len(numbers) == len(columns) and numbers != sorted(numbers):
+        caution(
+            f"The dimensions of {where} are taken in the order of its columns ({list_names(columns[:4])}), and not of "
+            "their numbers. The item vectors, and any later file, need the same order."
+        )
+
+
 def table_vectors(table: pd.DataFrame, role: str, where: object) -> VectorChunk:
     table = table.rename(columns=str)
     found = id_columns(role, table.columns) or [*{_UNNAMED} & {*table.columns[:1]}]
@@ -83,6 +94,7 @@ def table_vectors(table: pd.DataFrame, role: str, where: object) -> VectorChunk:
         values = np.concatenate(table[columns[0]].to_numpy()).reshape(len(table), -1)
         is_half = values.dtype == np.float16
     else:
+        _warn_of_order(columns, where)
         numbers = [numbers_in(table[name], f"Column '{name}' of {where}") for name in columns]
         for name in (name for name, own in zip(columns, numbers, strict=True) if len(own) > 1 and np.isnan(own).all()):
             raise UserError(f"{where}: the column '{name}' holds no number. Keep only the id and the dimensions.")

@@ -85,7 +85,7 @@ def _chart(panel: Panel, methods: list[str]) -> Figure:
         heights = [panel.chance, *(point.place[1] for point in panel.points)]
         up = {"title": "leak (balanced accuracy)", "range": [min(heights) - 0.02, max(heights) + 0.04]}
         chance = chance_line(panel.chance, "y")
-    return figure(list(_traces(panel, methods)), height, {"title": "NDCG@10"}, up, **chance)
+    return figure(list(_traces(panel, methods)), height, {"title": "NDCG@10", "rangemode": "nonnegative"}, up, **chance)
 
 
 def grid_page(comparison: Comparison) -> str:

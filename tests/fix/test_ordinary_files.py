@@ -135,3 +135,11 @@ def test_lists_side_by_side_without_a_header_get_the_layout(shop):
     message = shop.audit("--lists=wide.csv", status=2)
     assert "header" in message
     assert "need a row for each" in message
+
+
+def test_dimensions_out_of_their_order_are_warned_of(shop):
+    table = pd.DataFrame(shop.vectors, shop.gender.index).add_prefix("x")
+    table.to_csv("rising.csv")
+    table.iloc[:, ::-1].to_csv("falling.csv")
+    assert "order of its columns (x7, x6" in shop.audit("--vectors=falling.csv")
+    assert "order of its columns" not in shop.audit("--vectors=rising.csv")
