@@ -48,6 +48,11 @@ lenient = pytest.mark.usefixtures("not_strict")
 TITLES = ["<script>alert(1)</script>", "=1+1", "[bold]loud[/bold]", '"Quoted" title, with comma', "</title>\x1b[31m"]
 
 
+def slow(*cases):
+    """Further cases of a test that makes a whole run. `scripts/test -m slow` takes them."""
+    return [pytest.param(*(case if isinstance(case, tuple) else [case]), marks=pytest.mark.slow) for case in cases]
+
+
 def flags(**settings):
     return [f"--{key}={value}" for key, value in settings.items()]
 

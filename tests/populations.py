@@ -1,5 +1,6 @@
 """Generated users of a dot-product model, and blind fixes that are fitted on them."""
 
+import copy
 import functools
 
 import numpy as np
@@ -30,10 +31,14 @@ def wide(lists, column="item_id"):
     return lists.astype({"user_id": int}).pivot(index="user_id", columns="rank", values=column).to_numpy()
 
 
+def leniently(fix):
+    return copy.copy(fix).set_params(strict=False)
+
+
 @functools.cache
 def fitted(debias, with_history=True, **settings):
     vectors, labels, seen = population()
-    fix = Fix(debias, **STEPS[debias] | settings)
+    fix = Fix(debias, strict=True, **STEPS[debias] | settings)
     if debias == "blind":
         return fix.fit(vectors, labels, item_vectors=ITEMS, audit=False)
     return fix.fit(candidates_of(vectors), pd.Series(labels), seen=seen if with_history else None, audit=False)

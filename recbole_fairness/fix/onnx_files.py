@@ -1,6 +1,7 @@
 """A fix as ONNX files. torch's exporter traces the very code that serves, so there is no second implementation."""
 
 import contextlib
+import copy
 import io
 import json
 import logging
@@ -135,19 +136,32 @@ def _traced(
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # the exporter notes the paths of this machine's source files
-        if node.op_type == "Transpose":
-            _as_einsum(node)
+    nodes = [own for node in model.graph.node for own in _for_older_runtimes(node)]
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
     return model
 
 
-def _as_einsum(transpose: Any) -> None:
-    """Before 1.31, onnxruntime fuses a transpose and a product into an operator that it lacks in float64."""
-    from onnx.helper import make_attribute
+def _for_older_runtimes(node: Any) -> list[Any]:
+    """Before 1.31, onnxruntime fuses transposes and sigmoids into operators that it lacks in float64."""
+    from onnx.helper import make_node
 
-    order = list(transpose.attribute.pop().ints)
-    axes = string.ascii_lowercase[: len(order)]
-    transpose.op_type = "Einsum"
-    transpose.attribute.append(make_attribute("equation", f"{axes}->{''.join(axes[axis] for axis in order)}"))
+    if node.op_type == "Transpose":
+        order = node.attribute[0].ints
+        axes = string.ascii_lowercase[: len(order)]
+        return [make_node("Einsum", node.input, node.output, equation=f"{axes}->{''.join(axes[at] for at in order)}")]
+    if node.op_type != "Sigmoid":
+        return [copy.deepcopy(node)]
+    (values,), (result,) = node.input, node.output
+    number, half, halved, tanh, swing = (f"{result}_{step}" for step in range(5))
+    return [
+        make_node("Constant", [], [number], value_float=0.5),
+        make_node("CastLike", [number, values], [half]),
+        make_node("Mul", [half, values], [halved]),
+        make_node("Tanh", [halved], [tanh]),
+        make_node("Mul", [half, tanh], [swing]),
+        make_node("Add", [half, swing], [result]),
+    ]
 
 
 def _translations() -> dict[Any, Any]:
@@ -161,17 +175,7 @@ def _translations() -> dict[Any, Any]:
         axis = dim % len(values.shape)
         return op.TopK(values, op.Shape(values, start=axis, end=axis + 1), axis=axis, largest=int(descending))
 
-    def sigmoid(values: Any) -> Any:
-        """By way of tanh, since onnxruntime before 1.31 would fuse ONNX's own in the same way."""
-        number: Any = op.Constant(value_float=0.5)
-        half = op.CastLike(number, values)
-        return op.Add(half, op.Mul(half, op.Tanh(op.Mul(half, values))))
-
-    def silu(values: Any) -> Any:
-        return op.Mul(values, sigmoid(values))
-
-    aten = torch.ops.aten
-    return {aten.sort.stable: stable_sort, aten.sigmoid.default: sigmoid, aten.silu.default: silu}
+    return {torch.ops.aten.sort.stable: stable_sort}
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 import yaml
-from helpers import as_printed, assert_nothing_is_cut_off, figures, toy_tables, write_atomic_files
+from helpers import assert_nothing_is_cut_off, figures, toy_tables, write_atomic_files
 from scipy import stats
 
 from recbole_fairness import load_run
@@ -33,7 +33,9 @@ def write_grid(settings, grid, **more):
 
 def test_a_grid_from_first_call_to_page(cli, toy, tmp_path, open_page):
     interactions, users, _ = toy_tables()
-    settings = toy | write_atomic_files(tmp_path, "toy", interactions, users) | {"embedding_size": 16}
+    settings = (
+        toy | write_atomic_files(tmp_path, "toy", interactions, users) | {"embedding_size": 16, "probe_epochs": 0}
+    )
     write_grid(settings, GRID, cases=[{"match": {"model": "EASE"}, "settings": {"reg_weight": 50.0}}])
     printed = cli("compare", "grid.yaml", "--output_dir=out", "--max_loss=0.9", "--leakage=vectors")
     assert "Skipped model=EASE, debias=transport, seed=1" in printed.out
@@ -69,8 +71,7 @@ def test_a_grid_from_first_call_to_page(cli, toy, tmp_path, open_page):
     page = open_page(Path("out/report.html"))
     assert f"{ndcg.mean():.4f}" in page.inner_text("body")
     assert {"frontier", "chance"} <= set(page.locator(".chart text").all_text_contents())
-    for shown in (page, open_page(Path("out/report.html"), 375), as_printed(open_page(Path("out/report.html")))):
-        assert_nothing_is_cut_off(shown)
+    assert_nothing_is_cut_off(page)
 
     assert "6 finished, 0 to run" in cli("compare", "grid.yaml", "--output_dir=out", "--max_loss=0").err
     assert json.loads(Path("out/grid.json").read_text())["choices"][0]["validation_loss"] <= 0

@@ -30,8 +30,9 @@ def test_every_debiaser_without_training_data_is_fitted_saved_and_applied(debias
     data, labels = (
         (pd.DataFrame(VECTORS, ids), pd.Series(LABELS, ids)[::-1]) if on_vectors else (VECTORS @ ITEMS.T, LABELS)
     )
-    brief = {"blind_steps": 10} if debias in ("blind", "adv", "mmd") else {}
-    fix = Fix(debias, attackers=["lda"], **brief).fit(data, labels)
+    own = DEBIASERS[debias].settings.model_fields.keys() - {"lego_steps"}
+    brief = {key: value for key, value in QUICK.items() if key in own}
+    fix = Fix(debias, attackers=["lda"], **brief).fit(data, labels, audit=debias in ("leace", "exposure"))
     fix.save("fix")
     found = np.asarray(fix.transform(data, labels))
     assert np.array_equal(Fix.load("fix").transform(data, labels), found)

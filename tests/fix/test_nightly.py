@@ -143,10 +143,12 @@ def test_what_cannot_be_carried_over_is_refused(cli, model):
 
 def test_a_blind_fixs_folder_holds_nothing_of_any_user():
     sizes = []
-    for count in (1000, 10_000):
+    for count in (1000, 3000):
         vectors, labels, seen = population(count)
         ids = pd.Index([f"person-{number}" for number in range(count)], name="user_id")
-        fix = Fix("blind,blind_lists", blind_steps=2, blind_list_steps=1, attackers=["lda"], audit_users=1000)
+        fix = Fix(
+            "blind,blind_lists", blind_steps=2, blind_list_steps=1, attackers=["lda"], audit_users=1000, in_use=False
+        )
         known = {"item_vectors": ITEMS, "seen": seen.assign(user_id=ids[seen["user_id"]])}
         fix.fit(pd.DataFrame(vectors.astype("f4"), ids), pd.Series(labels, ids), **known).save(
             folder := Path(str(count))

@@ -127,12 +127,12 @@ def test_no_candidates_give_no_scores():
     assert fitted("blind_lists").transform([], items=[], seen=[]).shape == (0,)
 
 
-def test_a_request_is_refused_when_it_gets_less_than_was_audited():
+def test_a_request_without_its_history_is_refused_and_one_with_few_candidates_warns():
     vectors, _, histories = newcomers()
     scores = ITEMS @ vectors[0]
     with pytest.raises(UserError, match="Without their seen items"):
         fitted("blind_lists").transform(scores, items=ITEM_IDS)
-    with pytest.raises(UserError, match="fewer than half of the 200 candidates"):
+    with pytest.warns(UserWarning, match="fewer than half of the 200 candidates"):
         fitted("blind_lists").transform(scores[:20], items=ITEM_IDS[:20], seen=histories[0])
 
 
@@ -198,6 +198,7 @@ def test_every_other_fix_that_reads_no_labels_becomes_onnx_too(debias):
         assert_onnx_rescores_as(fix, "fix.onnx")
 
 
+@pytest.mark.slow
 def test_a_runs_variant_reaches_onnx_by_way_of_a_fix(cli, debiased):
     run = load_run(debiased("adv").path)
     run.export("base", hide="none")

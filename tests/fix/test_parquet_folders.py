@@ -183,6 +183,7 @@ def test_a_task_that_ends_its_worker_takes_no_other_with_it(tmp_path):
         return 10 * task
 
     import dask
+    import distributed  # noqa: F401 (its defaults must be there before any is set, or they are lost afterwards)
 
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 0, "distributed.deploy.lost-worker-timeout": "1ms"}),

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import BRIEF, QUICK, lenient, toy_tables
+from helpers import BRIEF, QUICK, toy_tables
 from hypothesis import given
 from hypothesis import strategies as st
-from populations import ITEMS, STEPS, candidates_of, fitted, population, wide
+from populations import ITEMS, STEPS, candidates_of, fitted, leniently, population, wide
 from scipy import stats
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import cross_val_score
@@ -103,10 +103,9 @@ def test_several_attributes_a_continuous_one_and_a_part_of_the_labels():
 
 
 @pytest.mark.parametrize("with_history", [True, False])
-@lenient
 def test_new_users_lists_hide_the_group_at_every_depth_and_with_half_of_the_items_gone(with_history):
     vectors, labels, seen = population(3000, seed=1)
-    fix, seen = fitted("blind_lists", with_history, blind_tolerance=0), seen if with_history else None
+    fix, seen = leniently(fitted("blind_lists", with_history, blind_tolerance=0)), seen if with_history else None
     assert leak_of_lists(np.argsort(-vectors @ ITEMS.T)[:, :10], labels) > 0.66
     lists = wide(fix.transform(candidates_of(vectors), seen=seen, k=100))
     in_stock = np.take_along_axis(lists, np.argsort(lists.astype(int) % 2, axis=1, kind="stable"), axis=1)
@@ -118,10 +117,9 @@ def test_new_users_lists_hide_the_group_at_every_depth_and_with_half_of_the_item
     assert leak_of_lists(filtered_first, labels) < (0.575 if with_history else 0.625)
 
 
-@lenient
 def test_the_scores_are_the_same_for_all_users():
     vectors, _, seen = population(50)
-    scores = wide(fitted("blind_lists").transform(candidates_of(vectors), seen=seen, k=220), "score")
+    scores = wide(leniently(fitted("blind_lists")).transform(candidates_of(vectors), seen=seen, k=220), "score")
     assert (scores == scores[0]).all()
     assert (np.diff(scores[0]) < 0).all()
 

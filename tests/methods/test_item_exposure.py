@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import BRIEF, lenient, task_of, toy_tables, write_atomic_files
+from helpers import BRIEF, lenient, slow, task_of, toy_tables, write_atomic_files
 from recbole.quick_start import run_recbole
 
 from recbole_fairness import Audience, UserError, run_experiment
@@ -74,7 +74,7 @@ def shares_in(lists, items):
     return dict(rows.groupby("genre")["exposure"].sum() / rows["exposure"].sum())
 
 
-@pytest.mark.parametrize("debias", ["item_exposure", "decoy_lists,item_exposure"])
+@pytest.mark.parametrize("debias", ["item_exposure", *slow("decoy_lists,item_exposure")])
 @lenient
 def test_the_served_lists_hold_the_targets_of_a_file(genres, base, debias, open_page):
     Path("targets.csv").write_text("Genre;Share\nhorror;55 %\nComedy;0,1\n")

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import slow
 from populations import ITEMS, population
 
 from recbole_fairness import Fix, UserError
@@ -28,12 +29,12 @@ def fitted(debias="blind", **settings):
 
 def test_the_weight_rises_until_the_leak_is_within_the_target():
     _, strict = fitted(max_above_chance=0.03)
-    _, lenient = fitted(max_above_chance=0.2)
+    _, loose = fitted(max_above_chance=0.2)
     weights = [point["weight"] for point in strict["points"]]
     end = strict["points"][strict["chosen"]]
     assert weights == sorted(set(weights))
     assert end["leak"] <= end["limit"] < 0.55
-    assert len(lenient["points"]) == 1 < len(weights)
+    assert len(loose["points"]) == 1 < len(weights)
 
 
 def test_a_target_is_never_below_the_floor():
@@ -41,7 +42,7 @@ def test_a_target_is_never_below_the_floor():
     assert all(0.515 < point["limit"] < 0.55 for point in path["points"])
 
 
-@pytest.mark.parametrize("debias", ["blind", "adv", "mmd"])
+@pytest.mark.parametrize("debias", ["adv", *slow("blind", "mmd")])
 def test_a_weight_that_is_given_is_used_as_it_is(debias):
     def leak(weight):
         results, path = fitted(debias, **{f"{debias}_lambda": weight})

@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from helpers import PUBLISHED, QUICK, lenient, served_recall, softmax_gap
+from helpers import PUBLISHED, QUICK, lenient, served_recall, slow, softmax_gap
 from recbole.model.general_recommender import BPR, EASE
 
 from recbole_fairness import UserError, register_backbone, run_experiment
@@ -11,11 +11,17 @@ from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.plan import make_plan
 
 WITH_VECTORS = ["ProtoMF", "LightGCN", "DMF", "SimpleX", "MultiVAE", "NeuMF", "RecVAE"]
+OTHERS = [name for name in [*WITH_VECTORS, "EASE", "ItemKNN", "Pop"] if name not in ("BPR", "MultiVAE")]
 
 
 @pytest.mark.parametrize(
     ("name", "form"),
-    [(name, PUBLISHED) for name in [*WITH_VECTORS, "EASE", "ItemKNN", "Pop"]] + [("NeuMF", {}), ("EASE", {})],
+    [
+        ("BPR", PUBLISHED),
+        ("MultiVAE", PUBLISHED),
+        ("EASE", {}),
+        *slow(("NeuMF", {}), *((name, PUBLISHED) for name in OTHERS)),
+    ],
 )
 @lenient
 def test_a_model_takes_its_debiasers_and_is_served_from_the_folder(toy, name, form):

@@ -1,7 +1,7 @@
 """A stored model serves the audited lists every time."""
 
 import pytest
-from helpers import BRIEF, QUICK, brief_training, served_recall, toy_tables, write_atomic_files
+from helpers import BRIEF, QUICK, brief_training, served_recall, slow, toy_tables, write_atomic_files
 
 from recbole_fairness import UserError, load_run, run_experiment
 from recbole_fairness.plugin.catalogue import general_models
@@ -26,7 +26,7 @@ def assert_repeats(settings):
     "settings",
     [
         {"model": "NCEPLRec", "rank": 20},
-        {"model": "ADMMSLIM"},
+        *slow({"model": "ADMMSLIM"}),
         pytest.param({"model": "DiffRec", "sampling_steps": 2, "dims_dnn": [8]}, marks=pytest.mark.slow),
         {"model": "DiffRec", "sampling_noise": True, "dims_dnn": [8], "steps": 3},
     ],

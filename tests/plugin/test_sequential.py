@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import BRIEF, QUICK, lenient, served_recall, toy_tables, write_atomic_files
+from helpers import BRIEF, QUICK, lenient, served_recall, slow, toy_tables, write_atomic_files
 from recbole.quick_start import run_recbole
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_score
@@ -46,7 +46,7 @@ def history_of(user):
     return rows["item_id"].tolist()[:-1]
 
 
-@pytest.mark.parametrize("model", ["SASRec", "GRU4Rec", "BERT4Rec"])
+@pytest.mark.parametrize("model", ["SASRec", *slow("GRU4Rec", "BERT4Rec")])
 @lenient
 def test_a_sequential_model_is_debiased_served_and_exported(toy, model):
     run = load_run(run_experiment(**toy | SMALL | BRIEF | {"model": model, "debias": "decoy,decoy_lists"}).path)

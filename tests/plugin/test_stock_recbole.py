@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, toy_tables, write_atomic_files
+from helpers import QUICK, slow, toy_tables, write_atomic_files
 from recbole.config import Config
 from recbole.data import create_dataset
 from recbole.quick_start import load_data_and_model, run_recbole
@@ -29,7 +29,7 @@ def stock(model, toy, **settings):
     return result["test_result"], next(Path("saved").iterdir())
 
 
-@pytest.mark.parametrize("imports", ["recbole_fairness, recbole", "recbole.config, recbole_fairness"])
+@pytest.mark.parametrize("imports", ["recbole.config, recbole_fairness", *slow("recbole_fairness, recbole")])
 def test_importing_the_package_is_enough_in_either_order(imports):
     script = f"""
 import torch
@@ -47,7 +47,7 @@ assert "ray" not in sys.modules and "kmeans_pytorch" not in sys.modules
     assert done.returncode == 0, done.stderr[-2000:]
 
 
-@pytest.mark.parametrize("model", ["ProtoMF", "BPR", "LightGCN", "SimpleX", "EASE"])
+@pytest.mark.parametrize("model", ["ProtoMF", "EASE", *slow("BPR", "LightGCN", "SimpleX")])
 def test_a_stock_checkpoint_gives_stock_recboles_figures(toy, model):
     expected, checkpoint = stock(model, toy, seed=5, topk=[10, 20])
     run = run_experiment(base=checkpoint, debias="exposure", **QUICK)
@@ -115,7 +115,7 @@ def test_torch_load_stays_safe_for_everyone_else():
 
 def test_models_that_are_imported_later_read_their_checkpoints_too():
     script = "import recbole_fairness.plugin as p, recbole.model.sequential_recommender.s3rec as m; "
-    subprocess.run([sys.executable, "-c", script + "assert m.torch.load is p.compat.load_checkpoint"], check=True)
+    subprocess.run([sys.executable, "-c", script + "assert m.torch.load is p.pretrained.load_tensors"], check=True)
 
 
 def test_a_checkpoint_with_recboles_own_settings_for_ml_100k_is_taken():

@@ -1,10 +1,10 @@
 import pytest
-from helpers import as_printed, assert_nothing_is_cut_off, toy_tables, write_atomic_files
+from helpers import as_printed, assert_nothing_is_cut_off, slow, toy_tables, write_atomic_files
 
 from recbole_fairness import run_experiment
 
 
-@pytest.mark.parametrize("width", [1100, 375])
+@pytest.mark.parametrize("width", [375, *slow(1280)])
 def test_the_report_works_offline_and_shows_the_results(debiased, open_page, width):
     run = debiased("adv")
     assert (run.path / "report.html").stat().st_size < 6e6

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from helpers import BRIEF, ON_OUTPUTS, PUBLISHED, figures
+from helpers import BRIEF, ON_OUTPUTS, PUBLISHED, figures, slow
 from pretend_gpu import DeviceError, pretend_gpu
 
 from recbole_fairness import load_run, run_experiment
@@ -15,12 +15,12 @@ gpu = contextlib.nullcontext if HAS_GPU else pretend_gpu
 FEW_STEPS = {"blind_steps": 2, "blind_list_steps": 1, "tower_steps": 2, "decoy_rounds": 2, "decoy_list_rounds": 2}
 FEW_STEPS |= {"pco_epochs": 1, "pco_rounds": 1, "epochs": 1}
 IN_CI = [
-    ("ProtoMF", "tower,blind,blind_lists", {"in_use": True, "probe_epochs": 1}),
+    ("ProtoMF", "tower,blind,blind_lists", {"in_use": True}),
     ("BPR", "adv,exposure", PUBLISHED | {"adv_epochs": 1}),
-    ("FM", "mask,item_exposure", {}),
-    ("SASRec", "decoy", {}),
 ]
 OTHERS = [
+    ("FM", "mask,item_exposure", {"probe_epochs": 1}),
+    ("SASRec", "decoy", {}),
     *(("ProtoMF", name, {}) for name in ON_OUTPUTS),
     ("DSSM", "mask,blind", {}),
     ("LightGCN", "transport", {}),
@@ -36,9 +36,7 @@ def on_the_gpu(toy, model, debias, more):
         return run_experiment(**toy | BRIEF | FEW_STEPS | settings | more)
 
 
-@pytest.mark.parametrize(
-    ("model", "debias", "more"), [*IN_CI, *(pytest.param(*case, marks=pytest.mark.slow) for case in OTHERS)]
-)
+@pytest.mark.parametrize(("model", "debias", "more"), [*IN_CI, *slow(*OTHERS)])
 def test_a_gpu_run_serves_there_and_on_a_cpu(toy, model, debias, more):
     run = on_the_gpu(toy, model, debias, more)
     assert run.results["protocol"]["device"] == "cuda"

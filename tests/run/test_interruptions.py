@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import PUBLISHED, QUICK, figures
+from helpers import PUBLISHED, QUICK, figures, slow
 
 from recbole_fairness import UserError, load_run, run_experiment
 from recbole_fairness.plugin import supervision
@@ -29,9 +29,7 @@ run_experiment(output_dir="run", **json.loads(sys.argv[3]))
 """
 
 
-@pytest.mark.parametrize(
-    "file", ["unfinished/model", "unfinished/variant0-stage0", pytest.param("measures.json", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("file", ["unfinished/variant0-stage0", *slow("unfinished/model", "measures.json")])
 def test_a_killed_run_resumes_to_the_figures_of_an_unbroken_one(toy, file):
     settings = toy | PUBLISHED | {"debias": "adv,transport"}
     assert subprocess.run([sys.executable, "-c", KILLED, file, "5", json.dumps(settings)]).returncode == -signal.SIGKILL

@@ -18,6 +18,7 @@ from helpers import (
     figures,
     lenient,
     pairs,
+    slow,
     softmax_gap,
     toy_tables,
     write_atomic_files,
@@ -43,7 +44,12 @@ def fitted(run):
     return {f"{path.name}/{name}": value for path in files for name, value in read_tensors(path)[0].items()}
 
 
-@pytest.mark.parametrize("debias", ON_OUTPUTS)
+IN_CI = [*FOR_BOTH, "blind_lists", "d2d"]
+"""Each of the others keeps its contract on arrays, in fix/test_estimator.py."""
+DEBIAS = [*IN_CI, *slow(*(name for name in ON_OUTPUTS if name not in IN_CI))]
+
+
+@pytest.mark.parametrize("debias", DEBIAS)
 def test_every_debiaser_keeps_the_contract(debiased, base, debias):
     run = debiased(debias)
     results = run.results
@@ -74,12 +80,10 @@ def test_every_debiaser_keeps_the_contract(debiased, base, debias):
     assert not run.recommend().equals(run.recommend(hide="none").assign(protection=run.recommend()["protection"]))
 
 
-@pytest.mark.parametrize(
-    ("debias", "hide"), [(own, "gender,age" if own in FOR_BOTH else "gender") for own in ON_OUTPUTS]
-)
+@pytest.mark.parametrize("debias", DEBIAS)
 @lenient
-def test_every_debiasers_exported_fix_serves_what_its_run_serves(cli, debiased, debias, hide):
-    assert_fix_serves_as_its_run(cli, debiased(debias), hide)
+def test_every_debiasers_exported_fix_serves_what_its_run_serves(cli, debiased, debias):
+    assert_fix_serves_as_its_run(cli, debiased(debias), "gender,age" if debias in FOR_BOTH else "gender")
 
 
 @pytest.mark.parametrize(("debias", "form"), [("mmd,leace,pco,decoy_lists", PUBLISHED), ("tower,decoy,exposure", {})])
@@ -134,7 +138,7 @@ def test_the_headline_is_of_what_is_served_and_new_users_are_of_fits_that_never_
     "settings",
     [
         {"debias": "adv,leace,transport,decoy,pco,decoy_lists"},
-        {"debias": "adv,mmd", "config_files": "paper/scaling.yaml", "adv_epochs": 1, "mmd_epochs": 1},
+        *slow({"debias": "adv,mmd", "config_files": "paper/scaling.yaml", "adv_epochs": 1, "mmd_epochs": 1}),
     ],
 )
 def test_changing_only_the_test_interactions_changes_no_fitted_weight(toy, base, tmp_path, settings):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import QUICK, lenient, pairs, toy_tables, write_atomic_files
+from helpers import QUICK, lenient, pairs, slow, toy_tables, write_atomic_files
 
 from recbole_fairness import UserError, load_run, run_experiment
 from recbole_fairness.run.folder import RunFolder
@@ -27,7 +27,7 @@ def seen_by(corpus, user):
     return [item for owner, item in sorted(pairs(corpus, "train") | pairs(corpus, "valid")) if owner == user]
 
 
-@pytest.mark.parametrize("debias", ["adv", "transport", "exposure"])
+@pytest.mark.parametrize("debias", ["exposure", *slow("adv", "transport")])
 @lenient
 def test_the_recommend_file_reproduces_the_results(cli, debiased, corpus, debias):
     run, test = debiased(debias), pairs(corpus, "test")
