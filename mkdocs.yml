@@ -30,6 +30,7 @@ nav:
       - recbole.md
       - compare.md
       - results.md
+      - peers.md
       - data.md
   - For a service:
       - files.md

@@ -3,6 +3,7 @@
 python benchmarks/paper_figures.py table2 table3 table4 figures
 """
 
+import csv
 import json
 import sys
 import tempfile
@@ -26,7 +27,6 @@ PUBLISHED_SWEEP = {
 """The balanced accuracy and the NDCG of their Table 3 for ML-1M. Their Figure 1 plots the same for LFM2B-DB."""
 PUBLISHED_CORRELATION, PUBLISHED_PLATEAU = -0.4, (0.7, 0.8)
 FORMS = {"as published": "true", "our default": "false"}
-_ITEMS_OF_A_PROTOTYPE = 5
 
 
 def runs_of(grid: Path, **wanted: str) -> Iterator[tuple[dict[str, str], Run]]:
@@ -67,7 +67,8 @@ def table_1(table2: Path) -> str:
         run = run_of(table2, attribute=attribute)
         corpus = RunFolder(run.path).corpus()
         counts = pd.Series((corpus.seen | corpus.test).counts.numpy(), corpus.user_ids)
-        parts.append(counts.groupby(groups_of(run, attribute)).agg(["size", "sum"]))
+        by_group = counts.groupby(groups_of(run, attribute)).agg(["size", "sum"])
+        parts.append(by_group.loc[list(run.results["attributes"][attribute]["groups"])])
     everyone = pd.DataFrame(
         {"size": [len(counts)], "sum": [counts.sum()]}, [f"All, with {len(corpus.item_ids):,} items"]
     )
@@ -93,7 +94,7 @@ def figure_1(table2: Path, table3: Path) -> Figure:
             axes.plot(theirs, PUBLISHED_SWEEP[attribute][row], "s:", color="0.4", label="the paper's values")
             axes.axhline(_probe_and_ndcg(default, attribute, attribute)[row], color="C1", label="our default")
         column[0].set(title=attribute, ylabel="The probe's BAcc")
-        column[1].set(ylabel="NDCG@10", xlabel=f"λ as a share of the largest ({max(runs):g}; the paper's 20)")
+        column[1].set(ylabel="NDCG@10", xlabel=f"λ / {max(runs):g}, and the paper's λ / 20")
     figure.axes[0].legend()
     return figure
 
@@ -120,15 +121,15 @@ def figure_2(table2: Path, table3: Path, table4: Path) -> Figure:
 
 
 def figure_3(table2: Path) -> Figure:
-    """Our default has no weights, so omega is there the ratio of the group's mean similarities."""
     figure = Figure((7, 4.6), layout="constrained")
     for row, (form, flag) in zip(figure.subplots(2, 2, sharex=True, sharey=True), FORMS.items(), strict=True):
         run = run_of(table2, attribute="gender", debias="adv", as_published=flag)
-        before, after = means_by_gender(run, "none"), means_by_gender(run, "gender")
+        before = means_by_gender(run, "none")
+        omega = (similarities(run, "gender") / similarities(run, "none")).groupby(groups_of(run, "gender")).mean()
         for axes, group in zip(row, before.index, strict=True):
             order = before.loc[group].sort_values(ascending=False).index
-            axes.bar(range(len(order)), before.loc[group, order], color="0.75", label="mean similarity")
-            axes.plot((after / before).loc[group, order].to_numpy(), "o", markersize=3, label="mean ω")
+            axes.plot(before.loc[group, order].to_numpy(), color="0.5", label="mean similarity")
+            axes.plot(omega.loc[group, order].to_numpy(), "o", markersize=3, label="mean ω")
             axes.axhline(1, color="black", linewidth=0.5)
             axes.set_title(f"{group}, {form}")
     figure.supxlabel("Prototypes, from the most to the least similar", size="medium")
@@ -141,8 +142,8 @@ def figure_4(table2: Path) -> str:
     run = runs["as published"]
     folder = RunFolder(run.path)
     corpus, settings = folder.corpus(), folder.settings()
-    items = pd.read_csv(Path(settings["data_path"], "ml-1m/ml-1m.item"), sep="\t", dtype=str, index_col=0, quoting=3)
-    names = items.iloc[:, 0] + ": " + items.iloc[:, 1]
+    items = pd.read_csv(Path(settings["data_path"], "ml-1m/ml-1m.item"), sep="\t", dtype=str, quoting=csv.QUOTE_NONE)
+    names = pd.Series((items.iloc[:, 1] + ": " + items.iloc[:, 2]).to_numpy(), items.iloc[:, 0])
     users, chosen = corpus.test.pairs(torch.arange(len(corpus.user_ids)))
     tests = pd.Series(np.array(corpus.item_ids)[chosen], np.array(corpus.user_ids)[users]).groupby(level=0).agg(set)
     woman = tests[groups_of(run, "gender").eq("F")].map(len).ge(10).idxmax()
@@ -151,7 +152,7 @@ def figure_4(table2: Path) -> str:
     typical = {}
     for group, means in means_by_gender(run, "none").iterrows():
         for end, place in (("most", means.argmax()), ("least", means.argmin())):
-            own = prototypes[min(prototypes) + place][:_ITEMS_OF_A_PROTOTYPE]
+            own = prototypes[min(prototypes) + place]
             typical[f"{group}, {end} similar: prototype {place}"] = [names[item["item_id"]] for item in own]
 
     before = run.recommend(woman, hide="none")["item_id"].tolist()

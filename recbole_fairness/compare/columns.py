@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from statistics import fmean, stdev
 
-from recbole_fairness.audit.results import AttributeFigures, Leak, Reading, Situation, VariantFigures
+from recbole_fairness.audit.results import AttributeFigures, Leak, Reading, Situation, VariantFigures, Verdict
 from recbole_fairness.compare.statistics import Row
 from recbole_fairness.errors import UserError
 from recbole_fairness.report.summary import NOT_MEASURED
@@ -110,6 +110,10 @@ def _change(row: Row, attribute: str) -> Iterable[Entry]:
         cost = results.variants[row.variant].cost
         if cost and cost.relative is not None and cost.relative_ci:
             yield Entry(-cost.relative, [-end for end in reversed(cost.relative_ci)])
+
+
+def is_worse(row: Row, attribute: str, kind: str) -> bool:
+    return any(leak.verdict is Verdict.WORSE for leak in _leaks(row, attribute, kind))
 
 
 def _seconds(row: Row, attribute: str) -> Iterable[Entry]:

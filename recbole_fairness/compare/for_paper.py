@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from recbole_fairness.compare.cells import name_of
-from recbole_fairness.compare.columns import CHANGE, NDCG, Column
+from recbole_fairness.compare.columns import CHANGE, NDCG, Column, is_worse
 from recbole_fairness.compare.file import DIAL, GridFile, PaperTable
 from recbole_fairness.compare.section_tables import key_to_marks, notes_on
 from recbole_fairness.compare.sections import Section
@@ -84,7 +84,14 @@ def panels_of(section: Section, file: GridFile) -> list[Panel]:
             if heights := section.values(row, column):
                 turn = _turn_of(row, section, file)
                 points.append(
-                    Point(method=method, details=details, ndcg=section.values(row, NDCG), heights=heights, turn=turn)
+                    Point(
+                        method=method,
+                        details=details,
+                        ndcg=section.values(row, NDCG),
+                        heights=heights,
+                        turn=turn,
+                        is_worse=is_worse(row, section.attribute, column),
+                    )
                 )
         chance = section.chance if section.columns[column].is_leak else None
         heading = (file.table.headings or {}).get(column, column)

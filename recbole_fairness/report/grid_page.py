@@ -75,10 +75,13 @@ def _traces(panel: Panel, methods: list[str]) -> Iterator[Figure]:
         for step, point in enumerate(sorted(points, key=lambda point: point.details)):
             symbol = marker(methods.index(method) + step)["symbol"] + ("-open" if step else "")
             yield _mark(point, style | {"symbol": symbol})
+    if worse := [point.place for point in panel.points if point.is_worse]:
+        ring = {"symbol": "circle-open", "size": 20, "color": "#b00"}
+        yield _line(worse, mode="markers", name="worse than no protection", marker=ring)
 
 
 def _chart(panel: Panel, methods: list[str]) -> Figure:
-    height = _PLOT_HEIGHT + _LEGEND_LINE * sum(len(_lines_of(point)) for point in panel.points)
+    height = _PLOT_HEIGHT + _LEGEND_LINE * sum(len(_lines_of(point)) for point in panel.points) + _LEGEND_LINE
     up: Figure = {"title": label(panel.measure)}
     chance = {}
     if panel.chance is not None:

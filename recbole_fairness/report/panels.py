@@ -16,6 +16,8 @@ class Point:
     heights: list[float]
     turn: tuple[float, ...] = ()
     """The values of the settings along its curve."""
+    is_worse: bool = False
+    """Whether any attack on this output, also one in use, found it worse than no protection."""
 
     @property
     def place(self) -> tuple[float, float]:

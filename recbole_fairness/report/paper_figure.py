@@ -21,6 +21,7 @@ _WIDE, _NARROW, _UNITS_A_ROW = 3, 1, 11
 _FEW_POINTS = 2
 _LEGEND_CHARACTERS = 125
 _LABEL_SIZE = 5.5
+_RING: dict[str, Any] = {"linestyle": "", "marker": "o", "ms": 9, "mfc": "none", "mec": "#b00", "mew": 0.8}
 _STYLE = {
     "font.size": 7,
     "axes.titlesize": 7,
@@ -52,7 +53,7 @@ def draw(parts: Sequence[Part]) -> Any:
     methods = methods_in([panel for part in parts for panel in part.panels])
     rows = [(part, row) for part in parts for row in _rows_of(part.panels)]
     legend_columns = max(1, _LEGEND_CHARACTERS // (max(map(len, methods), default=0) + 6))
-    height = _ROW_HEIGHT * max(1, len(rows)) + _LEGEND_LINE * (1 + len(methods) // legend_columns)
+    height = _ROW_HEIGHT * max(1, len(rows)) + _LEGEND_LINE * (1 + (len(methods) + 1) // legend_columns)
     figure = Figure((_WIDTH, height), layout="constrained")
     FigureCanvasAgg(figure)
     drawn = []
@@ -98,6 +99,8 @@ def _draw_panel(axes: Any, panel: Panel, methods: list[str]) -> None:
         for point in points:
             across, up = point.spread
             axes.errorbar(*point.place, up, across, ecolor="0.75", elinewidth=0.5, **style)
+    for point in (point for point in panel.points if point.is_worse):
+        axes.plot(*point.place, **_RING)
     axes.set_title(panel.model)
     axes.margins(0.12, 0.07)
     axes.locator_params("x", nbins=_units(panel) + 1, min_n_ticks=1)
@@ -113,7 +116,10 @@ def _add_legend(figure: Any, methods: list[str], columns: int) -> None:
     chance = Line2D([], [], color="0.3", linestyle="--", linewidth=0.7)
     options = {"ncols": columns, "frameon": False, "handletextpad": 0.3, "columnspacing": 1.0}
     legend = figure.legend(
-        [*marks, chance], [*map(printable, methods), "chance"], loc="outside lower center", **options
+        [*marks, chance, Line2D([], [], **_RING)],
+        [*map(printable, methods), "chance", "worse in use"],
+        loc="outside lower center",
+        **options,
     )
     for text, method in zip(legend.get_texts(), methods, strict=False):
         text.set_parse_math(isinstance(method, Latex) and _is_mathtext(method))

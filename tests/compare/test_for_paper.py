@@ -127,3 +127,13 @@ def test_table_and_figure_fit_the_acm_template(layout):
     Path("paper.tex").write_text(rf"\documentclass[{layout},balance=false]{{acmart}}{body}")
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, capture_output=True, timeout=100)
     assert not re.search("Overfull|too large", Path("paper.log").read_text("latin-1"))
+
+
+def test_the_figure_rings_what_is_worse_than_no_protection():
+    points = [
+        Point(method=name, details="", ndcg=[0.1], heights=[leak], is_worse=leak > 0.8)
+        for name, leak in (("a", 0.6), ("b", 0.9))
+    ]
+    part = Part(title="", panels=[Panel(model="BPR", measure="vectors", chance=0.5, points=points)], tables=[])
+    rings = [line for line in draw([part]).axes[0].lines if line.get_markerfacecolor() == "none"]
+    assert [ring.get_xydata().tolist() for ring in rings] == [[[0.1, 0.9]]]
