@@ -1,4 +1,4 @@
-"""A fix in a service: one request, nightly retraining, and a folder of many users."""
+"""A fix in a service: one request, and nightly retraining."""
 
 import json
 import statistics
@@ -12,11 +12,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pandas as pd
-import pyarrow as pa
 import torch
 from als_model import AlsModel
 from harness import COMMAND, Bench
-from pyarrow import parquet
 from scipy import sparse
 from scipy.stats import ortho_group
 from synthetic import population
@@ -24,7 +22,6 @@ from synthetic import population
 from recbole_fairness import Fix, audit_arrays
 
 _REQUESTS, _CANDIDATES, _SEEN = 500, 200, 100
-_PARTS, _USERS_A_PART = 50, 100_000
 _RECOMMEND = """
 import statistics, sys, time, torch
 from recbole_fairness import load_run
@@ -170,29 +167,9 @@ def drift(bench: Bench) -> Iterator[str]:
         yield f"{name}: {'refused' if any('resembles' in str(own.message) for own in caught) else 'served'}"
 
 
-def folder_of_parts(bench: Bench) -> Iterator[str]:
-    vectors, labels, items = population(_USERS_A_PART, 64)
-    folder, rng = bench.new_folder(), np.random.default_rng(0)
-    Fix("blind").fit(vectors[:20_000], labels[:20_000], item_vectors=items, audit=False).save(folder / "fix")
-    (folder / "vectors").mkdir()
-    for part in range(_PARTS):
-        own = vectors + rng.standard_normal(vectors.shape, "f4") / 1000
-        features = pa.FixedSizeListArray.from_arrays(own.ravel(), 64).cast(pa.list_(pa.float32()))
-        table = pa.table({"id": np.arange(len(own)) + part * len(own), "features": features})
-        parquet.write_table(table, folder / f"vectors/part-{part:05}.parquet", use_dictionary=False)
-    given, seconds = ("apply", folder / "fix", f"--vectors={folder}/vectors"), []
-    for workers in (1, 2):
-        cost = bench.command(*given, f"--workers={workers}", f"--output={folder}/{workers}")
-        seconds.append(cost.seconds)
-        yield f"--workers={workers}: {cost}, of which one process at most {cost.largest_process_bytes / 1e9:.2f} GB"
-    are_same = all(path.read_bytes() == (folder / "2" / path.name).read_bytes() for path in (folder / "1").iterdir())
-    yield f"two workers are {seconds[0] / seconds[1]:.2f} times as fast; the same bytes: {are_same}"
-
-
 BENCHMARKS = {
     "request": one_request,
     "recommend": recommend,
     "retraining": retraining,
     "drift": drift,
-    "parts": folder_of_parts,
 }

@@ -14,6 +14,7 @@ import against_baselines
 import audit_in_use
 import blind_methods
 import decoys_and_audit
+import in_parts
 import in_service
 import item_groups
 import nights
@@ -27,6 +28,7 @@ _MODULES = (
     decoys_and_audit,
     audit_in_use,
     blind_methods,
+    in_parts,
     in_service,
     item_groups,
     nights,

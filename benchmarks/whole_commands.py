@@ -5,7 +5,6 @@ import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from against_baselines import solve_exposure
 from harness import COMMAND, Bench, Cost, measured
@@ -70,20 +69,13 @@ def release(bench: Bench) -> Iterator[str]:
         yield "give --other_release, such as a folder from: git worktree add ../old 228f44b"
         return
     programs = {"old": bench.other_release / COMMAND.name, "new": COMMAND}
-    main, on_base = defaultdict[str, list[Cost]](list), defaultdict[str, list[Cost]](list)
-    for _ in range(3 if bench.full else 1):
+    costs = defaultdict[str, list[Cost]](list)
+    for _ in range(3):
         for name, program in programs.items():
             cost, run = bench.main_command("ml-1m", bench.data_path, program)
-            main[name].append(cost)
-            chain = f"--base={run.path}", "--debias=blind,blind_lists", f"--output_dir={bench.new_folder()}"
-            on_base[name].append(bench.command(*chain, program=program))
-    yield _beside("the main command", main["old"], main["new"])
+            costs[name].append(cost)
+    yield _beside("the main command", costs["old"], costs["new"])
     yield from _describe(cost, run)
-    yield _beside("blind,blind_lists on a trained base", on_base["old"], on_base["new"])
-    with measured(children_only=True) as pair, ThreadPoolExecutor(2) as pool:
-        list(pool.map(bench.main_command, 2 * ["ml-1m"], 2 * [bench.data_path]))
-    alone = min(cost.seconds for cost in main["new"])
-    yield f"two main commands side by side: {pair.seconds:.1f} s, {pair.seconds / alone:.2f} times as long as one"
 
 
 def growth(bench: Bench) -> Iterator[str]:

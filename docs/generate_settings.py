@@ -48,7 +48,7 @@ def _row(name: str, default: Any, meaning: str = "") -> str:
 
 
 def page() -> str:
-    defaults = known_settings("FM") | known_settings("ProtoMF") | read_yaml(SHIPPED / "properties" / "files.yaml")
+    defaults = read_yaml(SHIPPED / "properties" / "files.yaml") | known_settings("FM") | known_settings("ProtoMF")
     debiasers = {f"`{name}`": [method.settings] for name, method in DEBIASERS.items()}
     debiasers |= {f"`{name}` as published": [method.settings] for name, method in PUBLISHED.items()}
     sections: dict[str, list[type[Settings]]] = {

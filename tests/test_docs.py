@@ -30,6 +30,11 @@ def test_the_settings_reference_is_current(monkeypatch):
     assert generator["models_page"]() == (ROOT / "docs/models.md").read_text()
 
 
+def test_the_settings_reference_has_the_defaults_of_a_run():
+    shown = dict(re.findall(r"^\| `(\w+)` \| `(.*?)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
+    assert (shown["probe_epochs"], shown["audit_attribute"]) == ("25", "~")  # the commands on files have others
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):

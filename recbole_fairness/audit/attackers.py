@@ -169,13 +169,14 @@ def kernel(features: Features, codes: np.ndarray, taught: np.ndarray, seed: int)
     weighted = terms * torch.from_numpy(_weights(codes)).float()[:, None]
     of_everyone = weighted.T @ terms
     penalty = torch.eye(len(of_everyone), dtype=torch.float64)
-    beliefs = []
-    for rows in torch.tensor(taught):
+    # A product with few columns takes as long as one with many, so all folds share theirs.
+    targets = (torch.tensor(taught)[:, None] * members.T) @ weighted
+    slopes = []
+    for rows, own in zip(torch.tensor(taught), targets, strict=True):
         is_most = 2 * rows.sum() > len(rows)
         products = of_everyone - weighted[~rows].T @ terms[~rows] if is_most else weighted[rows].T @ terms[rows]
-        slopes = torch.linalg.solve(products.double() + penalty, (weighted.T @ (members * rows[:, None])).double())
-        beliefs.append((terms @ slopes.float()).softmax(dim=1))
-    return torch.stack(beliefs).numpy()
+        slopes.append(torch.linalg.solve(products.double() + penalty, own.T.double()).T.float())
+    return (torch.stack(slopes) @ terms.T).softmax(dim=1).mT.numpy()
 
 
 ATTACKERS: dict[str, Attacker] = {

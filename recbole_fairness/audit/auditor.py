@@ -78,8 +78,14 @@ class Auditor:
         check_attackers(names)
         self._attack = partial(_attack, from_outside=own_attackers(names))
         self._own_code = code_of(names)
+        self.on_result: Callable[[int], None] = lambda awaited: None
+        """Is told after each measurement how many are still to come."""
         self._orders: dict[str, Pending[Record]] = {}
         self._known_items: dict[int, Tensor] = {}
+
+    @property
+    def awaited(self) -> int:
+        return len(self._orders)
 
     @classmethod
     def of(cls, attributes: Mapping[str, Attribute], settings: AttackSettings, seed: int, **more: Any) -> Self:
@@ -88,12 +94,14 @@ class Auditor:
         numbers = {name: attribute.values for name, attribute in attributes.items() if attribute.values is not None}
         return cls(labels, halves_of(attributes, seed, only_audited), settings, seed, numbers=numbers, **more)
 
-    def order(self, labels: Tensor, view: View, *, by_halves: bool = False, in_use: bool = False) -> Pending[Attack]:
+    def order(
+        self, labels: Tensor, view: View, *, by_halves: bool = False, in_use: bool = False, with_few_labels: bool = True
+    ) -> Pending[Attack]:
         """`by_halves` keeps each attacker within one half of the users. `in_use` takes the attackers for that."""
         samples = users_of(self.halves) if by_halves else [torch.arange(len(labels))]
         parts = [(users.numpy(), [rows[users].numpy() for rows in view.parts]) for users in samples]
         settings = self._in_use if in_use else self.settings
-        with_few_labels = not (by_halves or in_use)
+        with_few_labels = with_few_labels and not (by_halves or in_use)
         work = partial(
             self._attack,
             view.kind,
@@ -158,6 +166,7 @@ class Auditor:
         def result() -> _Measure:
             if key in self._orders:
                 self.store[key] = self._orders.pop(key)().as_json()
+                self.on_result(self.awaited)
             return kind.model_validate(self.store[key])
 
         return result

@@ -14,7 +14,7 @@ from recbole_fairness.audit.results import FewLabels, Guesses, Leak
 from recbole_fairness.audit.scores import auc, balanced_accuracy, recalls_of, sides_of, surest_users, tpr_at_1pct
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.uncertainty import interval, standard_error
-from recbole_fairness.process import one_thread, quick_products
+from recbole_fairness.process import one_thread
 from recbole_fairness.settings import Record
 
 _FEW, _FEW_DRAWS = 0.1, 3
@@ -116,7 +116,7 @@ def measure_leakage(
         return max(balanced_accuracy(shuffled, side) for own in beliefs_about(shuffled) for side in sides_of(own))
 
     # One thread is as fast on matrices this small, and gives the same figures on any core count.
-    with one_thread(), quick_products():
+    with one_thread():
         beliefs = beliefs_about(truth)
         if settings.floor_refits:
             shuffled = [refit(number) for number in range(settings.floor_refits)]

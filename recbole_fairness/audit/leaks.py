@@ -58,7 +58,7 @@ class _Order:
         self.kind = kind
         self.labels = auditor.labels[name]
         self.headline = self._pair(observations.served, self.labels)
-        self.new_users = self._order_new_users()
+        self.new_users = None if name in observations.not_held_out else self._order_new_users()
         self.unlabelled = self._order_unlabelled()
         self.next_item = self._pair(observations.next_item, self.labels) if observations.next_item.view(kind) else None
         self.regressions = [auditor.regress(name, own.view(kind)) for own in (observations.served, observations.base)]
@@ -137,7 +137,7 @@ class _Order:
     def _order_deep_list(self) -> Pair | None:
         def attacks(shown: Shown) -> Attacks:
             views = in_use.deep_list(shown, self._depth)
-            return {key: self.auditor.order(self.labels, view) for key, view in views.items()}
+            return {key: self.auditor.order(self.labels, view, with_few_labels=False) for key, view in views.items()}
 
         on_served, on_base = attacks(self.seen.served), attacks(self.seen.base)
         if not on_served:

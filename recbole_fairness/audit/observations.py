@@ -61,6 +61,8 @@ class Observations:
     """The same users without protection. It is attacked alike, and a verdict needs it."""
     held_out: Shown = Shown()
     """Where a debiaser shares parameters: each half of the users under a fit on the other half."""
+    not_held_out: Collection[str] = ()
+    """The attributes for which that is not attacked."""
     without_labels: Shown = Shown()
     """Where many users have no label, and so cannot be attacked: each half of all users, served as those are."""
     given: Tensor | None = None

@@ -53,7 +53,7 @@ class AttributeSettings(Settings):
     attribute: Annotated[Names, Effect.CHOICE] = Field(min_length=1, max_length=8)
     """The attributes to hide. With several, one debiaser is fitted for each and one for all together."""
     audit_attribute: Annotated[Names | None, Effect.CHOICE]
-    """Attributes to audit besides the hidden ones. Empty: all that `attributes` lists."""
+    """Attributes to audit besides the hidden ones. Empty: all that `attributes` lists, without probe or new users."""
     attributes: dict[str, AttributeSpec | None]
     """How each attribute is made from the `.user` file."""
     min_group_size: int = Field(ge=0)
@@ -75,6 +75,11 @@ class AttributeSettings(Settings):
     @property
     def only_audited(self) -> list[str]:
         return [name for name in self.audited() if name not in self.attribute]
+
+    @property
+    def unasked(self) -> list[str]:
+        """Those that are audited though no one named them."""
+        return self.only_audited if self.audit_attribute is None else []
 
     def specs(self, names: Sequence[str]) -> dict[str, AttributeSpec]:
         return {name: self.attributes.get(name) or AttributeSpec() for name in names}

@@ -134,7 +134,8 @@ class Files:
 
     def read_source(self, options: Options, attribute: str) -> Source:
         """For a fix, whose own notes name no user. So they are shown here, with their examples."""
-        source = join(self.read_given(options, attribute), options, self.notes)
+        with Progress(True).task("Reading the files"):
+            source = join(self.read_given(options, attribute), options, self.notes)
         for note in self.notes:
             if note != without_examples(note):
                 caution(note)
@@ -179,7 +180,8 @@ def audit_files(
         raise UserError("--label_share is the share of the labels that a debiaser gets, so it goes with fit.")
     if output:
         check_audit_folder(output, overwrite)
-    given = files.read_given(options, attribute)
+    with Progress(True).task("Reading the files"):
+        given = files.read_given(options, attribute)
     if given.ranked and "list_length" not in settings:
         options = Options.of_files({**settings, "list_length": given.ranked.items.shape[1]})
     source, others = join(given, options, files.notes, is_audit=True), files.read_others()

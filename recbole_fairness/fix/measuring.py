@@ -97,6 +97,7 @@ class Evaluation:
             to_compare_with = Observations(
                 served=base,
                 held_out=base if self.options.serves_new_users and not self.context.releases else Shown(),
+                not_held_out=self.options.unasked,
                 in_use=self._covered_by(hidden) if self.options.in_use and self.options.hides else (),
                 history=self.source.history,
             )
@@ -129,10 +130,9 @@ class Evaluation:
     def measure(self, progress: Progress, model: str, groups: Mapping[str, Attribute]) -> Results:
         """Wait for all that was ordered. `groups` are of all users, of whom these may be a sample."""
         with progress.task("Auditing") as advance:
-            variants: dict[Hidden, VariantFigures] = {}
-            for hidden, pending in self._figures.items():
-                advance(len(variants), len(self._figures) + 1)
-                variants[hidden] = pending()
+            ordered = self.auditor.awaited
+            self.auditor.on_result = lambda awaited: advance(ordered - awaited, ordered)
+            variants = {hidden: pending() for hidden, pending in self._figures.items()}
             references = self._references()
         return Results(
             format=RESULTS_FORMAT,
@@ -224,6 +224,7 @@ class Evaluation:
             served=self._attacked(output.served),
             base=self._attacked(self.outputs[BASE].served),
             held_out=self._attacked(output.new_users),
+            not_held_out=self.options.unasked,
             without_labels=self._attacked(output.without_labels),
             releases=context.releases,
             given=self.source.given,
@@ -239,7 +240,7 @@ class Evaluation:
             return {}
         probed = vectors[:, : self.source.backbone.paper_width]
         counts = self.source.train.counts
-        names = [name for name in self.source.attributes if "+" not in name]
+        names = [name for name in self.source.attributes if "+" not in name and name not in self.options.unasked]
         probes = {name: self.auditor.probe(name, probed, counts, self.options) for name in names}
         for name in set(names).intersection(self._protected_in(output)):
             probes[name] = partial(

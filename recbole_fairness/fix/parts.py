@@ -153,7 +153,8 @@ def apply_to_parts(
     with locked(unfinished):
         (unfinished / _WORK).mkdir(0o700, exist_ok=True)  # it holds histories, and unprotected candidates
         try:
-            parts = _parts(folder.resolve(), files, unfinished, k)
+            with Progress(True).task("Sorting the rows by user"):
+                parts = _parts(folder.resolve(), files, unfinished, k)
             summaries = {part: part.finished() for part in parts}
             summaries |= dict(_run([part for part in parts if summaries[part] is None], workers, unfinished))
             summary = Summary.of_parts([*filter(None, summaries.values())])

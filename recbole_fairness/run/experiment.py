@@ -94,7 +94,7 @@ def run_experiment(
     if output_dir is not None:
         check_output(Path(output_dir), overwrite)
     progress = Progress(plan.run.show_progress)
-    with progress.step("data"):
+    with progress.step("data"), progress.task("Reading the data"):
         corpus = read_corpus(plan)
     was_there = output_dir is not None and Path(output_dir).exists()
     target = (

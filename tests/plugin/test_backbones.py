@@ -10,7 +10,7 @@ from recbole_fairness.plugin.models.protomf import ProtoMF
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.plan import make_plan
 
-WITH_VECTORS = ["ProtoMF", "LightGCN", "DMF", "SimpleX", "MultiVAE", "NeuMF", "RecVAE"]
+WITH_VECTORS = ["BPR", "ProtoMF", "LightGCN", "DMF", "SimpleX", "MultiVAE", "NeuMF", "RecVAE"]
 OTHERS = [name for name in [*WITH_VECTORS, "EASE", "ItemKNN", "Pop"] if name not in ("BPR", "MultiVAE")]
 
 

@@ -134,6 +134,15 @@ def test_the_headline_is_of_what_is_served_and_new_users_are_of_fits_that_never_
     assert figures["gender"]["vector_leakage"]["new_users"]["bacc"] == 0.5
 
 
+@pytest.mark.parametrize(("named", "is_whole"), [({}, False), ({"audit_attribute": ["age"]}, True)])
+def test_an_attribute_that_is_not_hidden_gets_the_probe_and_new_users_once_it_is_named(base, named, is_whole):
+    run = run_experiment(base=base.path, debias="leace", **QUICK | named)
+    gender, age = (run.results["variants"]["gender"]["attributes"][name] for name in ("gender", "age"))
+    assert gender["paper_probe"] and gender["vector_leakage"]["new_users"]
+    assert (age["paper_probe"] is not None) == (age["vector_leakage"]["new_users"] is not None) == is_whole
+    assert age["vector_leakage"]["bacc"] and age["list_leakage"]["bacc"] and age["joint_leakage"]["bacc"]
+
+
 @pytest.mark.parametrize(
     "settings",
     [
