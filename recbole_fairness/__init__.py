@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from recbole_fairness.run.finished import Run, load_run
     from recbole_fairness.settings import Settings
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Audience",
     "Critic",
