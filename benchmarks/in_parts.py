@@ -34,7 +34,7 @@ def _pairs(users: np.ndarray, items: np.ndarray) -> pa.Table:
 
 def _write_system(folder: Path, n_users: int) -> None:
     """Each user has seen their best items, and the next ones are their candidates."""
-    vectors, labels, items = population(n_users, _WIDTH)
+    vectors, labels, items = population(10 * _FEWER_USERS, _WIDTH)  # one model for both sizes
     _write_part(folder / "item_vectors", 0, _factors(np.arange(len(items)), items))
     for number, users in enumerate(np.split(np.arange(n_users), n_users // _SCORED_AT_ONCE)):
         scores = vectors[users] @ items.T

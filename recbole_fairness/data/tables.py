@@ -1,6 +1,7 @@
 """Reading a table as people export it, a part at a time."""
 
 import csv
+import gc
 import io
 import itertools
 import lzma
@@ -56,6 +57,7 @@ def read_chunks(
             check_limit("rows", kept, path)
             if len(filled):
                 yield filled if is_parquet(path) else _without_totals(path, filled)
+            gc.collect(1)  # pandas' `.str` ties a column into a cycle, so chunks would pile up
     except UserError:
         raise
     except UnicodeError as error:

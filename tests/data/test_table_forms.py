@@ -1,11 +1,13 @@
 """What people really type and save is read as they meant it, or refused by name."""
 
+import gc
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from helpers import toy_tables
 
+from recbole_fairness.data.tables import as_text, read_chunks
 from recbole_fairness.run.loading import read_corpus
 from recbole_fairness.run.plan import make_plan
 
@@ -66,3 +68,20 @@ def test_an_old_workbook_reaches_its_reader(load):
     message = load(at_time("10:00"), "--users=users.xls", status=2)
     assert "Save it as .xlsx" in message
     assert "xlrd" not in message
+
+
+def test_chunks_that_were_read_are_freed_though_the_command_line_collects_seldom(tmp_path):
+    for part in range(20):
+        pd.DataFrame({"user_id": range(5)}).to_parquet(tmp_path / f"part-{part}.parquet")
+    columns_held = []
+
+    gc.disable()
+    try:
+        for chunk in read_chunks(tmp_path, bool, None):
+            as_text(chunk["user_id"])
+            columns_held.append(sum(type(held) is pd.Series for held in gc.get_objects()))
+    finally:
+        gc.enable()
+
+    assert len(columns_held) == 20
+    assert columns_held[-1] - columns_held[1] < 5
