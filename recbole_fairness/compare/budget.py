@@ -7,7 +7,7 @@ from statistics import fmean
 
 from pydantic import Field
 
-from recbole_fairness.audit.results import VariantFigures
+from recbole_fairness.audit.results import VariantFigures, Verdict
 from recbole_fairness.compare.statistics import Row
 from recbole_fairness.compare.trial import CHOOSING, REPORTING
 from recbole_fairness.data.hidden import BASE, Hidden
@@ -41,7 +41,7 @@ class Winner(Choice):
     def describe(self) -> str:
         name = self.name or "the grid's only setting"
         if self.variant == BASE:
-            name = f"no debiaser within the budget leaks less than a base model ({self.name or 'the only one'})"
+            name = f"no safe debiaser within the budget leaks less than a base model ({self.name or 'the only one'})"
         return (
             f"{self._aim()}: {name}. It loses {self.validation_loss:.1%} on validation. On test, NDCG@10 is "
             f"{self.ndcg:.4f} (best base: {self.best_ndcg:.4f}), and leakage ({self.leakage}) is "
@@ -61,6 +61,13 @@ def _leak(row: Row, hidden: Hidden, leakage: str, half: int) -> float | None:
     return fmean(values) if values else None
 
 
+def _is_worse(row: Row, hidden: Hidden) -> bool:
+    """With any seed, in any output, and whichever leak the grid is to lower."""
+    of_seeds = (results.variants[row.variant].attributes for results in row.results)
+    figures = (own[name] for own in of_seeds for name in hidden.attributes if name in own)
+    return any(leak.verdict is Verdict.WORSE for own in figures for leak in own.by_kind().values())
+
+
 def _ndcg(row: Row, part: str) -> float:
     return fmean(row.values(lambda measures: (getattr(measures, part) or {}).get("ndcg@10")) or [0.0])
 
@@ -69,7 +76,8 @@ def choose(rows: Sequence[Row], max_loss: float, leakage: str) -> Iterator[Choic
     """One choice for each data set and hidden attribute.
 
     The loss is that of validation NDCG@10 against the data set's best base model. Leakage has no
-    validation items, so it is compared on one half of the users and reported on the other.
+    validation items, so it is compared on one half of the users and reported on the other. A row that is
+    worse than no protection cannot win.
     """
     for dataset, hides in dict.fromkeys((row.dataset, row.variant) for row in rows if row.variant != BASE):
         own, aim = (
@@ -78,7 +86,8 @@ def choose(rows: Sequence[Row], max_loss: float, leakage: str) -> Iterator[Choic
         )
         best = max((row for row in own if row.variant == BASE), key=lambda row: _ndcg(row, "validation"))
         least = (1 - max_loss) * _ndcg(best, "validation")
-        leaks = [(_leak(row, hides, leakage, CHOOSING), row) for row in own if row.variant in (hides, BASE)]
+        rivals = [row for row in own if row.variant in (hides, BASE) and not _is_worse(row, hides)]
+        leaks = [(_leak(row, hides, leakage, CHOOSING), row) for row in rivals]
         within = [(leak, row) for leak, row in leaks if leak is not None and _ndcg(row, "validation") >= least > 0]
         if not within:
             yield aim

@@ -47,7 +47,8 @@ class Section:
     def keys(self) -> list[str]:
         """The swept settings that are worth a column."""
         values = {key: {row.swept[key] for row in self.rows} - {""} for key in self.rows[0].swept}
-        return [key for key, found in values.items() if len(found) > 1 or (found and key != "attribute")]
+        in_title = ("attribute", "dataset")
+        return [key for key, found in values.items() if len(found) > 1 or (found and key not in in_title)]
 
     @cached_property
     def by_model(self) -> dict[str, list[Row]]:

@@ -1,8 +1,10 @@
 """What a grid chooses, and the warnings that it carries."""
 
 import json
+import re
 from pathlib import Path
 
+import pandas as pd
 import yaml
 from helpers import BRIEF
 
@@ -33,3 +35,18 @@ def test_groups_that_are_too_alike_cannot_win_a_grid(cli, toy):
     _, status = compare(cli, settings, grid, "--max_loss=0.9", "--leakage=vectors")
     assert any("too alike" in warning for warning in status["cells"][0]["warnings"])
     assert status["choices"][0]["cell"] == {"debias": "decoy"}
+
+
+def test_what_is_worse_in_use_cannot_win(cli, toy):
+    settings = toy | {"model": "BPR", "learning_rate": 0.02, "in_use": True, "in_use_attackers": ["lda"]}
+    printed, status = compare(cli, settings, {"debias": ["decoy"]}, "--max_loss=0.9", "--leakage=vectors")
+    frozen = pd.read_csv("out/table.csv").query("measure == 'vectors'").set_index("debias")["mean"]
+    assert frozen["decoy"] < frozen["none"] - 0.1
+    assert "Worse than no protection" in printed.out
+    assert status["choices"][0]["variant"] == "base"
+
+
+def test_a_published_form_is_a_method_of_its_own_in_the_figure(cli, toy):
+    compare(cli, toy | {"model": "BPR"}, {"debias": ["leace"], "as_published": [False, True]})
+    texts = re.findall(r">([^<]*)</text>", Path("out/tradeoff.svg").read_text())
+    assert [text for text in texts if "leace" in text or "published" in text] == ["leace", "leace as published"]
