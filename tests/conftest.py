@@ -1,4 +1,5 @@
 import functools
+import gc
 import itertools
 import os
 import shutil
@@ -21,6 +22,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_runtest_teardown():
+    """The libraries' millions of objects would be walked again in every full collection."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
