@@ -34,8 +34,9 @@ def check_choices(file: GridFile, columns: Mapping[str, Column]) -> None:
 
 def _name_parts(section: Section, row: Row, choices: PaperTable) -> tuple[str, str]:
     """The name of the row's method, and the settings that tell it from that method's other rows."""
-    method = "base" if row.variant == BASE else ",".join(row.results[0].protocol.debias)
-    if row.swept.get("as_published") == "true":
+    protocol = row.results[0].protocol
+    method = "base" if row.variant == BASE else ",".join(protocol.debias)
+    if row.swept.get("as_published") and protocol.as_published:
         method += " as published"  # another method, so no curve may join it to the default
     said = {"model", "debias", "as_published"}
     for entry in choices.rows:

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pandas as pd
+import pytest
 import yaml
 from helpers import BRIEF
 
@@ -46,7 +47,8 @@ def test_what_is_worse_in_use_cannot_win(cli, toy):
     assert status["choices"][0]["variant"] == "base"
 
 
-def test_a_published_form_is_a_method_of_its_own_in_the_figure(cli, toy):
-    compare(cli, toy | {"model": "BPR"}, {"debias": ["leace"], "as_published": [False, True]})
+@pytest.mark.parametrize("spellings", [[False, True], ["False", "True"]])
+def test_a_published_form_is_a_method_of_its_own_in_the_figure(cli, toy, spellings):
+    compare(cli, toy | {"model": "BPR"}, {"debias": ["leace"], "as_published": spellings})
     texts = re.findall(r">([^<]*)</text>", Path("out/tradeoff.svg").read_text())
     assert [text for text in texts if "leace" in text or "published" in text] == ["leace", "leace as published"]
