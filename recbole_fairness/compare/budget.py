@@ -7,7 +7,8 @@ from statistics import fmean
 
 from pydantic import Field
 
-from recbole_fairness.audit.results import VariantFigures, Verdict
+from recbole_fairness.audit.results import KINDS, VariantFigures
+from recbole_fairness.compare.columns import is_worse
 from recbole_fairness.compare.statistics import Row
 from recbole_fairness.compare.trial import CHOOSING, REPORTING
 from recbole_fairness.data.hidden import BASE, Hidden
@@ -61,11 +62,9 @@ def _leak(row: Row, hidden: Hidden, leakage: str, half: int) -> float | None:
     return fmean(values) if values else None
 
 
-def _is_worse(row: Row, hidden: Hidden) -> bool:
-    """With any seed, in any output, and whichever leak the grid is to lower."""
-    of_seeds = (results.variants[row.variant].attributes for results in row.results)
-    figures = (own[name] for own in of_seeds for name in hidden.attributes if name in own)
-    return any(leak.verdict is Verdict.WORSE for own in figures for leak in own.by_kind().values())
+def _is_worse_anywhere(row: Row) -> bool:
+    """Whichever leak the grid is to lower."""
+    return any(is_worse(row, attribute, kind) for attribute in row.variant.attributes for kind in KINDS)
 
 
 def _ndcg(row: Row, part: str) -> float:
@@ -86,7 +85,7 @@ def choose(rows: Sequence[Row], max_loss: float, leakage: str) -> Iterator[Choic
         )
         best = max((row for row in own if row.variant == BASE), key=lambda row: _ndcg(row, "validation"))
         least = (1 - max_loss) * _ndcg(best, "validation")
-        rivals = [row for row in own if row.variant in (hides, BASE) and not _is_worse(row, hides)]
+        rivals = [row for row in own if row.variant in (hides, BASE) and not _is_worse_anywhere(row)]
         leaks = [(_leak(row, hides, leakage, CHOOSING), row) for row in rivals]
         within = [(leak, row) for leak, row in leaks if leak is not None and _ndcg(row, "validation") >= least > 0]
         if not within:
