@@ -200,3 +200,11 @@ def as_printed(page):
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 718, "height": 1000})
     return page
+
+
+def read_served(path):
+    return pd.read_csv(path, dtype={"item_id": str}, keep_default_na=False)
+
+
+def assert_same(found, expected):
+    pd.testing.assert_frame_equal(found, expected.reset_index(drop=True), check_dtype=False, atol=1e-4, rtol=0)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import QUICK, lenient
+from helpers import QUICK, assert_same, lenient, read_served
 
 from recbole_fairness import Fix, load_run, run_experiment
 
@@ -15,19 +15,11 @@ RUNS = ["chain", "exact", "item_exposure", "sequential"]
 ACCOUNTS = json.loads((RELEASE / "served/accounts.json").read_text())
 
 
-def read(path):
-    return pd.read_csv(path, dtype={"item_id": str}, keep_default_na=False)
-
-
-def assert_same(found, expected):
-    pd.testing.assert_frame_equal(found, expected.reset_index(drop=True), check_dtype=False, atol=1e-4, rtol=0)
-
-
 @pytest.mark.parametrize("name", RUNS)
 @pytest.mark.parametrize("who", ["known", "unlabelled", "new", "new and unlabelled"])
 @lenient
 def test_a_run_serves_what_it_served(name, who):
-    served = read(RELEASE / "runs/served.csv").query("run == @name and who == @who")
+    served = read_served(RELEASE / "runs/served.csv").query("run == @name and who == @who")
     run = load_run(RELEASE / "runs" / name)
     if who.startswith("new"):
         groups = {"gender": "F"} if who == "new" else {}
@@ -50,7 +42,7 @@ def test_a_fix_serves_known_new_and_unlabelled_users_what_it_served(cli, case):
     name, kind = case.split("-")
     files = f"--users={RELEASE}/files/users.csv", f"--{kind}={RELEASE}/files/all_{kind}.csv"
     printed = cli("apply", RELEASE / "fixes" / name, *files, "--output=served.csv")
-    assert_same(read("served.csv"), read(RELEASE / "served" / f"{case}.csv"))
+    assert_same(read_served("served.csv"), read_served(RELEASE / "served" / f"{case}.csv"))
     assert [line.strip() for line in printed.out.splitlines()[1:]] == ACCOUNTS[case]
 
 
@@ -67,5 +59,5 @@ def test_a_fix_keeps_its_audit_and_its_key_when_it_is_saved_again():
     after = Fix.load("new").results_["variants"]["gender"]["attributes"]["gender"]
     assert flattened(before).items() <= flattened(after).items()
     assert Path("new/decoy.key").read_text().endswith(Path("old/decoy.key").read_text())
-    vectors, users = read(RELEASE / "files/all_vectors.csv"), read(RELEASE / "files/users.csv")
-    assert_same(Fix.load("new").transform(vectors, users), read(RELEASE / "served/decoy-vectors.csv"))
+    vectors, users = read_served(RELEASE / "files/all_vectors.csv"), read_served(RELEASE / "files/users.csv")
+    assert_same(Fix.load("new").transform(vectors, users), read_served(RELEASE / "served/decoy-vectors.csv"))

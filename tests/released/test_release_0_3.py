@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import pandas as pd
 import pytest
-from helpers import BRIEF, QUICK, lenient
+from helpers import BRIEF, QUICK, assert_same, lenient, read_served
 
 from recbole_fairness import load_run, run_experiment
 from recbole_fairness.compare.file import GridFile
@@ -13,25 +12,19 @@ RELEASE = Path(__file__).parents[1] / "fixtures" / "release_0.3"
 RUNS = ["blind", "masked", "towers"]
 
 
-def read(path):
-    return pd.read_csv(path, dtype={"item_id": str}, keep_default_na=False)
-
-
-def assert_same(found, expected):
-    pd.testing.assert_frame_equal(found, expected.reset_index(drop=True), check_dtype=False, atol=1e-4, rtol=0)
-
-
 @pytest.mark.parametrize("name", RUNS)
 @pytest.mark.parametrize("hide", ["gender", "none"])
 def test_a_run_serves_what_it_served(name, hide):
-    served = read(RELEASE / "runs/served.csv").query("run == @name and hide == @hide").drop(columns=["run", "hide"])
+    served = (
+        read_served(RELEASE / "runs/served.csv").query("run == @name and hide == @hide").drop(columns=["run", "hide"])
+    )
     assert_same(load_run(RELEASE / "runs" / name).recommend(served["user_id"].unique(), k=4, hide=hide), served)
 
 
 @pytest.mark.parametrize("name", ["papers", "leace"])
 @lenient
 def test_a_run_of_the_papers_methods_opens_as_published(name):
-    served = read(RELEASE / "runs/served_published.csv").query("run == @name").drop(columns="run")
+    served = read_served(RELEASE / "runs/served_published.csv").query("run == @name").drop(columns="run")
     assert_same(load_run(RELEASE / "runs" / name).recommend(served["user_id"].unique(), k=4), served)
 
 
@@ -52,7 +45,7 @@ def test_a_fix_serves_what_it_served(cli, served):
     name, kind, file = served.stem.split("-")
     labels = [f"--users={RELEASE}/files/users.csv"] if name in ("decoy", "papers") else []
     cli("apply", RELEASE / "fixes" / name, f"--{kind}={RELEASE}/files/{file}.csv", *labels, "--output=served.csv")
-    assert_same(read("served.csv"), read(served))
+    assert_same(read_served("served.csv"), read_served(served))
 
 
 def test_every_key_of_a_grid_file_is_taken():

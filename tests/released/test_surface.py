@@ -18,7 +18,7 @@ from recbole_fairness.upgrades import OTHER_NAMES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SURFACES = {
-    release: json.loads((FIXTURES / f"surface_{release}.json").read_text()) for release in ("0.1", "0.2", "0.3")
+    release: json.loads((FIXTURES / f"surface_{release}.json").read_text()) for release in ("0.1", "0.2", "0.3", "0.4")
 }
 
 CUT_TO_TEN = {
