@@ -42,7 +42,6 @@ nav:
       - audit.md
   - Methods:
       - blind.md
-      - decoy.md
       - methods.md
       - items.md
       - models.md

@@ -46,7 +46,7 @@ def attackers_in_use(bench: Bench) -> Iterator[str]:
     """The attackers that are given known items by default, beside all of them."""
     everyone = {"in_use_attackers": AttackSettings.defaults().attackers}
     brief = {"base": bench.base, "audit_attribute": [], "probe_epochs": 0, "show_progress": False}
-    for debias in ("decoy,decoy_lists", "blind,blind_lists"):
+    for debias in ("d2d", "blind,blind_lists"):
         runs = [run_experiment(output_dir=bench.new_folder(), debias=debias, **brief, **own) for own in ({}, everyone)]
         variants = [list(Results(**run.results).variants.values())[-1] for run in runs]
         usual, fullest = (variant.attributes["gender"].by_kind() for variant in variants)

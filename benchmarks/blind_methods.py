@@ -41,7 +41,7 @@ def _spread(values: list[float]) -> str:
 def on_files(bench: Bench) -> Iterator[str]:
     """The audit of a fix attacks each half of the users as served by a fit on the other half."""
     models = [AlsModel.train(bench, seed) for seed in _SEEDS]
-    for debias in ("blind", "decoy"):
+    for debias in ("blind", "leace"):
         rows = []
         for seed, model in zip(_SEEDS, models, strict=True):
             with warnings.catch_warnings(action="ignore"):

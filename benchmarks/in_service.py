@@ -108,12 +108,12 @@ def recommend(bench: Bench) -> Iterator[str]:
     runs = {checkout: bench.new_folder() for checkout in (bench.other_release, COMMAND.parent)}
     for checkout, run in runs.items():
         bench.command(*settings, f"--output_dir={run}", program=checkout / COMMAND.name)
-    for k, source in ((10, "the kept lists"), (20, "the model")):
+    for k in (10, 20):
         before, now = (
             float(subprocess.check_output([sys.executable, "-Wignore", "-c", _RECOMMEND, run, str(k)], cwd=checkout))
             for checkout, run in runs.items()
         )
-        yield f"k={k}, from {source}: {before:.2f} ms before, {now:.2f} ms now: {now / before:.3f} of the time"
+        yield f"k={k}: {before:.2f} ms before, {now:.2f} ms now: {now / before:.3f} of the time"
 
 
 def _read_together(model: AlsModel, releases: Sequence[pd.DataFrame]) -> str:

@@ -78,7 +78,7 @@ def attack_run(path: Path, names: list[str]) -> list[dict[str, object]]:
         index="user_id", columns="item_id", values="weight"
     )
     views = {"list_leakage": by_item.reindex(groups.index).fillna(0).to_numpy("float32")}
-    if protocol["vector_size"] and not set(protocol["debias"]) <= {"exposure", "pco", "decoy_lists", "blind_lists"}:
+    if protocol["vector_size"] and not set(protocol["debias"]) <= {"exposure", "pco", "blind_lists"}:
         with tempfile.TemporaryDirectory() as folder:
             run.export(folder)
             with np.load(f"{folder}/user_vectors.npz") as stored:

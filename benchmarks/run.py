@@ -13,7 +13,7 @@ from pathlib import Path
 import against_baselines
 import audit_in_use
 import blind_methods
-import decoys_and_audit
+import floor_and_scale
 import in_parts
 import in_service
 import item_groups
@@ -25,7 +25,7 @@ from harness import Bench
 
 _MODULES = (
     against_baselines,
-    decoys_and_audit,
+    floor_and_scale,
     audit_in_use,
     blind_methods,
     in_parts,

@@ -5,5 +5,5 @@ settings:
   probe_epochs: 0
   attribute: age
 grid:
-  debias: ["decoy,decoy_lists", leace, transport, noise, exposure, pco]
+  debias: [leace, noise, exposure, pco]
   seed: [1, 2, 3]

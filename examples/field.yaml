@@ -7,7 +7,7 @@ settings:
   probe_epochs: 0
 grid:
   model: [ProtoMF]
-  debias: ["decoy,decoy_lists", adv, mmd, leace, transport, exposure, pco]
+  debias: [adv, mmd, leace, exposure, pco]
   seed: [21, 22, 23]
 also:
   - {model: [LightGCN], debias: [d2d, u2u, lego]}
@@ -38,9 +38,6 @@ tune:
   max_loss: 0.08
   leakage: vectors
   search:
-    - match: {debias: "decoy,decoy_lists"}
-      leakage: both
-      space: {decoy_keep: [0.95, 0.99, 0.999], decoy_rounds: [40, 80, 160], decoy_balance: {low: 0, high: 1}}
     - match: {debias: [adv, mmd]}  # their paper's aim
       leakage: probe
       space: {}
@@ -54,11 +51,6 @@ tune:
       space: {mmd_lambda: {low: 60, high: 1000, log: true}, mmd_learning_rate: {low: 0.003, high: 0.03, log: true}}
     - match: {debias: leace}
       space: {}
-    - match: {debias: transport}
-      space:
-        transport_keep: [0.95, 0.99, 0.999]
-        transport_shrinkage: {low: 100, high: 20000, log: true}
-        transport_mean_shrinkage: {low: 1, high: 200, log: true}
     - match: {debias: [exposure, pco]}
       leakage: lists
       space: {exposure_shrinkage: {low: 10, high: 600, log: true}, exposure_item_shrinkage: {low: 100, high: 6000, log: true}}
@@ -104,5 +96,4 @@ table:
     - {match: {model: [ProtoMF, LightGCN], debias: none}, name: No protection}
     - {match: {model: [AdvMultVAE, PFCN, FairGo, FOCF, NFCF]}, name: Fair training}
     - {match: {dial: [fair_weight=0, "fair_weight=0, project_users=false"]}, name: Fairness term off}
-    - {match: {debias: "decoy,decoy_lists"}, name: Decoy groups (ours)}
 figure: [vectors, lists, "vectors, 20 items"]

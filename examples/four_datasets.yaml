@@ -4,7 +4,7 @@ settings:
   probe_epochs: 0
 grid:
   dataset: [ml-1m, lfm2b-sample, deezer-europe, ta-feng]
-  debias: [adv, leace, transport]
+  debias: [adv, leace]
   as_published: [false]
   seed: [21]
 also:

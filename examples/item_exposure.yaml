@@ -1,4 +1,4 @@
-# Equal shares of the exposure for groups of items, alone and together with decoy_lists.
+# Equal shares of the exposure for groups of items, alone and together with blind_lists.
 settings:
   dataset: ml-1m
   audit_attribute: []
@@ -6,7 +6,7 @@ settings:
 grid:
   model: [ProtoMF, EASE]
   item_attribute: [popularity, genres]
-  debias: [item_exposure, "item_exposure,decoy_lists"]
+  debias: [item_exposure, "item_exposure,blind_lists"]
   seed: [1, 2, 3]
 cases:
   - match: {model: EASE}

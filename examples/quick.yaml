@@ -9,5 +9,5 @@ settings:
   stopping_step: 2
 grid:
   model: [BPR, LightGCN]
-  debias: [leace, decoy]
+  debias: [leace, noise]
   seed: [1, 2, 3]

@@ -15,7 +15,7 @@ settings:
   dropout_prob: 0.0
 grid:
   model: [SASRec, GRU4Rec]
-  debias: ["decoy,decoy_lists"]
+  debias: ["blind,blind_lists"]
   seed: [1]
 also:
   - {model: [SASRec], debias: ["blind,blind_lists"], seed: [1, 2, 3]}

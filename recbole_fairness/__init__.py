@@ -8,13 +8,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from recbole_fairness import _autoload
-from recbole_fairness.errors import own_filters
+from recbole_fairness.errors import caution, own_filters
+from recbole_fairness.retired import is_retired, retirement_of
 
 if TYPE_CHECKING:
     from recbole_fairness.audit.own import Sight, register_attacker, register_measure
     from recbole_fairness.errors import UserError
     from recbole_fairness.fix.estimator import Fix
-    from recbole_fairness.fix.functions import audit_arrays, constrain_scores, erase_vectors
+    from recbole_fairness.fix.functions import audit_arrays
     from recbole_fairness.methods.base import Audience, Debiaser, Task
     from recbole_fairness.methods.blind.critics import Critic
     from recbole_fairness.methods.registry import register_debiaser
@@ -42,8 +43,6 @@ __all__ = [
     "Task",
     "UserError",
     "audit_arrays",
-    "constrain_scores",
-    "erase_vectors",
     "load_run",
     "register_attacker",
     "register_backbone",
@@ -57,7 +56,7 @@ _HOMES = {
     "audit.own": ["Sight", "register_attacker", "register_measure"],
     "errors": ["UserError"],
     "fix.estimator": ["Fix"],
-    "fix.functions": ["audit_arrays", "constrain_scores", "erase_vectors"],
+    "fix.functions": ["audit_arrays"],
     "methods.base": ["Audience", "Debiaser", "Task"],
     "methods.blind.critics": ["Critic"],
     "methods.registry": ["register_debiaser"],
@@ -76,6 +75,8 @@ def __getattr__(name: str) -> Any:
         if name in names:
             with own_filters():  # libraries add filters as they are imported
                 return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    if is_retired(name):
+        caution(retirement_of(name))  # `from ... import` would not show the error's own message
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

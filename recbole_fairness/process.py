@@ -1,21 +1,15 @@
-"""The state of the whole process: random generators, threads and matrix products. Each is put back afterwards."""
+"""The state of the whole process: random generators and threads. Each is put back afterwards."""
 
 import functools
-import platform
 import random
-import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController, threadpool_limits
-
-_TRIAL_SIZE = 256
-_LINUX_PROCESSORS = Path("/proc/cpuinfo")
 
 
 @contextmanager
@@ -82,43 +76,3 @@ def limited_threads(count: int | None) -> Iterator[None]:
     """For torch and the matrix libraries alike. None leaves them as they are."""
     with torch_threads(count or torch.get_num_threads()), threadpool_limits(count):
         yield
-
-
-def quick_products() -> AbstractContextManager[None]:
-    """On AMD's processors, oneDNN multiplies up to twice as fast as torch's usual library. On Intel's it is slower.
-
-    torch hands it a product only if that may be rounded to bfloat16. So it is used where it does not round.
-    """
-    return _by_onednn() if _is_amd() and _onednn_is_exact() else nullcontext()
-
-
-@functools.cache
-def _is_amd() -> bool:
-    return "AMD" in processor_name()
-
-
-@contextmanager
-def _by_onednn() -> Iterator[None]:
-    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before = products.fp32_precision
-    products.fp32_precision = "bf16"
-    try:
-        yield
-    finally:
-        products.fp32_precision = before
-
-
-@functools.cache
-def _onednn_is_exact() -> bool:
-    if not hasattr(torch.backends.mkldnn, "matmul"):  # before torch 2.9
-        return False
-    fine = torch.full((_TRIAL_SIZE, _TRIAL_SIZE), 1 + 2**-16)  # bfloat16 would make 1 of it
-    with _by_onednn():
-        return torch.equal(fine @ torch.eye(_TRIAL_SIZE), fine)
-
-
-def processor_name() -> str:
-    """On Linux, Python knows only the architecture."""
-    listed = _LINUX_PROCESSORS.read_text("utf-8") if _LINUX_PROCESSORS.is_file() else ""
-    name = re.search(r"^model name\s*: (.+)$", listed, re.MULTILINE)
-    return name[1] if name else platform.processor() or platform.machine()

@@ -1,12 +1,10 @@
-"""How threads wait and when memory is collected, in a process that is this program's own."""
+"""How threads wait and when memory is given back, in a process that is this program's own."""
 
-import atexit
 import gc
 import os
 
 _SPINS = "3000"  # a few microseconds, which bridges the gap between two operations of a training step
 _OPENBLAS_LEAST_WAIT = "4"
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def yield_idle_cores() -> None:
@@ -20,15 +18,9 @@ def yield_idle_cores() -> None:
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", _OPENBLAS_LEAST_WAIT)
 
 
-def collect_seldom() -> None:
-    """The libraries make many lasting objects. Searching them, as they load and at exit, would add a third to that."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
-
-
 def give_back_memory() -> None:
     """After large tables were read. Arrow would keep what those took for the whole run, and nothing else can use it."""
     import pyarrow  # not at the start of every command
 
-    gc.collect(1)  # only the young objects, which is quick
+    gc.collect()
     pyarrow.default_memory_pool().release_unused()

@@ -3,12 +3,13 @@
 import copy
 import functools
 import re
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
-import yaml
 from ruamel.yaml import YAML, ScalarNode, SequenceNode, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.representer import SafeRepresenter
 
 from recbole_fairness.errors import LIMITS, UserError, check_limit
 from recbole_fairness.files import write_text
@@ -40,15 +41,17 @@ _AsTyped.add_constructor("tag:yaml.org,2002:int", _AsTyped.whole_number)
 _AsTyped.add_constructor("tag:yaml.org,2002:timestamp", _AsTyped.construct_yaml_str)
 
 
-class _Dumper(yaml.SafeDumper):
+class _Plain(SafeRepresenter):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+    def text(self, value: str) -> Any:
+        """RecBole reads YAML 1.1, in which `no` is false and `1:30` a number."""
+        is_misread = value.lower() in ("y", "n", "yes", "no", "on", "off", "=") or value[:1] in set("+-.0123456789")
+        return self.represent_scalar("tag:yaml.org,2002:str", value, style="'" if is_misread else None)
 
-# Files are written as YAML 1.1, which RecBole reads. Text that only YAML 1.2 takes for a number needs quotes too.
-_Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?([\d_]*\.?[\d_]+\.?([eE][-+]?\d+)?|0o[0-7]+)$"), list("-+.0123456789")
-)
+
+_Plain.add_representer(str, _Plain.text)
 
 
 def parse_yaml(text: str | bytes, where: object) -> Any:
@@ -87,9 +90,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def format_yaml(value: Any, *, one_line: bool = False) -> str:
-    style = {"default_flow_style": True, "width": 1 << 30} if one_line else {"default_flow_style": None}
-    options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, **style}
-    return str(yaml.dump(value, Dumper=_Dumper, **options)).removesuffix("...\n").strip()
+    writer, text = YAML(typ="safe", pure=True), StringIO()
+    writer.Representer = _Plain
+    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    writer.default_flow_style = True if one_line else None
+    writer.width = 1 << 30
+    writer.dump(value, text)
+    return text.getvalue().removesuffix("...\n").strip()
 
 
 def write_yaml(path: Path, settings: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 import functools
 import gc
-import itertools
 import os
 import shutil
 import sys
@@ -12,7 +11,7 @@ from helpers import FOR_BOTH, PUBLISHED, QUICK, toy_tables, write_atomic_files
 from hypothesis import settings
 
 import recbole_fairness.plugin  # noqa: F401 (before any test imports from RecBole)
-from recbole_fairness import Fix, constrain_scores, erase_vectors, load_run, run_experiment
+from recbole_fairness import Fix, load_run, run_experiment
 from recbole_fairness.audit.own import OWN_ATTACKERS, OWN_MEASURES
 from recbole_fairness.cli import main
 from recbole_fairness.cli.parsing import Parser
@@ -37,11 +36,9 @@ def own_directory(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def own_seed(monkeypatch):
+def own_seed():
     """So that no test depends on which ran before it in its worker."""
     torch.manual_seed(0)
-    numbers = itertools.count()
-    monkeypatch.setattr("recbole_fairness.fix.from_source.new_key", lambda: f"{next(numbers):032}")
 
 
 @pytest.fixture(scope="session")
@@ -74,7 +71,7 @@ def debiased(base, tmp_path_factory):
 @pytest.fixture
 def not_strict(monkeypatch):
     """As if each call had `strict=False`, and each command `--no-strict`, unless it says otherwise."""
-    for call in (Fix.__init__, Fix.load.__func__, load_run, run_experiment, erase_vectors, constrain_scores):
+    for call in (Fix.__init__, Fix.load.__func__, load_run, run_experiment):
         monkeypatch.setitem(call.__kwdefaults__, "strict", False)
     add_strict = Parser.add_strict
     monkeypatch.setattr(Parser, "add_strict", lambda parser: (add_strict(parser), parser.set_defaults(strict=False)))

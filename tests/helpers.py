@@ -1,15 +1,19 @@
 """Generated data and quick settings that the tests share."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from scipy.special import softmax
 
+from recbole_fairness import Debiaser, register_debiaser
 from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.groups import Segments
 from recbole_fairness.data.heads import DotHead
 from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.linear_algebra import covariance, matrix_power
 from recbole_fairness.data.scoring import ScoreStream
 from recbole_fairness.methods.base import Task
 from recbole_fairness.methods.registry import DEBIASERS
@@ -17,6 +21,34 @@ from recbole_fairness.methods.supervision import Supervision
 from recbole_fairness.run.finished import load_run
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.plan import known_settings
+
+
+@dataclass(frozen=True)
+class Shift(Debiaser):
+    """Gives each group the mean and the spread of all users: a quick debiaser that goes by the label."""
+
+    means: torch.Tensor
+    maps: torch.Tensor
+    centre: torch.Tensor
+    needs_label = True
+
+    @classmethod
+    def fit(cls, task, settings):
+        vectors, segments = task.vectors[task.users].double(), task.segments.members[task.users]
+        groups = [vectors[segments == segment] for segment in range(task.segments.count)]
+        means = torch.stack([group.mean(dim=0) for group in groups]).nan_to_num()
+        spread = covariance(vectors)
+        floor = 1e-2 * spread.trace() * torch.eye(len(spread)).to(spread)
+        own = torch.stack([covariance(group).nan_to_num() for group in groups])
+        maps = matrix_power(own + floor, -0.5) @ matrix_power(spread + floor, 0.5) @ spread @ (spread + floor).inverse()
+        return cls(*(part.to(task.vectors.dtype) for part in (means, maps, vectors.mean(dim=0))))
+
+    def __call__(self, values, audience):
+        moved = ((values - self.means[audience.segments])[:, None] @ self.maps[audience.segments])[:, 0] + self.centre
+        return moved.where(audience.segments[:, None] >= 0, values)
+
+
+register_debiaser("shift", Shift)
 
 QUICK = {
     "attackers": ["lda"],
@@ -30,8 +62,6 @@ QUICK = {
     "blind_steps": 10,
     "blind_list_steps": 5,
     "tower_steps": 30,
-    "decoy_rounds": 10,
-    "decoy_list_rounds": 20,
     "threads": 1,
     "use_gpu": False,
     "show_progress": False,
@@ -40,7 +70,7 @@ PUBLISHED = {"as_published": True, "adv_epochs": 6, "mmd_epochs": 6}
 """Beside `QUICK`, for the papers' own forms."""
 ON_OUTPUTS = [name for name, method in DEBIASERS.items() if method.debiaser.acts_on != "features" and name != "tower"]
 """The debiasers that work on any model's vectors or scores alone."""
-FOR_BOTH = ("adv", "leace", "transport", "exposure")
+FOR_BOTH = ("adv", "leace", "shift", "exposure")
 """Their shared runs hide gender, age and both. The others' hide gender."""
 BRIEF = {"audit_attribute": [], "probe_epochs": 0}
 lenient = pytest.mark.usefixtures("not_strict")

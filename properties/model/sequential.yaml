@@ -1,5 +1,3 @@
 # For every sequential model, RecBole's own protocol: leave one out, and rank all items, the seen ones too.
 eval_args: {split: {LS: valid_and_test}, order: TO, group_by: user, mode: full}
 repeatable: true
-# Users with the same last item have nearly the same vector, so a move shows more. Chosen on SASRec, ML-1M validation.
-decoy_rounds: 160

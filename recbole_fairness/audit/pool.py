@@ -12,14 +12,11 @@ import torch
 from joblib.externals.loky import ProcessPoolExecutor
 
 from recbole_fairness.process import one_thread, torch_threads
-from recbole_fairness.startup import collect_seldom
 
 _MOST_HELPERS = 3  # each takes about 500 MB
 _USERS_WORTH_A_POOL = 500
 _IDLE_SECONDS = 30  # also ends the helpers of a run that was killed
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-_SMALL_CACHES = {"LRU_CACHE_CAPACITY": "32", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32"}
-"""oneDNN keeps code for each shape that it has multiplied, and loky starts a helper anew that has grown much."""
 
 _Result = TypeVar("_Result")
 
@@ -31,9 +28,7 @@ class AttackPool:
         self._queue: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._feeders = ThreadPoolExecutor(helpers)
         # Unlike the standard pool, loky's does not run the caller's script again in each worker.
-        self._processes = ProcessPoolExecutor(
-            helpers, timeout=_IDLE_SECONDS, initializer=collect_seldom, env=_ONE_THREAD | _SMALL_CACHES
-        )
+        self._processes = ProcessPoolExecutor(helpers, timeout=_IDLE_SECONDS, env=_ONE_THREAD)
 
     def order(self, work: Callable[[], _Result]) -> Callable[[], _Result]:
         self._queue.append((work, future := Future[_Result]()))

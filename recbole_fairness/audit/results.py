@@ -256,6 +256,7 @@ class Cause(StrEnum):
 
     WORSE = "worse"
     UNCLEARED = "uncleared"
+    READS_LABELS = "reads_labels"
     NOTHING_REMOVED = "nothing_removed"
     DRIFTED = "drifted"
     NO_ROTATION = "no_rotation"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from recbole_fairness.errors import Caution, ProtectionLostError, UserError, printable, unknown_name
-from recbole_fairness.startup import collect_seldom, yield_idle_cores
+from recbole_fairness.startup import yield_idle_cores
 
 _COMMANDS = {
     "import": "import_data",
@@ -80,7 +80,6 @@ def _run(arguments: list[str]) -> int:
 def program() -> int:
     """`main`, for a process that does nothing else."""
     yield_idle_cores()
-    collect_seldom()
     return main()
 
 

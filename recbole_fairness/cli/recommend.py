@@ -45,18 +45,6 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str]) -> None:
     options = _parse(arguments)
 
-    from recbole_fairness.run.kept_lists import kept_lists
-    from recbole_fairness.run.manifest import RunFiles
-
-    asked = options.k, options.hide, options.strength, options.preferences, options.exclude_test
-    is_usual = options.user and asked == (None, None, 1, None, False)
-    if is_usual and (table := kept_lists(RunFiles.finished(options.run), options.user)) is not None:
-        _hand_over(table, options.output)
-    else:
-        _from_the_model(options)
-
-
-def _from_the_model(options: argparse.Namespace) -> None:
     from recbole_fairness.run.finished import load_run
 
     run, hiding = load_run(options.run, strict=options.strict), {"hide": options.hide, "strength": options.strength}

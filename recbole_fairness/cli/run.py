@@ -15,7 +15,7 @@ usage: recbole-fair --model=ProtoMF --dataset=ml-1m --debias=blind,blind_lists [
   --dataset       ml-100k (built in), ml-1m (downloaded), or one that you imported
   --debias        none, blind (vectors), blind_lists (lists), or a chain: blind,blind_lists
                   the papers' adv and mmd (vectors), exposure and pco (lists);
-                  also decoy, decoy_lists, leace, transport, d2d, u2u, lego and noise;
+                  also leace, d2d, u2u, lego and noise;
                   mask keeps the attribute from a model that reads it, such as FM;
                   item_exposure gives groups of items their share (see --item_attribute)
   --as_published  true runs adv, mmd, exposure, pco and leace as in their papers, which can leak

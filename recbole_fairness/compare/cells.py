@@ -12,12 +12,11 @@ from recbole_fairness.compare.jobs import Job, JobMaker
 from recbole_fairness.compare.own_modules import load_modules
 from recbole_fairness.compare.trial import Aim
 from recbole_fairness.errors import NotApplicableError, UserError
-from recbole_fairness.methods.registry import all_settings
+from recbole_fairness.methods.registry import PUBLISHED, all_settings, only_published
 from recbole_fairness.plugin.settings import RecBoleSettings
-from recbole_fairness.run.layers import merge
+from recbole_fairness.run.layers import flag_value, merge
 from recbole_fairness.run.plan import known_settings
 from recbole_fairness.settings import shipped_defaults
-from recbole_fairness.upgrades import OTHER_NAMES
 
 # Fixed, so that a cell's figures do not depend on the number of cores or workers.
 _CELL_DEFAULTS = {"threads": 1}
@@ -82,11 +81,15 @@ class CellMaker:
         settings = merge(_CELL_DEFAULTS, self.file.settings_of(swept))
         if self.file.metrics:
             settings |= _with_metrics(merge(self._known[_model_of(settings)], settings), self.file.metrics)
+        if "as_published" in swept and flag_value("as_published", str(swept["as_published"])) is False:
+            settings = {
+                key: value for key, value in settings.items() if key not in only_published(PUBLISHED) - swept.keys()
+            }
         if settings.get("base") is not None:
             return settings
         # A setting of one model, such as n_layers, does not concern the grid's other models.
         of_any = {key for known in self._known.values() for key in known}
-        of_others = of_any - self._known[_model_of(settings)].keys() - OTHER_NAMES.keys()
+        of_others = of_any - self._known[_model_of(settings)].keys()
         return {key: value for key, value in settings.items() if key not in of_others}
 
 

@@ -88,7 +88,7 @@ class JobMaker:
     def _job(self, kind: str, said: dict[str, Any], plan: Plan, aim: Aim | None = None) -> Job:
         settings = said | _absolute_paths(plan) | {"show_progress": False}
         own_code = [*(DEBIASERS[method].source() for method in plan.options.chain), *plan.options.own_code()]
-        name = self._key(plan, _DECIDING, AUDIT_VERSION, own_code, plan.options.named_key(), aim)
+        name = self._key(plan, _DECIDING, AUDIT_VERSION, own_code, aim)
         base = None
         trains_for_itself = aim is not None and not plan.options.chain
         if plan.run.base is None and not trains_for_itself:
@@ -131,6 +131,5 @@ def _absolute_paths(plan: Plan) -> dict[str, str]:
     paths = {
         "base": plan.run.base,
         "data_path": plan.run.data_path if _reads_data_files(plan) else None,
-        "decoy_key_path": plan.options.key_path,
     }
     return {name: os.path.abspath(os.path.expanduser(path)) for name, path in paths.items() if path}

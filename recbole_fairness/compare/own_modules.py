@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from recbole_fairness.errors import UserError
-from recbole_fairness.own_code import is_own_module
 
 
 def find_module(name: str, folder: Path) -> str:
@@ -37,5 +36,5 @@ def _run_file(path: Path) -> None:
     before = set(sys.modules)
     runpy.run_path(str(path))
     for name in sys.modules.keys() - before:
-        if is_own_module(sys.modules[name]):
+        if Path(getattr(sys.modules[name], "__file__", None) or "").parent == path.parent:
             del sys.modules[name]

@@ -17,8 +17,6 @@ from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.methods.registry import all_settings
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.manifest import PER_USER
-from recbole_fairness.run.plan import known_settings
-from recbole_fairness.upgrades import OTHER_NAMES
 
 
 @dataclass(eq=False)
@@ -122,8 +120,7 @@ def _merged(by_setting: Mapping[tuple[object, ...], Row]) -> list[Row]:
         else:
             bases[tuple(setting)].debiased.append(row)
     for base in set(bases.values()):
-        idle = all_settings() | (OTHER_NAMES.keys() - known_settings(base.model).keys())
-        blank = dict.fromkeys(idle, "") | {"debias": "none"}
+        blank = dict.fromkeys(all_settings(), "") | {"debias": "none"}
         base.swept = {key: blank.get(key, value) for key, value in base.swept.items()}
     return list(merged.values())
 

@@ -21,7 +21,7 @@ from recbole_fairness.run.experiment import fitting_in
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.loading import read_corpus
 from recbole_fairness.run.plan import Plan
-from recbole_fairness.run.process import blaming_sizes, logging_to, repeatable_torch
+from recbole_fairness.run.process import logging_to, repeatable_torch
 from recbole_fairness.settings import Record
 
 CHOOSING, REPORTING = 0, 1
@@ -61,11 +61,7 @@ def measure_trial(plan: Plan, folder: RunFolder, aim: Aim) -> TrialFigures:
     corpus = read_corpus(plan)
     if not len(corpus.valid):
         raise UserError("A search needs validation items. See eval_args.")
-    with (
-        logging_to(folder.path),
-        repeatable_torch(plan.run.threads, plan.run.reproducibility),
-        blaming_sizes(plan.raised_sizes()),
-    ):
+    with logging_to(folder.path), repeatable_torch(plan.run.threads, plan.run.reproducibility):
         base = obtain_base_model(plan, folder, corpus, progress)
         device = plan.config()["device"]
         source = source_of(plan.options, corpus, base.backbone, base.temperature, device).at_validation()

@@ -20,7 +20,6 @@ from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.data.vector_files import checked_vectors, table_vectors
 from recbole_fairness.errors import UserError, caution, check_limit
 
-_NO_EXPOSURE = 87  # in single precision, exp() of less than minus this is 0
 _SURELY_A_MASK = -1e30
 
 
@@ -84,7 +83,7 @@ def pairs_in(values: Any, name: str, notes: list[str]) -> Pairs:
         users, items, numbers = matrix.row, matrix.col, matrix.data.astype(np.float64)
     else:
         matrix = plain_array(values, name)
-        users, items = np.nonzero(~is_mask(matrix) if name == "scores" else matrix)
+        users, items = np.nonzero(~_is_mask(matrix) if name == "scores" else matrix)
         numbers = matrix[users, items]
     if len(wrong := users[np.isnan(numbers) | np.isposinf(numbers)]):
         raise UserError(f"The {name} must be numbers or minus infinity, which those of row {wrong[0] + 1} are not.")
@@ -94,11 +93,11 @@ def pairs_in(values: Any, name: str, notes: list[str]) -> Pairs:
     )
 
 
-def is_mask(scores: np.ndarray, temperature: float | None = None) -> np.ndarray:
+def _is_mask(scores: np.ndarray) -> np.ndarray:
     """Minus infinity, and stand-ins such as -1e9: scores so far below their row's best that they get no exposure."""
     with np.errstate(invalid="ignore", over="ignore"):
         best = scores.max(axis=1, keepdims=True)
-        depth = 1e4 * np.maximum(np.abs(best), 1) if temperature is None else _NO_EXPOSURE * temperature
+        depth = 1e4 * np.maximum(np.abs(best), 1)
         return (scores < best - depth) | (scores <= _SURELY_A_MASK)
 
 

@@ -36,7 +36,7 @@ def main_coordinates(vectors: Tensor, metric: Tensor, keep: float) -> tuple[Tens
     spread = covariance(vectors)
     root = matrix_power(spread, 0.5)
     values, axes = (part.flip(-1) for part in torch.linalg.eigh(root @ metric @ root))
-    # Transport squares these variances, so they need more headroom than rounding error alone asks for.
+    # Whitening divides by these variances, so they need more headroom than rounding error alone asks for.
     needed = (values.cumsum(0) - values < keep * values.sum()) & (values > RELATIVE_FLOOR**0.5 * values[0])
     lengths, axes = values[needed].sqrt(), axes[:, needed]
     return matrix_power(spread, -0.5) @ axes * lengths, (axes / lengths).T @ root

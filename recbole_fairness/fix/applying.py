@@ -101,8 +101,7 @@ class Application:
         self.notes += vectors.about_odd_columns("the vectors")
         if fix.chain.may_follow_label:
             rows = rows.nameless(fix.known_users.sharing(prints_of_vectors(vectors.values), vectors.ids))
-        agreement = fix.agreement.marks(vectors.values, rows.segments) if fix.agreement else None
-        self._count(fix.chain.outcomes(rows, Target.VECTORS), resemblance=marks, agreement=agreement)
+        self._count(fix.chain.outcomes(rows, Target.VECTORS), marks)
         return fix.chain.move(vectors.values, rows)
 
     def _histories(self, ids: pd.Index, seen: Pairs) -> Interactions:
@@ -147,9 +146,9 @@ class Application:
         user_ids, item_ids = ranked.ids.to_numpy(), ranked.item_ids.to_numpy()
         return list_table(user_ids, item_ids, items[:, :k], scores[:, :k], outcomes.sentences())
 
-    def _count(self, outcomes: Outcomes, **marks: Tensor | None) -> None:
-        sums = {name: Marks.of(own) for name, own in marks.items() if own is not None}
-        self._parts.append(Summary.model_validate({"counts": list(outcomes.counts().items()), **sums}))
+    def _count(self, outcomes: Outcomes, marks: Tensor | None) -> None:
+        resemblance = Marks() if marks is None else Marks.of(marks)
+        self._parts.append(Summary(counts=list(outcomes.counts().items()), resemblance=resemblance))
 
     def _rows(self, ids: pd.Index) -> Rows:
         nobody = torch.full((len(ids),), NEW_USER)
@@ -168,15 +167,14 @@ class Application:
         fix = self.fix
         fix.check_takes_candidates()
         rows, items = self._rows(ranked.ids), fix.item_numbers(ranked)
-        marks = agreement = None
+        marks = None
         if not fix.facts.width:  # else it knows its users and its model by their vectors
             rows = replace(rows, stale=fix.known_users.have_changed(ranked, rows.users))
             marks = fix.resemblance.marks_of_candidates(items) if fix.resemblance else None
-            agreement = fix.agreement.marks(items, rows.segments) if fix.agreement else None
         if fix.chain.may_follow_label:
             rows = rows.nameless(fix.known_users.sharing(prints_of_candidates(items, ranked.scores), ranked.ids))
         outcomes = fix.chain.outcomes(rows, Target.SCORES, k)
-        self._count(outcomes, resemblance=marks, agreement=agreement)
+        self._count(outcomes, marks)
 
         unmet = Gap.of(ranked.item_ids, fix.item_ids, "items", "the candidates", "the fit")
         are_many = (items[:, : fix.options.list_length] == UNMET_ITEM).float().mean() > _MANY_UNMET

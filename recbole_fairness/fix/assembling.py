@@ -7,9 +7,8 @@ from recbole_fairness.data.heads import item_vectors_of
 from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.data.source import Origin, Source, sample_rows
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.agreement import agreement_in
 from recbole_fairness.fix.alignment import Anchors
-from recbole_fairness.fix.concerns import concerns_about
+from recbole_fairness.fix.concerns import about_labels_in_use, concerns_about
 from recbole_fairness.fix.fingerprint import Fingerprint
 from recbole_fairness.fix.fitted import FittedFix, FixFacts
 from recbole_fairness.fix.known_users import KnownUsers
@@ -43,7 +42,7 @@ def fix_of(options: Options, served: Recommender) -> FittedFix:
         used_seen=bool(len(source.seen)),
         history_ids=list(source.history_ids) if chain.tower else [],
         fingerprint=fingerprint_of(source),
-        concerns=concerns_about(chain, None),
+        concerns=[*concerns_about(chain, None), *about_labels_in_use(chain)],
     )
     anchors, items = None, items_of(source)
     if items is not None and chain.serves_anyone and chain.acting_on(Target.VECTORS) and not chain.tower:
@@ -56,7 +55,6 @@ def fix_of(options: Options, served: Recommender) -> FittedFix:
         known_users=KnownUsers.nobody() if chain.is_blind else KnownUsers.of(fitted_on, signed_depth),
         resemblance=Resemblance.of(fitted_on, pd.Index(source.item_ids)),
         anchors=anchors,
-        agreement=agreement_in(fitted_on, served),
         item_groups=source.item_groups if options.needing_item_groups else None,
     )
 

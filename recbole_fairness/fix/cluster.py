@@ -71,24 +71,10 @@ class Workers:
 def run_on_cluster(
     client: Any, work: Callable[[_Task], _Result], tasks: Sequence[_Task]
 ) -> Iterator[tuple[_Task, _Result | None]]:
-    """Each task as it ends, with its result, or with None if it ends every worker that takes it.
+    """Each task as it ends, with its result, or with None if Dask gave it up after its workers died.
 
-    Dask blames a worker's death on all tasks that wait for it. So it gets no more than it can start, and a task that
-    was blamed beside others has one more try by itself.
+    Dask blames a worker's death on all tasks that wait for it. So it gets no more than it can start.
     """
-    at_once = max(1, sum(client.nthreads().values()))
-    blamed = []
-    for task, result in _in_turn(client, work, tasks, at_once):
-        if result is None and at_once > 1:
-            blamed.append(task)
-        else:
-            yield task, result
-    yield from _in_turn(client, work, blamed, 1)
-
-
-def _in_turn(
-    client: Any, work: Callable[[_Task], _Result], tasks: Sequence[_Task], at_once: int
-) -> Iterator[tuple[_Task, _Result | None]]:
     from distributed import KilledWorker, as_completed
 
     waiting, running, finished = iter(tasks), {}, as_completed()
@@ -99,7 +85,7 @@ def _in_turn(
             running[future] = task
             finished.add(future)
 
-    start(at_once)
+    start(max(1, sum(client.nthreads().values())))
     for future in finished:
         try:
             result = future.result()

@@ -1,6 +1,5 @@
 """A fix from Python, in the manner of scikit-learn."""
 
-import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -35,7 +34,6 @@ from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.storing import read_findings, read_fix, write_fix
 from recbole_fairness.fix.traffic import WINDOW, Traffic
 from recbole_fairness.methods.base import Target
-from recbole_fairness.methods.decoy_key import key_in
 from recbole_fairness.progress import Progress
 from recbole_fairness.report.objections import clear, sentences_for
 from recbole_fairness.settings import split_commas
@@ -351,8 +349,6 @@ class Fix(BaseEstimator):
             UserError: If the folder is no fix, or is damaged or of a newer format.
         """
         fitted = replace(read_fix(Path(path)), findings=read_findings(Path(path)))
-        with contextlib.suppress(UserError):  # only the next fit needs the key
-            fitted = replace(fitted, key=key_in(Path(path)))
         return cls._of(fitted, strict)
 
     @classmethod

@@ -17,7 +17,6 @@ from recbole_fairness.data.scoring import NO_ITEM, spread_out
 from recbole_fairness.data.source import Origin
 from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.agreement import Agreement
 from recbole_fairness.fix.alignment import Anchors
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.fingerprint import Fingerprint
@@ -72,11 +71,9 @@ class FittedFix:
     facts: FixFacts
     known_users: KnownUsers
     resemblance: Resemblance | None = None
-    agreement: Agreement | None = None
     anchors: Anchors | None = None
     item_groups: ItemGroups | None = None
     """For a chain that gives those their shares."""
-    key: str | None = None
     findings: Findings | None = None
 
     @cached_property

@@ -21,7 +21,7 @@ from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.tasks import task_for, validation_loss
 from recbole_fairness.methods.base import Debiaser, Target, Task
 from recbole_fairness.methods.supervision import Supervision
-from recbole_fairness.process import own_randomness, quick_products
+from recbole_fairness.process import own_randomness
 from recbole_fairness.settings import Settings
 from recbole_fairness.tensors import seed_for
 
@@ -74,8 +74,6 @@ class StageStore(Protocol):
 @dataclass(frozen=True, kw_only=True)
 class Fitter:
     options: Options
-    key: str | None = None
-    """The secret of the stages that need one."""
     progress: "Progress"
     store: StageStore | None = None
     trainer: Callable[[Slot, type[Debiaser], Task, Settings], Debiaser] | None = None
@@ -124,9 +122,7 @@ class Fitter:
             rate_setting=f"{slot.name}_learning_rate",
             state_file=self.store.state_file(slot) if self.store else None,
         )
-        task = task_for(
-            Target(debiaser.acts_on), so_far, segments=segments, users=users, supervision=supervision, key=self.key
-        )
+        task = task_for(Target(debiaser.acts_on), so_far, segments=segments, users=users, supervision=supervision)
         task = replace(
             task,
             list_length=self.options.list_length,
@@ -138,7 +134,7 @@ class Fitter:
         debiaser.check(settings, len(task.users), task.seen.n_items)
         label = f"Fitting {slot.name} for {slot.hidden}{_REMARKS[slot.purpose]}"
         started = time.process_time()
-        with own_randomness(), quick_products(), self.progress.task(label) as supervision.on_epoch:
+        with own_randomness(), self.progress.task(label) as supervision.on_epoch:
             torch.manual_seed(supervision.seed)
             fitted = self.trainer(slot, debiaser, task, settings) if self.trainer else debiaser.fit(task, settings)
         fit = Fit.model_validate(

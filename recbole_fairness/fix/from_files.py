@@ -40,7 +40,6 @@ from recbole_fairness.fix.other_files import OtherFiles
 from recbole_fairness.fix.storing import check_audit_folder, check_fix_folder, read_fix, write_audit, write_fix
 from recbole_fairness.fix.summary import Summary
 from recbole_fairness.methods.base import Target
-from recbole_fairness.methods.decoy_key import key_in
 from recbole_fairness.progress import Progress
 from recbole_fairness.settings import split_commas
 
@@ -234,10 +233,7 @@ def fit_files(
     options = Options.of_files(settings)
     files.check_serve(options)
     check_fix_folder(output, overwrite, strict=strict)
-    earlier_key = key_in(output) if options.needs_key and not options.key_path else None
-    fix = fit_source(
-        options, files.read_source(options, attribute), Progress(True), audit=True, earlier_key=earlier_key
-    )
+    fix = fit_source(options, files.read_source(options, attribute), Progress(True), audit=True)
     write_fix(output, fix, overwrite, strict=strict)
     return fix
 

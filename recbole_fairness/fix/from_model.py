@@ -15,7 +15,6 @@ from recbole_fairness.data.source import Origin, Source
 from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.errors import UserError
 from recbole_fairness.fix.options import Options
-from recbole_fairness.tensors import digest
 
 
 def source_of(options: Options, corpus: Corpus, backbone: Backbone, temperature: float, device: torch.device) -> Source:
@@ -54,13 +53,6 @@ def inputs_by_attribute(options: Options, corpus: Corpus) -> dict[str, str]:
     of_users = {name.casefold(): name for name, feature in corpus.features.items() if feature.side is Side.USER}
     columns = {name: spec.column or name for name, spec in options.specs(list(corpus.attributes)).items()}
     return {name: of_users[column.casefold()] for name, column in columns.items() if column.casefold() in of_users}
-
-
-def key_for(options: Options, source: Source) -> str | None:
-    """The secret, if a stage needs one. Whoever could work it out has the histories, and need not attack."""
-    if not options.needs_key:
-        return None
-    return options.named_key() or digest("decoy key", options.seed, source.train.users, source.train.items)
 
 
 def check_corpus(options: Options, corpus: Corpus) -> None:

@@ -18,7 +18,7 @@ from recbole_fairness.data.preferences import Preferences
 from recbole_fairness.data.source import Source, sample_rows
 from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.assembling import fix_of
-from recbole_fairness.fix.concerns import leaks_in
+from recbole_fairness.fix.concerns import about_labels_in_use, leaks_in
 from recbole_fairness.fix.findings import audited_part, findings_on
 from recbole_fairness.fix.fitted import Findings, FittedFix
 from recbole_fairness.fix.fitting import Fitter
@@ -27,12 +27,10 @@ from recbole_fairness.fix.other_files import OtherFiles
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.variants import fit_variant
 from recbole_fairness.methods.base import Target
-from recbole_fairness.methods.decoy_key import new_key
 from recbole_fairness.progress import Progress
 from recbole_fairness.report.cautions import (
     about_fits,
 )
-from recbole_fairness.tensors import digest
 
 
 def check_inputs(options: Options, *, has_vectors: bool, has_item_vectors: bool, has_seen: bool) -> None:
@@ -52,25 +50,22 @@ def check_inputs(options: Options, *, has_vectors: bool, has_item_vectors: bool,
         )
 
 
-def fit_source(
-    options: Options, source: Source, progress: Progress, *, audit: bool, earlier_key: str | None = None
-) -> FittedFix:
-    """`earlier_key` is the secret of the fix that this one replaces."""
+def fit_source(options: Options, source: Source, progress: Progress, *, audit: bool) -> FittedFix:
     hidden = Hidden.of(source.attributes)
     if options.has_budget:
         source = with_validation(source)
     options.check_labels_left(source.given_attributes.values())
-    fitter = Fitter(options=options, key=_key(options, source, earlier_key), progress=progress)
+    fitter = Fitter(options=options, progress=progress)
     variant = fit_variant(fitter, source, hidden, audited_part(options, source)) if audit else None
     chain, fits = (variant.served.chain, variant.fits) if variant else fitter.fit_chain(source, hidden)
-    fix = replace(fix_of(options, Recommender(source, chain)), key=fitter.key)
+    fix = fix_of(options, Recommender(source, chain))
     if variant is None:
         for warning in about_fits(hidden, fits):
             caution(warning)
         return fix
-    of_scores = list(_about_scores(options, variant.served))
+    in_use = [*_about_scores(options, variant.served), *about_labels_in_use(chain)]
     findings = findings_on(
-        options, source, variant.served.source, {hidden: variant}, progress, more_concerns=lambda _: of_scores
+        options, source, variant.served.source, {hidden: variant}, progress, more_concerns=lambda _: in_use
     )
     return fix.with_findings(findings).with_facts(first_leaks=leaks_in(findings.results.variants[hidden], hidden))
 
@@ -115,14 +110,6 @@ def audit_preferences(options: Options, source: Source, preferences: Preferences
     candidates = audited.backbone.candidates
     shown = Shown(audited.backbone.vectors, None if candidates is None else candidates[0][:, : options.list_length])
     return audit_choices(choices, shown, {}, halves_of(audited.attributes, options.seed), options, options.seed)
-
-
-def _key(options: Options, source: Source, earlier_key: str | None) -> str | None:
-    if not options.needs_key:
-        return None
-    if given := options.named_key() or earlier_key:
-        return given
-    return digest("decoy key", options.seed, numbers_in_input(source).float()) if options.names_seed else new_key()
 
 
 def numbers_in_input(source: Source) -> Tensor:

@@ -42,6 +42,7 @@ from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.outputs import Output, by_popularity, output_of
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.variants import Variant
+from recbole_fairness.methods.vectors.scaling import ScalingWeights
 from recbole_fairness.progress import Progress
 
 
@@ -148,7 +149,7 @@ class Evaluation:
     def _protocol(self, model: str) -> Protocol:
         options, backbone, lists = self.options, self.source.backbone, self.shown(BASE).lists
         *_, last = self.outputs.values()
-        scaled = any(getattr(settings, "scaling_scope", None) == "paper" for settings in options.chain.values())
+        scaled = ScalingWeights in options.debiasers.values()
         return Protocol(
             model=model,
             **options.model_dump(include={"debias", "as_published", "debias_strength", "label_share", "seed"}),

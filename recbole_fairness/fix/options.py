@@ -1,26 +1,25 @@
 """What to fit and how to audit it, for runs and files alike. Callers ask it what the debiasers need."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field
 from torch import Tensor
 
 from recbole_fairness.audit.settings import AuditSettings, ProbeSettings
 from recbole_fairness.data.attributes import AttributeSettings, AttributeSpec
 from recbole_fairness.data.groups import Attribute, enough_labels
 from recbole_fairness.data.item_settings import ItemSettings
-from recbole_fairness.errors import UserError, unknown_name
+from recbole_fairness.errors import UserError, list_names, unknown_name
+from recbole_fairness.formats.retired_methods import RETIRED_METHODS, stored_order
+from recbole_fairness.formats.upgrades import for_serving
 from recbole_fairness.methods.base import Debiaser, Target
 from recbole_fairness.methods.blind.vectors import VectorSettings
-from recbole_fairness.methods.decoy_key import read_key
-from recbole_fairness.methods.decoys import DecoyGroupSettings
 from recbole_fairness.methods.mask import MASK_NEEDS_THE_MODEL
-from recbole_fairness.methods.registry import chain_of, check_order, declared_defaults, find_method, with_form
+from recbole_fairness.methods.registry import chain_of, check_order, declared_defaults, find_method, only_published
+from recbole_fairness.retired import refuse_retired
 from recbole_fairness.settings import Effect, Names, Settings, shipped_defaults
 from recbole_fairness.tensors import keyed_places
-from recbole_fairness.upgrades import OTHER_NAMES
 from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
 _USUAL_CANDIDATES = 100
@@ -29,7 +28,7 @@ _ONLY_FOR_RUNS = {*ProbeSettings.model_fields, "attribute", "audit_attribute", "
 
 class ChainSettings(Settings):
     debias: Names = Field(min_length=1)
-    """`none`, a debiaser, or a chain such as `transport,exposure`."""
+    """`none`, a debiaser, or a chain such as `blind,blind_lists`."""
     as_published: bool
     """Whether `adv`, `mmd`, `leace`, `exposure` and `pco` work from the label, as in their papers. That can leak."""
     debias_strength: float = Field(ge=0, le=1)
@@ -40,11 +39,6 @@ class ChainSettings(Settings):
     """The seed of everything random."""
     model_seed: Annotated[int | None, Effect.SEED] = Field(ge=0, lt=2**32)
     """The seed of the split and the model, where it differs from `seed`."""
-
-    @model_validator(mode="after")
-    def _a_chain_that_can_run(self) -> Self:
-        check_order(chain_of(self.debias))
-        return self
 
     @property
     def training_seed(self) -> int:
@@ -61,20 +55,30 @@ class FileSettings(Settings):
 class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, FileSettings):
     chain: Mapping[str, Settings] = Field(default_factory=dict, exclude=True)
     """Each stage's name, and its own settings."""
-    names_seed: bool = Field(default=False, exclude=True)
-    """On files: whether the user chose the seed, and so wants a fit that can be repeated."""
+    debiasers: Mapping[str, type[Debiaser]] = Field(default_factory=dict, exclude=True)
 
     @classmethod
     def of_run(cls, values: Mapping[str, Any]) -> Self:
         """From all of a run's settings, among which a model may have its own `temperature`."""
-        of_files = FileSettings.pick(_file_defaults())
-        return cls._picked({**values, **dict(of_files)})
+        chain = chain_of(ChainSettings.pick(values).debias)
+        check_order(chain)
+        return cls._picked({**values, **dict(FileSettings.pick(_file_defaults()))}, chain)
+
+    @classmethod
+    def stored(cls, settings: Mapping[str, Any]) -> Self:
+        """Those of a run or a fix that is only to be served. It may have methods that have been retired."""
+        values = _file_defaults() | for_serving(settings)
+        return cls._picked(values, stored_order(chain_of(ChainSettings.pick(values).debias)))
 
     @classmethod
     def of_files(cls, given: Mapping[str, Any]) -> Self:
         """Every setting that is given must be one that this chain or the audit reads."""
-        given = with_form({OTHER_NAMES.get(key, key): value for key, value in given.items()})
-        options = cls._picked(_file_defaults() | given, names_seed="seed" in given)
+        refuse_retired(given)
+        values = _file_defaults() | dict(given)
+        chain = chain_of(ChainSettings.pick(values).debias)
+        check_order(chain)
+        options = cls._picked(values, chain)
+        options.check_form(given)
         for key in given.keys() - options.for_files().keys():
             raise unknown_name("setting", key, options.for_files())
         if options.acting_on(Target.FEATURES):
@@ -83,10 +87,20 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
         return options
 
     @classmethod
-    def _picked(cls, values: Mapping[str, Any], names_seed: bool = False) -> Self:
-        options = cls.pick({**values, "chain": {}, "names_seed": names_seed})
-        methods = {name: find_method(name, options.as_published) for name in chain_of(options.debias)}
-        return options.model_copy(update={"chain": {name: own.settings.pick(values) for name, own in methods.items()}})
+    def _picked(cls, values: Mapping[str, Any], chain: Sequence[str]) -> Self:
+        options = cls.pick({**values, "chain": {}, "debiasers": {}})
+        methods = {name: RETIRED_METHODS.get(name) or find_method(name, options.as_published) for name in chain}
+        settings = {name: method.settings.pick(values) for name, method in methods.items()}
+        debiasers = {name: method.debiaser for name, method in methods.items()}
+        return options.model_copy(update={"chain": settings, "debiasers": debiasers})
+
+    def check_form(self, said: Collection[str]) -> None:
+        """The published forms can leak, so nothing but `as_published` selects them."""
+        if not self.as_published and (keys := sorted(only_published(self.chain).intersection(said))):
+            raise UserError(
+                f"Only the published form reads {list_names(keys)}. Add --as_published=true, which can leak more than "
+                "no protection, or leave that out."
+            )
 
     def for_files(self) -> dict[str, Any]:
         """Those that hold outside a run, as JSON."""
@@ -94,10 +108,6 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
         for settings in self.chain.values():
             values |= settings.model_dump(mode="json")
         return values
-
-    @property
-    def debiasers(self) -> dict[str, type[Debiaser]]:
-        return {name: find_method(name, self.as_published).debiaser for name in self.chain}
 
     def restore(self, name: str, tensors: Mapping[str, Tensor]) -> Debiaser:
         """A fitted stage, from what its `tensors()` gave. A later fit of the same method is named like `blind.2`."""
@@ -136,23 +146,6 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
         """How many candidates to fetch for each user, where not all items are ranked."""
         wanted = [debiaser.candidates_wanted(self.chain[name]) for name, debiaser in self.debiasers.items()]
         return max(wanted, default=0) or max(_USUAL_CANDIDATES, self.list_length)
-
-    @property
-    def needs_key(self) -> bool:
-        return bool(self._keyed)
-
-    @property
-    def key_path(self) -> Path | None:
-        """The file that the user named for the secret key."""
-        named = [settings.decoy_key_path for settings in self._keyed if settings.decoy_key_path]
-        return Path(named[0]).expanduser() if named else None
-
-    def named_key(self) -> str | None:
-        return read_key(self.key_path) if self.key_path else None
-
-    @property
-    def _keyed(self) -> list[DecoyGroupSettings]:
-        return [settings for settings in self.chain.values() if isinstance(settings, DecoyGroupSettings)]
 
     def given(self, user_ids: Iterable[str]) -> Tensor | None:
         """A mask of the users whose labels the debiasers and a fair model get, where that is not everyone."""

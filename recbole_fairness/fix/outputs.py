@@ -31,8 +31,6 @@ _SLICE_NAMES = {
 class Output:
     variant: Variant
     served: Shown
-    scores: Tensor | None
-    """Of the served lists."""
     judged_lists: Tensor | None
     """Each half of the users under the fit on the other half, or the served lists where there are no such fits."""
     new_users: Shown
@@ -52,7 +50,7 @@ class Output:
 def output_of(variant: Variant, halves: Sequence[Tensor], depth: int, *, served_depth: int) -> Output:
     """`halves` has the users of each half. Lists are `depth` items long, and the served ones `served_depth`."""
     source = variant.served.source
-    lists, scores = variant.served.lists(source.users, served_depth) if source.has_lists else (None, None)
+    lists = variant.served.lists(source.users, served_depth)[0] if source.has_lists else None
     judged_lists = lists
     if variant.held_out and source.has_lists:
         judged_lists = _by_half(variant, halves, lambda fit, users: fit.lists(users, depth)[0])
@@ -69,7 +67,6 @@ def output_of(variant: Variant, halves: Sequence[Tensor], depth: int, *, served_
     return Output(
         variant=variant,
         served=Shown(variant.served.all_vectors, lists),
-        scores=scores,
         judged_lists=judged_lists,
         new_users=new_users,
         next_item=next_item,

@@ -55,24 +55,6 @@ class Marks(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Expectation:
-    """The mean and the spread of each mark, among users of the fit who did not shape how rows are marked."""
-
-    expected: Tensor
-    spread: Tensor
-
-    @classmethod
-    def of(cls, marks: Tensor) -> Self:
-        """A mark that the fit's own users do not clearly reach can show nothing, and gets an endless spread."""
-        expected, spread = marks.mean(dim=0), marks.std(dim=0, correction=0)
-        is_clear = _LEAST_SHARE * expected > _ERRORS * spread / max(len(marks), 1) ** 0.5
-        return cls(expected=expected, spread=spread.where(is_clear, torch.inf))
-
-    def is_missed_by(self, marks: Marks) -> bool:
-        return marks.fall_below(_LEAST_SHARE * self.expected, self.spread)
-
-
-@dataclass(frozen=True, kw_only=True)
 class Resemblance:
     centre: Tensor
     scale: Tensor
@@ -88,7 +70,7 @@ class Resemblance:
     """For a fix on candidates: how much more often than the average each item stood at the top."""
     expected: Tensor
     spread: Tensor
-    """These two are the `Expectation`."""
+    """These two are of each mark, among users of the fit who did not shape how rows are marked."""
     floors: Tensor
     """For each mark, what even a skewed set of users reaches. Only the clearest mark has one."""
     users: Tensor
@@ -104,7 +86,7 @@ class Resemblance:
 
     @classmethod
     def _of_vectors(cls, vectors: Tensor) -> Self:
-        shaping, checking = split_for_checking(vectors)
+        shaping, checking = _split_for_checking(vectors)
         directions = functional.normalize(shaping.float())
         centre, scale = directions.mean(dim=0), directions.std(dim=0).clamp(min=1e-6)
         pairs = (directions - centre).T @ (directions - centre) / len(directions)
@@ -126,7 +108,7 @@ class Resemblance:
 
     @classmethod
     def _of_candidates(cls, items: Tensor, n_items: int) -> Self:
-        shaping, checking = split_for_checking(items[:, :_TOP])
+        shaping, checking = _split_for_checking(items[:, :_TOP])
         counts = shaping[shaping >= 0].bincount(minlength=n_items).float().log1p()
         nothing = counts[:0]
         blank = {own.name: nothing for own in fields(cls)}
@@ -134,7 +116,10 @@ class Resemblance:
         return unchecked._checked_on(unchecked.marks_of_candidates(checking))
 
     def _checked_on(self, marks: Tensor) -> Self:
-        return replace(self, **vars(Expectation.of(marks)))
+        """A mark that the fit's own users do not clearly reach can show nothing, and gets an endless spread."""
+        expected, spread = marks.mean(dim=0), marks.std(dim=0, correction=0)
+        is_clear = _LEAST_SHARE * expected > _ERRORS * spread / max(len(marks), 1) ** 0.5
+        return replace(self, expected=expected, spread=spread.where(is_clear, torch.inf))
 
     def marks_of_vectors(self, vectors: Tensor) -> Tensor:
         """Rows x 4."""
@@ -155,7 +140,7 @@ class Resemblance:
         """As many rows as half of the fit's must be like all of its users. Fewer may be of one kind."""
         if 2 * marks.count < self.users:
             return self.is_missed_by_some(marks)
-        return Expectation(expected=self.expected, spread=self.spread).is_missed_by(marks)
+        return marks.fall_below(_LEAST_SHARE * self.expected, self.spread)
 
     def is_missed_by_some(self, marks: Marks) -> bool:
         return marks.fall_below(self.floors, self.spread)
@@ -192,7 +177,7 @@ def _floors(marks: Tensor, vectors: Tensor) -> Tensor:
     return floors
 
 
-def split_for_checking(rows: Tensor) -> tuple[Tensor, Tensor]:
+def _split_for_checking(rows: Tensor) -> tuple[Tensor, Tensor]:
     order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_MOST_USERS]
     return rows[order[::2]], rows[order[1::2]]
 

@@ -9,9 +9,8 @@ from torch import Tensor
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.item_groups import ItemGroups
-from recbole_fairness.errors import UserError, caution
+from recbole_fairness.errors import UserError
 from recbole_fairness.files import MANIFEST, FolderKind, finish_replacing, locked, whole_folder, write_json, write_text
-from recbole_fairness.fix.agreement import Agreement
 from recbole_fairness.fix.alignment import Anchors
 from recbole_fairness.fix.carry import Carry
 from recbole_fairness.fix.chain import Chain
@@ -20,10 +19,9 @@ from recbole_fairness.fix.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.resemblance import Resemblance
-from recbole_fairness.methods.decoy_key import KEY, key_in, write_key
+from recbole_fairness.formats.upgrades import RETIRED_KEY, plots_single_users, upgraded_fix, upgraded_results
 from recbole_fairness.report.objections import clear
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
-from recbole_fairness.upgrades import plots_single_users, upgraded_fix, upgraded_results
 
 FIX_FORMAT = 3
 
@@ -31,7 +29,7 @@ FACTS, _TENSORS = "fix.json", "fix.safetensors"
 _RESULTS, _REPORT = "results.json", "report.html"
 _FIX = FolderKind(noun="fix", format=FIX_FORMAT, needed=(FACTS, _TENSORS), optional=(_RESULTS, _REPORT))
 _AUDIT_FILES = {_RESULTS, _REPORT}
-FIX_FILES = _AUDIT_FILES | {FACTS, _TENSORS, MANIFEST, KEY}
+FIX_FILES = _AUDIT_FILES | {FACTS, _TENSORS, MANIFEST, RETIRED_KEY}
 
 
 class _StoredFacts(FixFacts):
@@ -91,7 +89,7 @@ def _tensors_of(fix: FittedFix) -> dict[str, Tensor]:
         tensors |= prefixed(name, stage.tensors())
     # A debiaser's name has no colon, so these cannot clash with one.
     tensors |= prefixed(":known", {"shared": known.shared})
-    for name, part in {":resemblance": fix.resemblance, ":agreement": fix.agreement, ":carry": fix.chain.carry}.items():
+    for name, part in {":resemblance": fix.resemblance, ":carry": fix.chain.carry}.items():
         tensors |= prefixed(name, vars(part) if part else {})
     if fix.chain.read_out is not None:
         tensors[":read_out"] = fix.chain.read_out
@@ -105,8 +103,6 @@ def _tensors_of(fix: FittedFix) -> dict[str, Tensor]:
 def write_fix(path: Path, fix: FittedFix, overwrite: bool, *, strict: bool) -> None:
     with locked(path.resolve().parent, wait=-1), whole_folder(path, private=not fix.chain.serves_anyone) as scratch:
         check_fix_folder(path, overwrite, strict=strict, chain=fix.chain)
-        if fix.key and key_in(path) not in (None, fix.key):
-            caution(f"{path} had another {KEY}, which is replaced. Releases under different keys add up to a leak.")
         fill_folder(scratch, fix)
 
 
@@ -126,8 +122,6 @@ def fill_folder(folder: Path, fix: FittedFix) -> None:
     if fix.findings:
         _write_findings(folder, fix.findings)
     _FIX.seal(folder, sorted(folder.iterdir()))
-    if fix.key:
-        write_key(folder, fix.key)
 
 
 def _write_findings(folder: Path, findings: Findings) -> None:
@@ -137,7 +131,7 @@ def _write_findings(folder: Path, findings: Findings) -> None:
 
 
 def read_fix(folder: Path) -> FittedFix:
-    """Without its findings and its key, which applying it does not need."""
+    """Without its findings, which applying it does not need."""
     finish_replacing(folder)
     if not (folder / FACTS).is_file():
         raise UserError(f"{folder} is not a fix: it has no {FACTS}. Make one with 'fit', or with 'export RUN --fix'.")
@@ -148,7 +142,7 @@ def read_fix(folder: Path) -> FittedFix:
         stored = _StoredFacts.model_validate(facts)
     except (ValueError, KeyError) as error:
         raise _FIX.damaged(folder, f"{FACTS} cannot be read") from error
-    options = Options.of_files(stored.settings)
+    options = Options.stored(stored.settings)
     carry = under(":carry", tensors)
     chain = Chain(
         hidden=Hidden.of(stored.labellings),
@@ -159,7 +153,7 @@ def read_fix(folder: Path) -> FittedFix:
         carry=Carry(**carry) if carry else None,
         read_out=tensors.get(":read_out"),
     )
-    resemblance, agreement = under(":resemblance", tensors), under(":agreement", tensors)
+    resemblance = under(":resemblance", tensors)
     if stored.awaits_clearing:
         stored.concerns += concerns_about(chain, None)
     return FittedFix(
@@ -172,7 +166,6 @@ def read_fix(folder: Path) -> FittedFix:
             depth=stored.signature_depth,
             **under(":known", tensors),
         ),
-        agreement=Agreement(**agreement) if agreement else None,
         item_groups=_item_groups(stored, under(":items", tensors)),
         resemblance=Resemblance(**resemblance) if resemblance else None,
         anchors=Anchors(item_ids=stored.anchor_ids, vectors=tensors[":anchors"]) if stored.anchor_ids else None,

@@ -23,8 +23,7 @@ class Summary(Record):
     losses: list[str] = Field(default_factory=list)
     """Notes on protection that falls short of the audit."""
     resemblance: Marks = Field(default_factory=Marks)
-    agreement: Marks = Field(default_factory=Marks)
-    """How much the input resembles that of the fit, and how well the labels go with it."""
+    """How much the input resembles that of the fit."""
     with_preference: int = 0
     without_history: int = 0
     """How many users a table of preferences lists, and of how many the fix knows no seen item."""
@@ -38,7 +37,6 @@ class Summary(Record):
             notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
             losses=list(dict.fromkeys(loss for part in parts for loss in part.losses)),
             resemblance=Marks.joined([part.resemblance for part in parts]),
-            agreement=Marks.joined([part.agreement for part in parts]),
             with_preference=sum(part.with_preference for part in parts),
             without_history=sum(part.without_history for part in parts),
             reports=[line for part in parts for line in part.reports],
@@ -76,11 +74,6 @@ class Summary(Record):
             return losses
         if fix.resemblance and fix.resemblance.is_missed_by(self.resemblance):
             return [fix.about_another_model("The input no longer resembles what the fix was fitted on"), *losses]
-        if fix.agreement and fix.agreement.expectation.is_missed_by(self.agreement):
-            losses.append(
-                "The labels do not go with the input as they did in the fit. If they are exchanged or shuffled, the "
-                "output leaks more than the input. Check the table of labels."
-            )
         return losses
 
 

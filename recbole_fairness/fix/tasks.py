@@ -17,7 +17,6 @@ from recbole_fairness.data.source import Origin, sample_rows
 from recbole_fairness.fix.recommender import Recommender, item_columns
 from recbole_fairness.methods.base import Debiaser, Target, Task
 from recbole_fairness.methods.supervision import Supervision
-from recbole_fairness.tensors import keyed_places
 
 MOST_USERS_RANKED = 50_000
 """On files, stages on scores are fitted on a sample of this many users, since each takes a pass over all items."""
@@ -31,7 +30,6 @@ def task_for(
     segments: Segments,
     users: Tensor | None,
     supervision: Supervision,
-    key: str | None,
 ) -> Task:
     """`users` are those that shared parameters may be fitted on; None is everyone."""
     source = so_far.source
@@ -51,8 +49,6 @@ def task_for(
         temperature=source.temperature,
         chunk_size=source.chunk_cells,
         supervision=supervision,
-        places=keyed_places(key, source.user_ids).to(source.device) if key else None,
-        numbers=source.numbers,
         item_groups=source.item_groups.to(source.device) if source.item_groups else None,
     )
     if on_candidates:

@@ -57,7 +57,7 @@ class Outcome:
 
     @property
     def sentence(self) -> str:
-        """As in the column `protection`, such as `gender by decoy at 0.5`. It is for people to read."""
+        """As in the column `protection`, such as `gender by blind at 0.5`. It is for people to read."""
         protection = "none"
         if self.hiding:
             protection = f"{self.hidden} by {'+'.join(self.hiding)}"

@@ -54,11 +54,7 @@ class Task:
     """Scores over this are logits."""
     chunk_size: int
     supervision: Supervision
-    places: Tensor | None = None
-    """For each user, a secret number from 0 to 1 that the run's key gives them, if the chain has a decoy stage."""
     list_length: int = 10
-    numbers: Tensor | None = None
-    """Where the task is of a sample: each of its users' number in an `Audience`."""
     item_groups: ItemGroups | None = None
     """The groups of items whose shares the lists are to hold, if a stage has `needs_item_groups`."""
     is_served: bool = True

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,22 +24,19 @@ from recbole_fairness.methods.blind.vectors import (
     MmdOmegaSettings,
 )
 from recbole_fairness.methods.mask import Mask
-from recbole_fairness.methods.scores.decoy_lists import DecoyLists, DecoyListSettings
 from recbole_fairness.methods.scores.exposure import ExposureOffsets, ExposureSettings
 from recbole_fairness.methods.scores.item_exposure import ItemExposure, ItemExposureSettings
 from recbole_fairness.methods.scores.pco import PcoSettings, ScoreNetwork
 from recbole_fairness.methods.vectors.d2d import D2d, D2dSettings
-from recbole_fairness.methods.vectors.decoy import Decoy, DecoySettings
 from recbole_fairness.methods.vectors.leace import ExactEraser, LinearEraser
 from recbole_fairness.methods.vectors.lego import Lego, LegoSettings
 from recbole_fairness.methods.vectors.noise import Noise, NoiseSettings
 from recbole_fairness.methods.vectors.scaling import AdversarySettings, MmdSettings, ScalingWeights
 from recbole_fairness.methods.vectors.tower import Tower, TowerSettings
-from recbole_fairness.methods.vectors.transport import Transport, TransportSettings
 from recbole_fairness.methods.vectors.u2u import U2u, U2uSettings
 from recbole_fairness.own_code import code_behind
-from recbole_fairness.settings import Settings, shipped_defaults, split_commas
-from recbole_fairness.upgrades import OTHER_NAMES
+from recbole_fairness.retired import is_retired, refuse_retired
+from recbole_fairness.settings import Settings, shipped_defaults
 
 
 @dataclass(frozen=True)
@@ -57,12 +54,9 @@ _BUILT_IN = {
     "blind_lists": Method(BlindLists, BlindListSettings),
     "tower": Method(Tower, TowerSettings),
     "mask": Method(Mask, Settings),
-    "decoy": Method(Decoy, DecoySettings),
-    "decoy_lists": Method(DecoyLists, DecoyListSettings),
     "adv": Method(AdvOmega, AdvOmegaSettings),
     "mmd": Method(MmdOmega, MmdOmegaSettings),
     "leace": Method(LinearEraser, Settings),
-    "transport": Method(Transport, TransportSettings),
     "noise": Method(Noise, NoiseSettings),
     "d2d": Method(D2d, D2dSettings),
     "u2u": Method(U2u, U2uSettings),
@@ -93,7 +87,7 @@ def register_debiaser(name: str, debiaser: type[Debiaser], settings: type[Settin
     Raises:
         UserError: If an argument is not as described, or the name or a setting is already taken.
     """
-    if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or name == "none" or name in _BUILT_IN:
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or name in ("none", *_BUILT_IN) or is_retired(name):
         raise UserError(f"'{name}' cannot name a debiaser: use a new name of lower-case letters, digits and '_'.")
     if not (inspect.isclass(debiaser) and issubclass(debiaser, Debiaser) and "__dataclass_fields__" in vars(debiaser)):
         raise UserError(f"{debiaser!r} must subclass Debiaser, and be a @dataclass(frozen=True).")
@@ -106,13 +100,14 @@ def register_debiaser(name: str, debiaser: type[Debiaser], settings: type[Settin
 def _check_own(name: str, debiaser: type[Debiaser], settings: type[Settings]) -> None:
     if debiaser.acts_on not in (Target.VECTORS, Target.SCORES):
         raise UserError(f"{debiaser!r} must act on 'vectors' or on 'scores'.")
-    taken = shipped_defaults().keys() | OTHER_NAMES.keys() | settings_of(DEBIASERS.keys() - {name})
+    taken = shipped_defaults().keys() | settings_of(DEBIASERS.keys() - {name})
     for key, declared in settings.model_fields.items():
-        if key in taken or declared.is_required():
+        if key in taken or is_retired(key) or declared.is_required():
             raise UserError(f"The setting '{key}' needs a default, and a name of its own such as {name}_{key}.")
 
 
 def find_method(name: str, as_published: bool = False) -> Method:
+    refuse_retired([name])
     if name not in DEBIASERS:
         raise UserError(f"{unknown_name('debiaser', name, DEBIASERS)} Your own needs register_debiaser first.")
     return PUBLISHED[name] if as_published and name in PUBLISHED else DEBIASERS[name]
@@ -128,7 +123,7 @@ def check_order(chain: Sequence[str]) -> None:
 
 def chain_of(names: Sequence[str]) -> list[str]:
     """`item_exposure` goes ahead of a stage that must come last, whichever is named first."""
-    if len(names) > 1 and names[-1] == "item_exposure" and names[-2] in ("decoy_lists", "blind_lists"):
+    if len(names) > 1 and names[-1] == "item_exposure" and names[-2] == "blind_lists":
         return [*names[:-2], names[-1], names[-2]]
     return [] if list(names) == ["none"] else list(names)
 
@@ -152,13 +147,10 @@ def all_settings() -> set[str]:
     return settings_of(DEBIASERS) | settings_of(PUBLISHED, as_published=True)
 
 
-def with_form(said: Mapping[str, Any]) -> dict[str, Any]:
-    """What the user said, with `as_published` if they did not say it but set a key that only that form reads."""
-    names = split_commas(said.get("debias"))
-    chain = [name for name in PUBLISHED if isinstance(names, list | tuple) and name in names]
-    only_published = settings_of(chain, as_published=True) - settings_of(chain)
-    implied = {"as_published": True} if only_published & said.keys() else {}
-    return implied | dict(said)
+def only_published(names: Iterable[str]) -> set[str]:
+    """The settings that these debiasers read only in their published form."""
+    with_two_forms = [name for name in names if name in PUBLISHED]
+    return settings_of(with_two_forms, as_published=True) - settings_of(with_two_forms)
 
 
 def declared_defaults() -> dict[str, Any]:

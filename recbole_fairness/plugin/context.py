@@ -18,7 +18,6 @@ from recbole_fairness.data.heads import CosineHead
 from recbole_fairness.data.kept_scores import KeptScores
 from recbole_fairness.data.scoring import ScoreStream
 from recbole_fairness.data.temperature import fit_temperature
-from recbole_fairness.process import quick_products
 
 _ROWS_AT_ONCE = 4096
 _SCORES_AT_ONCE = 2_000_000
@@ -58,10 +57,9 @@ class FedModel:
         """Users x items, as logits. Each user is scored alone, so that no digit depends on who else is asked for."""
         parts = self._all(self.corpus.item_ids).split(_ROWS_AT_ONCE)
         chances = torch.empty(len(users), len(self.corpus.item_ids), device=users.device)
-        with quick_products():
-            for row, user in zip(chances, users, strict=True):
-                predicted = [self.model.predict(self._rows(user.expand(len(part)), part)) for part in parts]
-                torch.cat([part.view(-1) for part in predicted], out=row)
+        for row, user in zip(chances, users, strict=True):
+            predicted = [self.model.predict(self._rows(user.expand(len(part)), part)) for part in parts]
+            torch.cat([part.view(-1) for part in predicted], out=row)
         return chances.double().logit(_LEAST_CHANCE).float()
 
     def temperature(self) -> float:

@@ -36,7 +36,7 @@ class Protected(GeneralRecommender):
 
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
-        self.options = Options.of_run(stock_values(config))
+        self.options = Options.stored(stock_values(config) | {"temperature": None})
         self.corpus = stock_corpus(config, self.options, self.options.attribute)
         check_corpus(self.options, self.corpus)
         self._check_is_trained_on(dataset)

@@ -8,7 +8,7 @@ import recbole.trainer
 
 from recbole_fairness.errors import UserError, list_names
 from recbole_fairness.fix.options import Options
-from recbole_fairness.methods.registry import all_settings, declared_defaults, settings_of, with_form
+from recbole_fairness.methods.registry import all_settings, declared_defaults, settings_of
 from recbole_fairness.plugin.catalogue import make_findable, settings_read_by_class
 from recbole_fairness.plugin.corpus import stock_values
 from recbole_fairness.plugin.dataset import dataset_for
@@ -16,8 +16,8 @@ from recbole_fairness.plugin.protected import Protected
 from recbole_fairness.plugin.stock_data import check_is_general
 from recbole_fairness.plugin.support import check_model_takes
 from recbole_fairness.plugin.trainers import trainer_for
+from recbole_fairness.retired import refuse_retired
 from recbole_fairness.settings import shipped_defaults
-from recbole_fairness.upgrades import OTHER_NAMES
 
 
 class ProtectedName(str):
@@ -43,13 +43,14 @@ class ProtectedName(str):
 def protect_if_asked(config: Any) -> None:
     """A configuration that names no debiaser and none of their settings is left as it is."""
     of_model = {*settings_read_by_class(config.model_class), *config.internal_config_dict}
-    ours = {"debias", *all_settings(), *OTHER_NAMES} - of_model
-    said = {OTHER_NAMES.get(key, key): value for key, value in config.external_config_dict.items() if key in ours}
+    refuse_retired(config.external_config_dict.keys() - of_model)
+    ours = {"debias", *all_settings()} - of_model
+    said = {key: value for key, value in config.external_config_dict.items() if key in ours}
     if not said:
         return
-    said = with_form(said)
     defaults = shipped_defaults() | declared_defaults()
     options = Options.of_run(stock_values(config) | {"debias": "none"} | said)
+    options.check_form(said)
     idle = said.keys() - settings_of(options.chain, options.as_published) - {"debias"}
     if ignored := sorted(key for key in idle if said[key] != defaults[key]):
         form = " as published" * (options.as_published and "as_published" not in idle)

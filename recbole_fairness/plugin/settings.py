@@ -15,7 +15,7 @@ from recbole_fairness.plugin.models.protomf import ProtoMFSettings
 from recbole_fairness.settings import Effect, Names, Settings
 
 _END = r"\s*([-+]?(?:inf|\d*\.?\d+(?:e[-+]?\d+)?))\s*"
-SIZE_NAMES = r"size|^n_|num|dim|len|^k$|rank|steps"
+_SIZE_NAMES = r"size|^n_|num|dim|len|^k$|rank|steps"
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}  # as RecBole's YAML 1.1 reads them
 _LEARNERS = ("adam", "adamw", "sgd", "adagrad", "rmsprop", "sparse_adam")
 UNSUPPORTED = (
@@ -186,7 +186,7 @@ def check_like_default(key: str, value: Any, default: Any) -> Any:
     if isinstance(default, bool) or isinstance(value, bool):
         fits, kind = isinstance(default, bool) == isinstance(value, bool), type(default).__name__
     elif isinstance(default, int | float):
-        is_count = isinstance(default, int) and re.search(SIZE_NAMES, key) is not None
+        is_count = isinstance(default, int) and re.search(_SIZE_NAMES, key) is not None
         least, most = (min(default, 1), 2**31) if is_count else (0, 1 if "dropout" in key else 1e30)
         fits = isinstance(value, int if is_count else int | float) and least <= value <= most
         kind = f"a whole number of at least {least}" if is_count else f"a number from 0{' to 1' if most == 1 else ''}"

@@ -17,7 +17,7 @@ from recbole_fairness.report.tables import Table
 
 _NO_VECTORS = {
     **dict.fromkeys(["EASE", "SLIMElastic", "ADMMSLIM", "ItemKNN", "AsymKNN"], "it scores straight from the history"),
-    **dict.fromkeys(["MostPop", "Pop"], "all users have the same scores, so decoy_lists refuses it too"),
+    **dict.fromkeys(["MostPop", "Pop"], "all users have the same scores"),
     "Random": "it learns nothing of a user",
     "NAIS": "its attention reads the history anew for each item",
     "NNCF": "it also reads each user's neighbours for each pair",

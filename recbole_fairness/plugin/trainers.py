@@ -12,7 +12,6 @@ from recbole.utils import get_trainer
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.fitting import Fitter, Slot
-from recbole_fairness.fix.from_model import key_for
 from recbole_fairness.methods.base import Debiaser, Task
 from recbole_fairness.methods.blind.critics import Critic
 from recbole_fairness.methods.blind.vectors import Blind
@@ -78,7 +77,7 @@ class DebiasTrainer(Trainer):
 
     def _protect(self, progress: Progress) -> None:
         options, source = self.model.options, self.model.frozen_source()
-        fitter = Fitter(options=options, key=key_for(options, source), progress=progress, trainer=self.fit_stage)
+        fitter = Fitter(options=options, progress=progress, trainer=self.fit_stage)
         chain, fits = fitter.fit_chain(source, Hidden.of(options.attribute))
         self.model.protect(source, chain)
         for warning in [*about_fits(chain.hidden, fits), *about_moving_by_label(chain.moving_by_label())]:

@@ -19,7 +19,6 @@ from recbole_fairness.plugin.catalogue import explaining_refusals, make_model
 from recbole_fairness.plugin.corpus import TrainingSet
 from recbole_fairness.plugin.sampling import QuickSampler
 from recbole_fairness.plugin.supervision import fit_supervised
-from recbole_fairness.process import quick_products
 
 # Past this, evenly spaced users stand for all in choosing the epoch.
 _SCORES_IN_A_VALIDATION, _LEAST_JUDGES = 200_000_000, 4000
@@ -71,6 +70,6 @@ def train_model(config: Any, corpus: Corpus, supervision: Supervision, chunk_cel
             raise supervision.diverged("the scores are no longer numbers")
         return recbole_metrics(config, lists, valid, train)
 
-    with explaining_refusals(config), quick_products():
+    with explaining_refusals(config):
         fit_supervised(config, model, loader, supervision, validate if len(valid) else None)
     return model

@@ -19,6 +19,10 @@ _SENTENCES = {
         "tried on the {output}. That one may learn more than without protection. Use --debias={remedy}, or fit again "
         "with the audit in use, which on files needs --seen."
     ),
+    Cause.READS_LABELS: (
+        "As a fix, {detail} would move each user by the label that it is given, and a wrong label leaks more than no "
+        "protection. Use --debias={remedy} in the default form."
+    ),
     Cause.NOTHING_REMOVED: (
         "The fit removed nothing, and {attribute} still reads {leak:.3f} from the {output}. Fit with more labels."
     ),

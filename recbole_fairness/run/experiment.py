@@ -19,11 +19,10 @@ from recbole_fairness.data.spreadsheets import write_csv
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import keep_private, locked, write_json, write_text
 from recbole_fairness.fix.fitting import Fitter
-from recbole_fairness.fix.from_model import key_for, source_of
+from recbole_fairness.fix.from_model import source_of
 from recbole_fairness.fix.measuring import Evaluation, HostMetrics, evaluating
 from recbole_fairness.fix.outputs import popularity_on_validation
 from recbole_fairness.fix.variants import fit_variant, variants_of
-from recbole_fairness.methods.decoy_key import key_in, write_key
 from recbole_fairness.plugin.catalogue import trains_on_labels
 from recbole_fairness.plugin.compat import no_stray_folders
 from recbole_fairness.plugin.config import RECBOLE_VERSION
@@ -52,8 +51,7 @@ from recbole_fairness.run.manifest import CONFIG, MODEL, PER_USER, REPORT, RESUL
 from recbole_fairness.run.measures import MeasureStore
 from recbole_fairness.run.per_user import per_user_table
 from recbole_fairness.run.plan import Plan, make_plan
-from recbole_fairness.run.process import blaming_sizes, logging_to, repeatable_torch
-from recbole_fairness.run.served import Served
+from recbole_fairness.run.process import logging_to, repeatable_torch
 from recbole_fairness.run.stage_files import StageFiles
 from recbole_fairness.run.stored_model import TrainedModel
 from recbole_fairness.yaml_files import write_yaml
@@ -146,11 +144,7 @@ def carry_out(
         write_yaml(folder.path / CONFIG, plan.stored(folder.path))
     if plan.base_run is not None and not folder.has(MODEL):
         write_json(folder.path / _PENDING_BASE, {"base": str(plan.base_run.path.resolve())})
-    with (
-        logging_to(folder.path),
-        repeatable_torch(run.threads, run.reproducibility),
-        blaming_sizes(plan.raised_sizes()),
-    ):
+    with logging_to(folder.path), repeatable_torch(run.threads, run.reproducibility):
         progress.console.print(f"Run folder: {folder.path}", soft_wrap=True)
         with progress.step("data"):
             if not folder.has_corpus:
@@ -177,7 +171,7 @@ def carry_out(
                 store.save()
                 write_csv(folder.path / PER_USER, per_user_table(evaluation, results.variants))
         with progress.step("report"):
-            _write_report(plan, folder, corpus, base, evaluation, results)
+            _write_report(plan, folder, base, evaluation, results)
         seconds = progress.seconds | {"total": time.perf_counter() - started}
         results.seconds = {stage: round(taken, 2) for stage, taken in seconds.items()}
         for warning in results.warnings:
@@ -192,9 +186,6 @@ def fitting_in(
     folder: RunFolder, plan: Plan, base: TrainedModel, source: Source, progress: Progress
 ) -> Iterator[Fitter]:
     """Stages that the folder already has are read, and not fitted again."""
-    key = key_in(folder.path)
-    if key is None and (key := key_for(plan.options, source)):
-        write_key(folder.path, key)
     store = StageFiles(folder=folder, options=plan.options, device=source.device)
     with SummaryWriter(folder.path / TENSORBOARD) as writer:
         with no_stray_folders(writer):  # the base is stored as tensors, so the trainer needs no model
@@ -202,23 +193,15 @@ def fitting_in(
         for point in base.curve:
             figures = {name: value for name, value in point.items() if name != "epoch"}
             trainer.plot(plan.run.model, figures, int(point["epoch"]))
-        yield Fitter(options=plan.options, key=key, progress=progress, store=store, trainer=trainer.fit_stage)
+        yield Fitter(options=plan.options, progress=progress, store=store, trainer=trainer.fit_stage)
 
 
-def _write_report(
-    plan: Plan, folder: RunFolder, corpus: Corpus, base: TrainedModel, evaluation: Evaluation, results: Results
-) -> None:
-    """The page, and the lists that `recommend` is most often asked for."""
+def _write_report(plan: Plan, folder: RunFolder, base: TrainedModel, evaluation: Evaluation, results: Results) -> None:
     variants = {hidden: output.variant for hidden, output in evaluation.outputs.items()}
     shown = {hidden: evaluation.shown(hidden) for hidden in variants}
     fits = [fit for variant in variants.values() for fit in variant.fits]
     page = run_page(results, Details(evaluation.source, shown, fits, base.curve), plan.stored(folder.path))
     write_text(folder.path / REPORT, page)
-    recommenders = {hidden: variant.served for hidden, variant in variants.items()}
-    served = Served(options=plan.options, corpus=corpus, base=base, recommenders=recommenders, results=results)
-    usual = evaluation.outputs[served.hidden(None)]
-    assert usual.served.lists is not None and usual.scores is not None
-    served.keep_lists(folder, usual.served.lists, usual.scores)
 
 
 def _results(plan: Plan, corpus: Corpus, base: TrainedModel, evaluation: Evaluation, progress: Progress) -> Results:

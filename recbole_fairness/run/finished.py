@@ -10,12 +10,12 @@ import pandas as pd
 
 from recbole_fairness.data.hidden import Hide
 from recbole_fairness.errors import UserError, own_filters
+from recbole_fairness.formats.upgrades import upgraded_results
 from recbole_fairness.run import explaining, exporting, fix_export, newcomers
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.manifest import RESULTS
 from recbole_fairness.run.query import Query
 from recbole_fairness.run.served import Served
-from recbole_fairness.upgrades import upgraded_results
 
 
 def load_run(path: str | Path, *, strict: bool = True) -> "Run":
@@ -177,7 +177,7 @@ class Run:
             UserError: If nothing is hidden, or something is in the way.
         """
         query = self._query(hide=hide, strength=strength)
-        return fix_export.export_fix(self._served, self._unchanged_folder().path, Path(folder), query, overwrite)
+        return fix_export.export_fix(self._served, Path(folder), query, overwrite)
 
     def export_checkpoint(
         self, path: str | Path, *, hide: Hide = None, strength: float = 1.0, overwrite: bool = False

@@ -6,18 +6,17 @@ from pathlib import Path
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.errors import UserError, without_examples
 from recbole_fairness.fix.assembling import fix_of
-from recbole_fairness.fix.concerns import leaks_in
+from recbole_fairness.fix.concerns import about_labels_in_use, leaks_in
 from recbole_fairness.fix.fitted import Findings, FittedFix
 from recbole_fairness.fix.storing import write_fix
 from recbole_fairness.methods.base import Target
-from recbole_fairness.methods.decoy_key import key_in
 from recbole_fairness.report.objections import clear
 from recbole_fairness.report.run_page import run_page
 from recbole_fairness.run.query import Query
 from recbole_fairness.run.served import Served
 
 
-def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite: bool) -> list[str]:
+def export_fix(served: Served, folder: Path, query: Query, overwrite: bool) -> list[str]:
     """Write the fix, and return what a reader should know about it."""
     hidden = served.hidden(query.hide)
     if hidden == BASE:
@@ -27,8 +26,8 @@ def export_fix(served: Served, run: Path, folder: Path, query: Query, overwrite:
     on_vectors, on_scores = chain.acting_on(Target.VECTORS), chain.acting_on(Target.SCORES)
     fix = fix_of(served.options, replace(variant, chain=chain))
     first_leaks = leaks_in(served.results.variants[hidden], hidden)
-    fix = fix.with_facts(concerns=served.concerns(hidden), first_leaks=first_leaks)
-    fix = replace(fix, key=key_in(run), findings=_findings(served, fix) if query.strength == 1 else None)
+    fix = fix.with_facts(concerns=[*served.concerns(hidden), *about_labels_in_use(chain)], first_leaks=first_leaks)
+    fix = replace(fix, findings=_findings(served, fix) if query.strength == 1 else None)
     clear(fix.facts.concerns, fix.chain.outputs, strict=query.strict)
     write_fix(folder, fix, overwrite, strict=query.strict)
 

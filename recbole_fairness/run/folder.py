@@ -10,15 +10,22 @@ from recbole_fairness.data.corpus import PARTS, Corpus
 from recbole_fairness.data.features import Feature, Kind, Side
 from recbole_fairness.data.groups import Attribute
 from recbole_fairness.files import write_json
+from recbole_fairness.fix.options import FileSettings, Options
+from recbole_fairness.formats.upgrades import upgraded_data_facts, upgraded_results, upgraded_run_settings
 from recbole_fairness.run.manifest import CONFIG, DATA, DATA_FACTS, FORMAT, RESULTS, RunFiles
 from recbole_fairness.run.settings_file import read_settings
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
-from recbole_fairness.upgrades import upgraded_data_facts, upgraded_results, upgraded_run_settings
 
 
 class RunFolder(RunFiles):
     def settings(self) -> dict[str, Any]:
         return upgraded_run_settings(read_settings(self.path / CONFIG))
+
+    def options(self) -> Options:
+        """A model may have a setting of the same name as one for files."""
+        return Options.stored(
+            {key: value for key, value in self.settings().items() if key not in FileSettings.model_fields}
+        )
 
     def results(self) -> Results:
         return Results.model_validate(upgraded_results(self.json(RESULTS)))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from recbole_fairness.errors import UserError
+from recbole_fairness.formats.upgrades import is_of_an_old_run, upgraded_settings
 from recbole_fairness.run.settings_file import read_settings
 from recbole_fairness.yaml_files import SHIPPED, parse_yaml
 
@@ -21,7 +22,6 @@ _TEXT = {
     "item_attribute",
     "encoding",
     "valid_metric",
-    "decoy_key_path",
 }
 _TEXT_ENDINGS = ("_separator", "_num_interval", "_FIELD", ".column")
 
@@ -94,4 +94,5 @@ def config_paths(names: str | Path | Iterable[str | Path] | None) -> list[Path]:
 def user_layer(given: Mapping[str, Any]) -> dict[str, Any]:
     """What the user said: the files of `config_files`, then the other settings."""
     files = [read_settings(path) for path in config_paths(given.get("config_files"))]
+    files = [upgraded_settings(file) if is_of_an_old_run(file) else file for file in files]
     return merge(*files, {key: value for key, value in given.items() if key != "config_files"})

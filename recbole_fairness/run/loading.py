@@ -42,7 +42,6 @@ def ensure_data(plan: Plan) -> None:
 
 @undisturbed()
 def read_corpus(plan: Plan) -> Corpus:
-    plan.options.named_key()  # a key that cannot be read is refused before any long work
     corpus = _stored_with_base(plan) or _from_files(plan)
     give_back_memory()
     if not len(corpus.test):

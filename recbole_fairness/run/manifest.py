@@ -1,4 +1,4 @@
-"""The files of a run folder, and whether they are whole. This needs no library that is slow to import."""
+"""The files of a run folder, and whether they are whole."""
 
 import shutil
 from dataclasses import dataclass
@@ -7,15 +7,18 @@ from typing import Any, Self
 
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import MANIFEST, FolderKind
+from recbole_fairness.formats.upgrades import RETIRED_LISTS
 
 FORMAT = 1
 
 CONFIG, RESULTS, REPORT = "config.yaml", "results.json", "report.html"
 LOG, TENSORBOARD = "run.log", "tensorboard"
 MODEL, MEASURES, PER_USER = "model.safetensors", "measures.json", "per_user.csv"
-DATA_FACTS, DATA, LISTS = "data.json", "data.safetensors", "lists.parquet"
+DATA_FACTS, DATA = "data.json", "data.safetensors"
 
-_RUN = FolderKind(noun="run", format=FORMAT, needed=(CONFIG, RESULTS, MODEL, DATA, DATA_FACTS))
+_RUN = FolderKind(
+    noun="run", format=FORMAT, needed=(CONFIG, RESULTS, MODEL, DATA, DATA_FACTS), optional=(RETIRED_LISTS,)
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,6 @@ class RunFiles:
         shutil.rmtree(self.path / "unfinished", ignore_errors=True)
         for leftover in self.path.rglob(".partial-*"):
             leftover.unlink()
-        read_later = filter(self.has, (CONFIG, RESULTS, DATA_FACTS, PER_USER, MEASURES, LISTS))
+        read_later = filter(self.has, (CONFIG, RESULTS, DATA_FACTS, PER_USER, MEASURES))
         tensor_files = sorted(self.path.rglob("*.safetensors"))
         _RUN.seal(self.path, [*(self.path / name for name in read_later), *tensor_files])

@@ -1,6 +1,5 @@
 """From what the user said to a complete and checked set of settings."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,14 +16,7 @@ from recbole_fairness.data.kept_scores import KEPT
 from recbole_fairness.data.known import dataset_defaults
 from recbole_fairness.errors import UserError, list_names, unknown_name
 from recbole_fairness.fix.options import ChainSettings, Options
-from recbole_fairness.methods.registry import (
-    all_methods,
-    all_settings,
-    chain_of,
-    declared_defaults,
-    settings_of,
-    with_form,
-)
+from recbole_fairness.methods.registry import all_methods, all_settings, chain_of, declared_defaults, settings_of
 from recbole_fairness.plugin.catalogue import (
     find_model,
     is_context_aware,
@@ -36,7 +28,6 @@ from recbole_fairness.plugin.checkpoints import Checkpoint, read_checkpoint
 from recbole_fairness.plugin.config import RECBOLE, FairConfig, model_defaults, recbole_defaults
 from recbole_fairness.plugin.dataset import FIELD_SETTINGS, HOW_TO_ADD_TIMES
 from recbole_fairness.plugin.settings import (
-    SIZE_NAMES,
     UNSUPPORTED,
     RecBoleSettings,
     check_like_default,
@@ -45,11 +36,11 @@ from recbole_fairness.plugin.settings import (
 )
 from recbole_fairness.plugin.support import check_model_takes, why_no_vectors
 from recbole_fairness.process import undisturbed
+from recbole_fairness.retired import refuse_retired
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.layers import merge, user_layer
 from recbole_fairness.run.settings_file import relative_to
 from recbole_fairness.settings import Effect, Settings, shipped_defaults
-from recbole_fairness.upgrades import OTHER_NAMES
 
 
 class RunSettings(Settings):
@@ -96,11 +87,6 @@ def _shared_settings(model: str) -> set[str]:
     return {key for method in all_methods() for key in method.settings.model_fields} & {*settings_read_by(model)}
 
 
-def _by_first_names(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    renamed = {old: new for old, new in OTHER_NAMES.items() if old not in defaults}
-    return {renamed.get(key, key): value for key, value in values.items()}
-
-
 def keys_of(values: Mapping[str, Any], *stages: Effect) -> list[str]:
     """The settings that have one of these tags. A model that sets `trains_on_labels` is also decided by those."""
     tags = {key: tag for cls in _settings_classes(values["model"]) for key, tag in cls.stages().items()}
@@ -128,9 +114,8 @@ class Plan:
     @classmethod
     def stored_in(cls, folder: RunFolder) -> Self:
         stored = folder.settings()
-        defaults = known_settings(stored["model"])
-        values = defaults | _by_first_names(stored, defaults) | {"use_gpu": False}
-        return cls.of(values)
+        values = known_settings(stored["model"]) | stored | {"use_gpu": False}
+        return cls(run=RunSettings.pick(values), options=folder.options(), values=values)
 
     @property
     def data_folder(self) -> Path:
@@ -161,23 +146,11 @@ class Plan:
         idle = _idle(self.values)
         return {key: self.values[key] for key in keys_of(self.values, *stages) if key not in idle}
 
-    def raised_sizes(self) -> dict[str, Any]:
-        """The whole numbers, and lists of them, that are above their defaults and may take memory."""
-        defaults = known_settings(self.run.model)
-        return {
-            key: value
-            for key, value in self.values.items()
-            if re.search(f"{SIZE_NAMES}|heads|negatives|candidates|cells", key)
-            and type(value) is type(defaults.get(key)) in (int, list)
-            and value > defaults[key]
-        }
-
     def stored(self, folder: Path) -> dict[str, Any]:
-        """For `config.yaml`: without absolute paths, and without a base run, which these settings train again."""
+        """For `config.yaml`: without absolute paths, idle settings, or a base run, which these settings train again."""
         base = self.base_run.settings()["base"] if self.base_run else self.run.base
-        # Another program may not register the debiasers that this run does not use.
-        strangers = declared_defaults().keys() - settings_of(self.options.chain)
-        return relative_to(folder, {k: v for k, v in self.values.items() if k not in strangers} | {"base": base})
+        unread = _idle(self.values) - ChainSettings.model_fields.keys()
+        return relative_to(folder, {k: v for k, v in self.values.items() if k not in unread} | {"base": base})
 
 
 def data_folder(data_path: str, dataset: str) -> Path:
@@ -204,7 +177,7 @@ def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
     model, dataset = str(outline["model"]), str(outline["dataset"])
     check_dataset_name(dataset)
     defaults = known_settings(model)
-    said = with_form(_by_first_names(said, defaults))
+    refuse_retired(key for key in said if key not in defaults)
     if inherited and model != inherited["model"]:
         raise UserError(f"The base is a {inherited['model']} model, but --model is {model}.")
     inherited = {key: value for key, value in inherited.items() if key in defaults}
@@ -230,8 +203,9 @@ def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
         base_run=base_run,
         checkpoint=checkpoint,
         names_data=any(key in said for key in keys_of(values, Effect.PLACE, Effect.SOURCE)),
-        notes=tuple(_without_effect(values, defaults, _by_first_names(given, defaults))),
+        notes=tuple(_without_effect(values, defaults, given)),
     )
+    plan.options.check_form(said)
     _check_combination(plan)
     plan.config()
     return plan

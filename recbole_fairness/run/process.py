@@ -2,14 +2,12 @@
 
 import logging
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch.utils.deterministic
 
-from recbole_fairness.errors import UserError
 from recbole_fairness.process import limited_threads
 from recbole_fairness.run.manifest import LOG
 
@@ -45,19 +43,3 @@ def repeatable_torch(threads: int | None, deterministic: bool) -> Iterator[None]
     finally:
         torch.set_deterministic_debug_mode(before)
         torch.utils.deterministic.fill_uninitialized_memory = filling  # type: ignore[attr-defined]
-
-
-@contextmanager
-def blaming_sizes(raised: Mapping[str, object]) -> Iterator[None]:
-    """Turn a failed allocation into a word on the sizes that the user raised. With none, it is the machine's fault."""
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        if isinstance(error, RuntimeError) and not re.search(
-            "allocate memory|out of memory|size .* overflow", str(error)
-        ):
-            raise
-        if not raised:
-            raise MemoryError(str(error)) from error
-        names = " or ".join(f"--{key} (now {value})" for key, value in raised.items())
-        raise UserError(f"There is not enough memory for these settings. Lower {names}.") from error

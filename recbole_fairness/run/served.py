@@ -1,6 +1,5 @@
 """A finished run's model and debiasers, addressed in the users' own ids."""
 
-import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,13 +17,9 @@ from recbole_fairness.data.hidden import BASE, Hidden, Hide, variant_named
 from recbole_fairness.data.kept_scores import KEPT, KeptScores
 from recbole_fairness.data.preferences import Choices, Preferences
 from recbole_fairness.data.source import Source
-from recbole_fairness.data.spreadsheets import write_table
 from recbole_fairness.errors import (
-    Caution,
-    ProtectionLostError,
     UserError,
     list_names,
-    own_filters,
     unknown_name,
 )
 from recbole_fairness.fix.account import losses_in
@@ -35,16 +30,12 @@ from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.treatment import Outcomes, Treatment
 from recbole_fairness.fix.variants import variants_of
 from recbole_fairness.methods.base import Target
-from recbole_fairness.methods.registry import declared_defaults
 from recbole_fairness.report.lists import list_table
-from recbole_fairness.report.objections import clear, sentences_for
+from recbole_fairness.report.objections import clear
 from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.kept_lists import CLEARED
-from recbole_fairness.run.manifest import LISTS
 from recbole_fairness.run.query import Query
 from recbole_fairness.run.stage_files import StageFiles
 from recbole_fairness.run.stored_model import TrainedModel, read_model
-from recbole_fairness.settings import shipped_defaults
 
 _IDS_SHOWN = 5
 
@@ -65,7 +56,7 @@ class Served:
 
             return Plan.stored_in(folder).config()
 
-        options = Options.of_run(shipped_defaults() | declared_defaults() | folder.settings())
+        options = folder.options()
         corpus, cpu = folder.corpus(), torch.device("cpu")
         base = read_model(folder, corpus, cpu, config)
         source = source_of(options, corpus, base.backbone, base.temperature, cpu)
@@ -173,35 +164,14 @@ class Served:
         items = torch.empty(len(users), k, dtype=torch.long)
         scores = torch.empty(len(users), k)
         chosen = choices.variants[users.numpy()]
+        protection = np.empty(len(users), dtype=object)
         for variant in set(chosen):
             rows = torch.from_numpy(chosen == variant)
-            items[rows], scores[rows] = recommenders[variant].lists(users[rows], k, choices.strengths)
-        return self.described(users, items, scores, choices, strict=query.strict)
-
-    def described(
-        self, users: Tensor, items: Tensor, scores: Tensor, choices: Choices, *, strict: bool
-    ) -> pd.DataFrame:
-        """The lists of these users, with the protection that each got."""
-        protection = np.empty(len(users), dtype=object)
-        chosen = choices.variants[users.numpy()]
-        for variant in set(chosen):
-            own = users[chosen == variant]
-            outcomes = self.outcomes(variant, own, choices.strengths, k=items.shape[1])
-            self.clear(variant, ["lists"], outcomes, strict=strict)
+            outcomes = self.outcomes(variant, users[rows], choices.strengths, k=k)
+            self.clear(variant, ["lists"], outcomes, strict=query.strict)
             protection[chosen == variant] = outcomes.sentences()
+            items[rows], scores[rows] = recommenders[variant].lists(users[rows], k, choices.strengths)
         return self.table(self.ids["user"].to_numpy()[users.numpy()], items, scores, protection)
-
-    def keep_lists(self, folder: RunFolder, items: Tensor, scores: Tensor) -> None:
-        """Everyone's, as served by default, with the warnings that go with them."""
-        length = self.options.list_length
-        items, scores = items[:, :length].cpu(), scores[:, :length].float().cpu()
-        choices = self.choices(Query())
-        with own_filters(action="ignore", category=Caution):
-            table = self.described(torch.arange(len(items)), items, scores, choices, strict=False)
-            with contextlib.suppress(ProtectionLostError):
-                self.described(torch.arange(len(items)), items, scores, choices, strict=True)
-                table.attrs[CLEARED] = sentences_for(self.concerns(self.hidden(None)), ["lists"], refusing=False)
-        write_table(folder.path / LISTS, table)
 
     def table(self, user_ids: np.ndarray, items: Tensor, scores: Tensor, protection: np.ndarray) -> pd.DataFrame:
         return list_table(user_ids, self.ids["item"].to_numpy(), items, scores, protection, self.titles)

@@ -13,13 +13,13 @@ from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.heads import DOT_HEADS, item_vectors_of
 from recbole_fairness.data.item_weights import ItemWeights
 from recbole_fairness.data.kept_scores import KeptScores
+from recbole_fairness.formats.upgrades import upgraded_model_facts
 from recbole_fairness.methods.supervision import Curve
 from recbole_fairness.process import undisturbed
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.manifest import MODEL
 from recbole_fairness.run.masked import stored_inputs
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
-from recbole_fairness.upgrades import upgraded_model_facts
 
 
 @dataclass(frozen=True)

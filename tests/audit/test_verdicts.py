@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.class_weight import compute_sample_weight
 
-from recbole_fairness import audit_arrays, erase_vectors, run_experiment
+from recbole_fairness import Fix, audit_arrays, run_experiment
 from recbole_fairness.audit.ranking import cost_by_group
 from recbole_fairness.audit.regression import Regression
 from recbole_fairness.audit.scores import auc
@@ -23,7 +23,7 @@ CLOSED_FORMS = {"attackers": ["lda", "qda"]}
 def test_an_eraser_whose_output_scores_below_chance_is_reported_as_leaking():
     rng = np.random.default_rng(0)
     labels, vectors = np.arange(1000) % 2, rng.normal(size=(1000, 40))
-    erased = erase_vectors(vectors, labels, as_published=True)(vectors)
+    erased = Fix("leace", as_published=True, strict=False).fit_transform(vectors, labels, audit=False)
     assert cross_val_score(LogisticRegression(), erased, labels, cv=5).mean() < 0.45
     found = audit_arrays(labels, vectors=erased, attackers=["linear"])["vector_leakage"]
     assert (found["inverted"], found["at_chance"]) == (True, False)
@@ -97,7 +97,7 @@ def test_an_unequal_cost_draws_the_warning_and_an_equal_one_does_not(women_lose,
 
 @lenient
 def test_a_debiaser_with_a_share_of_the_labels_leaves_the_others_exposed_and_says_so(base):
-    run = run_experiment(base=base.path, debias="transport", label_share=0.5, **QUICK)
+    run = run_experiment(base=base.path, debias="shift", label_share=0.5, **QUICK)
     protection = run.recommend(k=1)["protection"]
     assert 90 < protection.str.startswith("none").sum() < 150
     others = run.results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]["unlabelled"]

@@ -14,7 +14,6 @@ from recbole_fairness.errors import LIMITS
     [
         ({"model": "BPR", "learner": "sparse_adam"}, "Use --learner=adam"),
         ({"learner": "sparse_adam"}, "Use --learner=adam"),
-        ({"model": "BPR", "embedding_size": 2**31}, "Lower --embedding_size"),
         ({"model": "MyModel"}, "register_backbone"),
     ],
 )

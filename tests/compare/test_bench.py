@@ -49,16 +49,16 @@ def test_tuning_gives_each_method_its_trials_chooses_on_validation_and_resumes(c
 def test_rows_are_tested_against_each_other_and_drawn_for_a_paper(cli, toy):
     write(
         toy | {"noise_spread": 0.0},
-        {"model": ["ProtoMF"], "debias": ["decoy", "noise"]},
+        {"model": ["ProtoMF"], "debias": ["leace", "noise"]},
         also=[{"model": ["EASE"], "debias": ["none"]}],
     )
-    assert "Did you mean 'decoy'" in cli("compare", "grid.yaml", "--against", "debias=decoi", status=2).err
-    cli("compare", "grid.yaml", "--output_dir=out", "--against", "debias=decoy")
-    decoy, noise = (load_run(Path("out", cell["run"])).results["variants"]["gender"] for cell in status()[:2])
-    leaks = [own["attributes"]["gender"]["vector_leakage"]["bacc"] for own in (decoy, noise)]
+    assert "Did you mean 'leace'" in cli("compare", "grid.yaml", "--against", "debias=leece", status=2).err
+    cli("compare", "grid.yaml", "--output_dir=out", "--against", "debias=leace")
+    leace, noise = (load_run(Path("out", cell["run"])).results["variants"]["gender"] for cell in status()[:2])
+    leaks = [own["attributes"]["gender"]["vector_leakage"]["bacc"] for own in (leace, noise)]
     table, against = Path("out/table.md").read_text().split("each row less")
     row = next(line for line in against.splitlines() if "| noise |" in line)
-    assert f"| {noise['ranking']['ndcg@10'] - decoy['ranking']['ndcg@10']:+.4f} (p" in row
+    assert f"| {noise['ranking']['ndcg@10'] - leace['ranking']['ndcg@10']:+.4f} (p" in row
     assert f"| {leaks[1] - leaks[0]:+.3f} (p" in row
     assert f"| **{leaks[0]:.3f}" in table
     assert leaks[1] > leaks[0] + 0.15
@@ -66,7 +66,7 @@ def test_rows_are_tested_against_each_other_and_drawn_for_a_paper(cli, toy):
     assert "**" not in next(line for line in table.splitlines() if "| EASE |" in line)  # it has no rival
     assert f"\\textbf{{{leaks[0]:.3f}".replace("{0.", "{.") in Path("out/table.tex").read_text()
     assert Path("out/tradeoff.pdf").read_bytes().startswith(b"%PDF")
-    assert {"decoy", "base", "ProtoMF", "EASE", "chance"} <= set(
+    assert {"leace", "base", "ProtoMF", "EASE", "chance"} <= set(
         ElementTree.parse("out/tradeoff.svg").getroot().itertext()
     )
 

@@ -31,18 +31,18 @@ def test_a_grid_names_the_base_and_carries_its_cells_warnings_into_every_output(
 
 
 def test_groups_that_are_too_alike_cannot_win_a_grid(cli, toy):
-    grid = {"debias": ["leace", "decoy"]}
+    grid = {"debias": ["leace", "shift"]}
     settings = toy | {"model": "BPR", "learning_rate": 0.02, "as_published": True}
     _, status = compare(cli, settings, grid, "--max_loss=0.9", "--leakage=vectors")
     assert any("too alike" in warning for warning in status["cells"][0]["warnings"])
-    assert status["choices"][0]["cell"] == {"debias": "decoy"}
+    assert status["choices"][0]["cell"] == {"debias": "shift"}
 
 
 def test_what_is_worse_in_use_cannot_win(cli, toy):
     settings = toy | {"model": "BPR", "learning_rate": 0.02, "in_use": True, "in_use_attackers": ["lda"]}
-    printed, status = compare(cli, settings, {"debias": ["decoy"]}, "--max_loss=0.9", "--leakage=vectors")
+    printed, status = compare(cli, settings, {"debias": ["shift"]}, "--max_loss=0.9", "--leakage=vectors")
     frozen = pd.read_csv("out/table.csv").query("measure == 'vectors'").set_index("debias")["mean"]
-    assert frozen["decoy"] < frozen["none"] - 0.1
+    assert frozen["shift"] < frozen["none"] - 0.05
     assert "Worse than no protection" in printed.out
     assert status["choices"][0]["variant"] == "base"
 

@@ -83,7 +83,7 @@ def crowded_part():
             method=method, details=details, ndcg=[0.06, 0.061 + step / 5000], heights=[0.55, 0.56 + step / 500]
         )
 
-    dial = [point("blind", f"blind_tolerance=0.0{step}", step) for step in range(6)]
+    dial = [point("blind", f"max_above_chance=0.0{step}", step) for step in range(6)]
     points = [*dial, point("base", "", 100)]
     panels = [Panel(model=model, measure="lists", chance=0.5, points=points) for model in ("BPR", "EASE")]
     return Part(title="gender", tables=[], panels=panels)

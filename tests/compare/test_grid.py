@@ -20,7 +20,7 @@ from recbole_fairness.report.latex import latex
 from recbole_fairness.report.panels import frontier
 from recbole_fairness.report.tables import Table, markdown
 
-GRID = {"model": ["ProtoMF", "EASE"], "debias": ["transport", "exposure"], "seed": [1, 2]}
+GRID = {"model": ["ProtoMF", "EASE"], "debias": ["shift", "exposure"], "seed": [1, 2]}
 
 
 def write_grid(settings, grid, **more):
@@ -38,19 +38,19 @@ def test_a_grid_from_first_call_to_page(cli, toy, tmp_path, open_page):
     )
     write_grid(settings, GRID, cases=[{"match": {"model": "EASE"}, "settings": {"reg_weight": 50.0}}])
     printed = cli("compare", "grid.yaml", "--output_dir=out", "--max_loss=0.9", "--leakage=vectors")
-    assert "Skipped model=EASE, debias=transport, seed=1" in printed.out
+    assert "Skipped model=EASE, debias=shift, seed=1" in printed.out
     assert len(list(Path("out/bases").iterdir())) == 4
     results, status = pd.read_csv("out/results.csv"), json.loads(Path("out/grid.json").read_text())
     assert list(results.columns) == [*GRID, "variant", "measure", "value", "text"]
 
-    runs = [Path("out", c["run"]) for c in status["cells"] if c["cell"]["debias"] == "transport" and c["run"]]
-    ndcg = results.query(
-        "model == 'ProtoMF' and debias == 'transport' and variant == 'gender' and measure == 'ndcg@10'"
-    )["value"]
+    runs = [Path("out", c["run"]) for c in status["cells"] if c["cell"]["debias"] == "shift" and c["run"]]
+    ndcg = results.query("model == 'ProtoMF' and debias == 'shift' and variant == 'gender' and measure == 'ndcg@10'")[
+        "value"
+    ]
     assert ndcg.tolist() == pytest.approx(
         [load_run(run).results["variants"]["gender"]["ranking"]["ndcg@10"] for run in runs]
     )
-    row = next(line for line in Path("out/table.md").read_text().splitlines() if "| transport |" in line)
+    row = next(line for line in Path("out/table.md").read_text().splitlines() if "| shift |" in line)
     assert f"{ndcg.mean():.4f} ± {ndcg.std():.4f}" in row
     raw = {}
     for cell in (cell for cell in status["cells"] if cell["run"]):
@@ -59,12 +59,12 @@ def test_a_grid_from_first_call_to_page(cli, toy, tmp_path, open_page):
     for key, tables in raw.items():
         per_user = pd.concat(tables).pivot_table("ndcg@10", "user_id", "variant")
         raw[key] = stats.ttest_rel(per_user["gender"], per_user["base"]).pvalue
-    smaller = sorted(p for p in raw.values() if p <= raw["ProtoMF", "transport"])
+    smaller = sorted(p for p in raw.values() if p <= raw["ProtoMF", "shift"])
     corrected = min(1, max(p * (3 - place) for place, p in enumerate(smaller)))
     assert ("(p\\<0.001)" if corrected < 0.001 else f"(p={corrected:.3f})") in row
 
     (choice,) = status["choices"]
-    assert choice["cell"]["debias"] == "transport"
+    assert choice["cell"]["debias"] == "shift"
     cli(*shlex.split(choice["commands"][0])[1:], "--output_dir=again")
     assert figures(load_run("again")) == figures(load_run(runs[0]))
 
@@ -76,7 +76,12 @@ def test_a_grid_from_first_call_to_page(cli, toy, tmp_path, open_page):
     assert "6 finished, 0 to run" in cli("compare", "grid.yaml", "--output_dir=out", "--max_loss=0").err
     assert json.loads(Path("out/grid.json").read_text())["choices"][0]["validation_loss"] <= 0
     write_grid(
-        settings | {"transport_keep": 0.9}, GRID, cases=[{"match": {"model": "EASE"}, "settings": {"reg_weight": 50.0}}]
+        settings,
+        GRID,
+        cases=[
+            {"match": {"debias": "shift"}, "settings": {"label_share": 0.9}},
+            {"match": {"model": "EASE"}, "settings": {"reg_weight": 50.0}},
+        ],
     )
     assert "4 finished, 2 to run" in cli("compare", "grid.yaml", "--output_dir=out").err
     write_grid(settings, {key: values[:1] for key, values in GRID.items()})

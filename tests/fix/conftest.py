@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,10 +67,6 @@ class Shop:
     @property
     def applied(self):
         return np.load("out.npz")["vectors"]
-
-    @property
-    def key(self):
-        return Path("fix/decoy.key").read_text()
 
 
 @pytest.fixture

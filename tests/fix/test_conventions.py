@@ -1,6 +1,5 @@
 """The Python API keeps to scikit-learn's conventions, and changes nothing in its host."""
 
-import pickle
 import subprocess
 import sys
 import warnings
@@ -14,18 +13,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from recbole_fairness import Fix, UserError, audit_arrays, constrain_scores, erase_vectors
+from recbole_fairness import Fix, UserError, audit_arrays
 
 
 def test_a_clone_has_the_settings_and_not_the_fit(shop):
-    fix = Fix("transport", attribute="gender", strict=False, transport_keep=0.9).fit(
-        shop.vectors, shop.gender, audit=False
-    )
+    fix = Fix("u2u", attribute="gender", strict=False, u2u_steps=9).fit(shop.vectors, shop.gender, audit=False)
     fix.save("fix")
     assert clone(fix).get_params() == {
-        "debias": "transport",
+        "debias": "u2u",
         "attribute": "gender",
-        "transport_keep": 0.9,
+        "u2u_steps": 9,
         "strict": False,
     }
     for copy in (clone(fix), clone(Fix.load("fix", strict=False))):
@@ -34,16 +31,8 @@ def test_a_clone_has_the_settings_and_not_the_fit(shop):
         served = copy.fit_transform(shop.vectors, shop.gender, audit=False)
         assert np.array_equal(served, fix.transform(shop.vectors, shop.gender))
     with pytest.raises(UserError, match="not fitted"):
-        fix.set_params(transport_keep=1).transform(shop.vectors)
-    assert fix.get_params()["transport_keep"] == 1
-
-
-@pytest.mark.parametrize("fit", [erase_vectors, constrain_scores])
-def test_the_fitted_functions_survive_pickling(shop, fit):
-    labels = shop.gender.to_numpy()
-    transform = fit(shop.vectors, labels)
-    restored = pickle.loads(pickle.dumps(transform))  # noqa: S301 (it was made on this line)
-    assert np.array_equal(restored(shop.vectors, labels), transform(shop.vectors, labels))
+        fix.set_params(u2u_steps=1).transform(shop.vectors)
+    assert fix.get_params()["u2u_steps"] == 1
 
 
 def test_lists_have_the_fitted_length(shop):

@@ -6,13 +6,11 @@ import signal
 from pathlib import Path
 
 import pytest
-from helpers import lenient
 
 from recbole_fairness import Fix, UserError
 
 VECTORS = "--vectors=vectors.npz"
 LEACE = "--debias=leace", "--in_use=false", VECTORS
-DECOY = "--debias=decoy", "--decoy_rounds=1", "--in_use=false", VECTORS
 
 
 def test_after_a_kill_between_the_two_renames_the_next_command_finds_the_old_fix(shop):
@@ -32,15 +30,6 @@ def test_after_a_kill_between_the_two_renames_the_next_command_finds_the_old_fix
     assert Path("fix/fix.safetensors").read_bytes() == before
     fresh.save("fix", overwrite=True)
     assert not [path for path in Path().glob(".*") if path.is_dir()]
-
-
-@lenient
-def test_a_key_that_was_cut_short_is_refused_and_apply_needs_none(shop):
-    shop.fit(*DECOY)
-    Path("short.key").write_text(shop.key[:32])
-    assert "short.key" in shop.fit(*DECOY, "--decoy_key_path=short.key", status=2)
-    Path("fix/decoy.key").write_text("")
-    shop.apply(VECTORS)
 
 
 def test_a_changed_figure_in_a_fixs_results_is_refused(shop):

@@ -43,14 +43,14 @@ def test_every_debiaser_without_training_data_is_fitted_saved_and_applied(debias
 
 @lenient
 def test_each_kind_of_input_comes_back_in_its_form():
-    fix = Fix("decoy", decoy_rounds=2).fit(VECTORS, LABELS, item_vectors=ITEMS, audit=False)
+    fix = Fix("shift").fit(VECTORS, LABELS, item_vectors=ITEMS, audit=False)
     expected = fix.transform(VECTORS, LABELS)
     assert torch.equal(fix.transform(torch.tensor(VECTORS, requires_grad=True), LABELS), torch.tensor(expected))
     assert fix.protection_[0].startswith("300 known users")
     assert np.array_equal(fix.transform(sparse.csr_matrix(VECTORS), LABELS), expected)
     table = pd.DataFrame(VECTORS).assign(user_id=range(300))
     assert np.array_equal(fix.transform(table, pd.Series(LABELS)).drop(columns="user_id"), expected)
-    assert fix.protection_[0] == "300 known users: label by decoy"
+    assert fix.protection_[0] == "300 known users: label by shift"
     fix.transform(VECTORS[:5], LABELS[:5])
     assert fix.protection_[0].startswith("5 new users")
 
@@ -60,8 +60,8 @@ def test_candidates_give_the_same_lists_as_a_table_and_as_a_sparse_matrix():
     scores = VECTORS @ ITEMS.T
     matrix = sparse.coo_matrix(np.where(scores > np.median(scores, axis=1, keepdims=True), scores, 0))
     table = pd.DataFrame({"user_id": matrix.row, "item_id": matrix.col, "score": matrix.data})
-    fix = Fix("decoy_lists", seed=1).fit(table, pd.Series(LABELS), audit=False)
-    new = Fix("decoy_lists", seed=1).fit_transform(matrix, LABELS, audit=False).toarray()
+    fix = Fix("blind_lists", seed=1).fit(table, pd.Series(LABELS), audit=False)
+    new = Fix("blind_lists", seed=1).fit_transform(matrix, LABELS, audit=False).toarray()
     firsts = fix.transform(table, pd.Series(LABELS)).query("rank == 1")["item_id"].astype(int)
     assert firsts.tolist() == np.where(new == 0, -np.inf, new).argmax(axis=1).tolist()
 
@@ -78,7 +78,7 @@ def test_candidates_give_the_same_lists_as_a_table_and_as_a_sparse_matrix():
             "another order",
         ),
         (lambda: Fix("adv", as_published=True), "needs the training data"),
-        (lambda: Fix("decoy", decoy_round=3), "Did you mean 'decoy_rounds'"),
+        (lambda: Fix("blind", blind_step=3), "Did you mean 'blind_steps'"),
         (lambda: Fix().fit(pd.DataFrame(VECTORS).assign(Label=1), LABELS), "'Label' of the vectors would be"),
         (lambda: Fix().transform(VECTORS), "not fitted"),
         (lambda: Fix().fit(VECTORS, LABELS[1:]), "one row for each label"),
@@ -90,13 +90,13 @@ def test_a_mistake_is_named(call, message):
         call()
 
 
-@pytest.mark.parametrize(("debias", "rows"), [("decoy", VECTORS), ("decoy_lists", VECTORS @ ITEMS.T)])
+@pytest.mark.parametrize(("debias", "rows"), [("shift", VECTORS), ("exposure", VECTORS @ ITEMS.T)])
 @lenient
 def test_known_users_whose_input_has_changed_draw_a_warning(debias, rows, recwarn):
     today, labels = pd.DataFrame(rows).rename(index="u{}".format), pd.Series(LABELS).rename("u{}".format)
-    if debias == "decoy_lists":
+    if debias == "exposure":
         today = today.stack().rename_axis(["user_id", "item_id"]).reset_index(name="score")
-    fix, tomorrow = Fix(debias).fit(today, labels, audit=False), today.copy()
+    fix, tomorrow = Fix(debias, as_published=True).fit(today, labels, audit=False), today.copy()
     fix.transform(today.round(5), labels)
     assert not [warning for warning in recwarn if "than in the fit" in str(warning.message)]
     tomorrow.iloc[0, -1] += 5
@@ -107,7 +107,7 @@ def test_known_users_whose_input_has_changed_draw_a_warning(debias, rows, recwar
 @lenient
 def test_the_strength_blends_a_chain_that_was_fitted_at_full_strength():
     def fitted(strength):
-        fix = Fix("transport,exposure", debias_strength=strength).fit(VECTORS, LABELS, item_vectors=ITEMS, audit=False)
+        fix = Fix("shift,exposure", debias_strength=strength).fit(VECTORS, LABELS, item_vectors=ITEMS, audit=False)
         lists = fix.transform(candidates, pd.Series(LABELS), k=60).astype({"user_id": int, "item_id": int})
         return fix.transform(VECTORS, LABELS), lists.pivot(index="user_id", columns="item_id", values="score")
 
@@ -117,10 +117,10 @@ def test_the_strength_blends_a_chain_that_was_fitted_at_full_strength():
 
 
 def test_a_share_of_the_labels_is_that_of_the_same_users_as_in_a_run(base):
-    run = run_experiment(base=base.path, debias="transport", label_share=0.5, **QUICK | BRIEF)
+    run = run_experiment(base=base.path, debias="shift", label_share=0.5, **QUICK | BRIEF)
     base.export("base")
     stored, users = np.load("base/user_vectors.npz"), toy_tables()[1]
-    fix = Fix("transport", "gender", label_share=0.5, attackers=["lda"], attack_folds=2)
+    fix = Fix("shift", "gender", label_share=0.5, attackers=["lda"], attack_folds=2)
     fix.fit(pd.DataFrame(stored["vectors"], stored["user_id"]), users)
     on_files, in_run = (own["variants"]["gender"]["attributes"]["gender"] for own in (fix.results_, run.results))
     assert on_files["vector_leakage"]["unlabelled"] == in_run["vector_leakage"]["unlabelled"]
@@ -141,6 +141,6 @@ def test_users_whose_label_came_after_a_fit_for_each_user_count_as_unprotected()
 @pytest.mark.parametrize("change", [np.fliplr, lambda rows: rows @ np.linalg.qr(ITEMS[:4])[0]])
 @lenient
 def test_vectors_that_changed_and_kept_their_length_draw_the_warning(change):
-    fix = Fix("transport").fit(pd.DataFrame(VECTORS), LABELS, audit=False)
+    fix = Fix("shift").fit(pd.DataFrame(VECTORS), LABELS, audit=False)
     with pytest.warns(UserWarning, match="^300 known users have other"):
         fix.transform(pd.DataFrame(change(VECTORS)), LABELS)

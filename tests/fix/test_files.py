@@ -49,7 +49,7 @@ def test_the_guide_runs_as_written_and_apply_gives_what_fit_audited(cli, open_pa
     for command in map(shlex.split, re.findall(r"^recbole-fair (.*)", guide, re.MULTILINE)):
         # On these few items, the default tolerance leaves more in the lists than the guide's gate allows.
         steps = "--blind_list_steps=10" if "blind_lists" in command else "--blind_steps=30"
-        cli(*command, *{"audit": FAST, "fit": [*FAST, "--blind_tolerance=0", steps], "apply": []}[command[0]])
+        cli(*command, *{"audit": FAST, "fit": [*FAST, "--max_above_chance=0", steps], "apply": []}[command[0]])
     assert (
         "Failed: gender"
         in cli("audit", *LABELS, *FAST, "--vectors=user_vectors.npz", "--max_above_chance=0.04", status=3).err
@@ -67,7 +67,7 @@ def test_the_guide_runs_as_written_and_apply_gives_what_fit_audited(cli, open_pa
 
 @lenient
 def test_the_cost_is_that_of_the_lists_that_apply_writes(cli):
-    cli("fit", *LABELS, *FAST, "--debias=decoy_lists", "--candidates=candidates.csv", "--test=test.csv", "--output=fix")
+    cli("fit", *LABELS, *FAST, "--debias=blind_lists", "--candidates=candidates.csv", "--test=test.csv", "--output=fix")
     cli("apply", "fix", LABELS[0], "--candidates=candidates.csv", "--output=lists.csv")
     lists, test = (pd.read_csv(name, dtype={"item_id": str}) for name in ("lists.csv", "test.csv"))
     recall = (lists.merge(test).groupby("user_id").size() / test.groupby("user_id").size()).fillna(0).mean()
@@ -90,14 +90,14 @@ def test_a_runs_own_files_give_its_figures(cli, debiased):
 def test_neither_the_order_of_rows_nor_the_form_of_a_file_changes_anything(cli):
     def fit(vectors, output):
         files = "--item_vectors=item_vectors.npz", "--seen=seen.csv", "--test=test.csv"
-        quick = "--decoy_rounds=5", "--decoy_list_rounds=5", "--decoy_candidates=30", "--seed=1", "--in_use=false"
+        quick = "--seed=1", "--in_use=false"
         cli(
             "fit",
             *LABELS,
             *FAST,
             *files,
             *quick,
-            "--debias=decoy,decoy_lists",
+            "--debias=shift,blind_lists",
             f"--vectors={vectors}",
             f"--output={output}",
         )
@@ -112,7 +112,7 @@ def test_neither_the_order_of_rows_nor_the_form_of_a_file_changes_anything(cli):
 
 @pytest.fixture
 def fix(cli, not_strict):
-    cli("fit", *LABELS, *FAST, "--debias=decoy", "--decoy_rounds=5", "--vectors=user_vectors.npz", "--output=fix")
+    cli("fit", *LABELS, *FAST, "--debias=d2d", "--d2d_steps=2", "--vectors=user_vectors.npz", "--output=fix")
     return "fix"
 
 
@@ -127,9 +127,9 @@ def test_apply_counts_each_kind_of_user_keeps_the_form_and_needs_no_recbole(cli,
     script = "import sys; from recbole_fairness.cli import main; main(); print('recbole' in sys.modules)"
     command = "apply", "copy", LABELS[0], "--vectors=tomorrow.parquet", "--output=safe.parquet", "--no-strict"
     printed = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True).stdout
-    assert "2,494 known users: gender by decoy\n" in printed
-    assert "1 new users: gender by decoy\n" in printed
-    assert "5 users without a label: gender by decoy (label unknown" in printed
+    assert "2,494 known users: gender by d2d\n" in printed
+    assert "1 new users: none\n" in printed
+    assert "users without a label: none" in printed
     assert printed.endswith("False\n")
     safe, known = pd.read_parquet("safe.parquet").set_index("user_id"), table.index.str.startswith("u")
     assert safe.index.equals(table.index)

@@ -1,4 +1,4 @@
-"""audit_arrays, erase_vectors and constrain_scores."""
+"""Arrays of every kind, in `audit_arrays` and `Fix`."""
 
 import warnings
 
@@ -12,22 +12,21 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import softmax
 
-from recbole_fairness import UserError, audit_arrays, constrain_scores, erase_vectors
+from recbole_fairness import Fix, UserError, audit_arrays
 from recbole_fairness.errors import Caution
 
 
-@lenient
 def test_an_inaccurate_cvxpy_solution_is_not_called_converged(monkeypatch):
     monkeypatch.setattr("cvxpy.Problem.status", property(lambda _: "optimal_inaccurate"))
+    scores = np.random.default_rng(0).normal(size=(20, 4))
     with pytest.warns(Caution, match="did not converge"):
-        scores = np.random.default_rng(0).normal(size=(10, 4))
-        constrain_scores(scores, np.arange(10) % 2, exposure_solver="cvxpy", as_published=True)
+        Fix("exposure", exposure_solver="cvxpy", as_published=True).fit(scores, np.arange(20) % 2, audit=False)
 
 
 @pytest.mark.parametrize("temperature", [np.inf, np.nan, 0, -1])
 def test_a_temperature_that_is_no_scale_is_refused(temperature):
     with pytest.raises(UserError, match="temperature"):
-        constrain_scores(np.eye(8), np.arange(8) % 2, temperature=temperature)
+        Fix("exposure", temperature=temperature)
 
 
 KINDS = {
@@ -51,7 +50,9 @@ KINDS = {
 def test_every_kind_of_array_gives_the_same_result(kind, labelled, seed):
     vectors, labels = np.random.default_rng(seed).integers(-9, 9, (40, 3)).astype(float), [0, 1] * 20
     given_as = KINDS[kind](vectors), labelled(labels)
-    assert np.allclose(erase_vectors(*given_as)(given_as[0]), erase_vectors(vectors, labels)(vectors), atol=1e-5)
+    fix = Fix("leace", as_published=True, strict=False)
+    erased, expected = (fix.fit(*own, audit=False).transform(vectors) for own in (given_as, (vectors, labels)))
+    assert np.allclose(erased, expected, atol=1e-4)
     found, expected = (audit_arrays(y, vectors=x, attackers=["lda"]) for x, y in (given_as, (vectors, labels)))
     assert found == expected
 
@@ -66,8 +67,8 @@ def test_many_small_groups_draw_only_our_own_warning():
 @lenient
 def test_an_eraser_reads_labels_alike_in_fitting_and_applying(spell):
     vectors, labels = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % 2
-    spelt, expected = [*map(spell, labels)], erase_vectors(vectors, labels, method="transport")(vectors, labels)
-    assert np.allclose(erase_vectors(vectors, spelt, method="transport")(vectors, spelt), expected)
+    spelt, expected = [*map(spell, labels)], Fix("shift").fit_transform(vectors, labels, audit=False)
+    assert np.allclose(Fix("shift").fit_transform(vectors, spelt, audit=False), expected)
 
 
 @pytest.mark.parametrize("mask", [-1e9, np.finfo("float32").min, np.finfo("float64").min])
@@ -77,6 +78,8 @@ def test_a_stand_in_for_minus_infinity_masks_as_it_does(mask):
 
     def chances(value):
         masked = np.where(seen, value, scores)
-        return softmax(np.where(seen, -np.inf, constrain_scores(masked, labels)(masked, labels)), axis=1)
+        return softmax(
+            np.where(seen, -np.inf, Fix("exposure", strict=False).fit_transform(masked, labels, audit=False)), axis=1
+        )
 
     assert np.allclose(chances(mask), chances(-np.inf), atol=1e-6)

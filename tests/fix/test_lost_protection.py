@@ -11,15 +11,14 @@ import pandas as pd
 import pytest
 from helpers import ON_OUTPUTS, QUICK, lenient
 
-from recbole_fairness import Fix, audit_arrays, constrain_scores, erase_vectors
+from recbole_fairness import Fix, audit_arrays
 from recbole_fairness.data.source import sample_rows
 from recbole_fairness.fix import from_source as fitting
 from recbole_fairness.fix import tasks
-from recbole_fairness.methods import decoy_key
 from recbole_fairness.methods.registry import DEBIASERS
 
 VECTORS, CANDIDATES = "--vectors=vectors.npz", "--candidates=candidates.csv"
-BRIEF_LISTS = "--debias=decoy_lists", "--decoy_list_rounds=10"
+BRIEF_LISTS = "--debias=exposure", "--as_published=true"
 ON_FILES = [name for name in ON_OUTPUTS if not DEBIASERS[name].debiaser.needs_training_data]
 
 
@@ -27,7 +26,7 @@ def results(folder="fix"):
     return json.loads(Path(folder, "results.json").read_text())
 
 
-@pytest.mark.parametrize("debias", ["decoy", "transport"])
+@pytest.mark.parametrize("debias", ["shift", "u2u"])
 @pytest.mark.parametrize("shared", [0, 0.5])
 @lenient
 def test_users_who_came_with_one_vector_leave_with_one_also_when_they_come_alone(shop, debias, shared):
@@ -64,13 +63,6 @@ def test_with_ties_duplicates_zeros_and_a_tiny_group_no_debiaser_reads_a_label_i
         assert np.allclose(served[20:41], served[20], atol=1e-5)
 
 
-@lenient
-def test_the_functions_on_arrays_do_the_same(shop):
-    shop.vectors[:40] = 0
-    labels = shop.gender.to_numpy()
-    assert np.ptp(erase_vectors(shop.vectors, labels, method="transport")(shop.vectors, labels)[:40], axis=0).max() == 0
-
-
 @pytest.mark.parametrize("change", ["retrained", "rotated", "reordered"])
 @lenient
 def test_other_vectors_of_the_same_length_are_noticed(shop, change):
@@ -79,7 +71,7 @@ def test_other_vectors_of_the_same_length_are_noticed(shop, change):
 
     turn = np.linalg.qr(shop.rng.normal(size=(8, 8)))[0]
     changed = {"retrained": shop.new_model(), "rotated": shop.vectors @ turn, "reordered": shop.vectors[:, ::-1]}
-    shop.fit("--debias=transport", shop.save("unit.npz", unit(shop.vectors)))
+    shop.fit("--debias=shift", shop.save("unit.npz", unit(shop.vectors)))
     assert "Warning: 600 known users have other input" in shop.apply(shop.save("new.npz", unit(changed[change])))
 
 
@@ -91,36 +83,17 @@ def test_other_items_under_the_same_scores_are_noticed(shop):
     assert "known users have other input" in shop.apply("--candidates=new.csv")
 
 
-@pytest.mark.parametrize("flags", [("--debias=transport", VECTORS), ("--debias=exposure", CANDIDATES)])
-@lenient
-def test_labels_that_are_exchanged_or_shuffled_are_noticed(shop, flags):
-    shop.fit(*flags, "--as_published=true")
-    assert "do not go with" not in shop.apply(flags[1])
-    for labels in (np.where(shop.is_female, "M", "F"), shop.rng.permutation(shop.gender)):
-        assert "labels do not go with the input" in shop.apply(flags[1], shop.labels("other.csv", labels))
-
-
-@lenient
-def test_a_fixs_key_is_random_unless_asked_for_and_outlives_a_refit(shop, monkeypatch):
-    monkeypatch.setattr("recbole_fairness.fix.from_source.new_key", decoy_key.new_key)
-
-    def key_of(folder, *flags):
-        shop.fit("--debias=decoy", "--decoy_rounds=1", "--in_use=false", VECTORS, *flags, f"--output={folder}")
-        return Path(folder, "decoy.key").read_text()
-
-    first = key_of("a")
-    assert key_of("b") != first
-    assert key_of("c", "--seed=2020") == key_of("d", "--seed=2020")
-    assert key_of("a", shop.save("new.npz", shop.new_model())) == first
-    assert key_of("a", "--decoy_key_path=b/decoy.key") == Path("b/decoy.key").read_text()
-    with pytest.warns(UserWarning, match="another decoy.key"):
-        Fix("decoy", decoy_rounds=1).fit(shop.vectors, shop.gender, audit=False).save("a", overwrite=True)
+@pytest.mark.parametrize("flags", [("--debias=shift", VECTORS), ("--debias=exposure", CANDIDATES)])
+def test_a_fix_that_would_go_by_labels_that_nothing_checks_is_refused(shop, flags):
+    assert "a wrong label leaks more" in shop.fit(*flags, "--as_published=true", status=3)
+    exchanged = shop.labels("other.csv", np.where(shop.is_female, "M", "F"))
+    assert "a wrong label leaks more" in shop.apply(flags[1], exchanged, status=3)
 
 
 @lenient
 def test_only_its_owner_can_read_a_fix_that_gives_the_labels_away(shop):
     shop.fit("--debias=leace", VECTORS)
-    shop.fit("--debias=decoy", "--decoy_exact=true", VECTORS)
+    shop.fit("--debias=u2u", VECTORS)
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [Path("fix"), *Path("fix").iterdir()])
 
 
@@ -128,7 +101,7 @@ def test_only_its_owner_can_read_a_fix_that_gives_the_labels_away(shop):
 def test_apply_repeats_a_leak_that_the_fit_found(shop):
     shop.fit("--debias=noise", VECTORS)
     assert "Warning: The fix's own audit found a leak" in shop.apply(VECTORS)
-    shop.fit("--debias=decoy", "--seed=1", VECTORS)
+    shop.fit("--debias=leace", VECTORS)
     assert "own audit" not in shop.apply(VECTORS)
 
 
@@ -174,24 +147,23 @@ def test_a_gate_does_not_pass_on_a_group_that_it_could_not_attack(shop):
 @lenient
 def test_the_audit_says_whom_it_covers_and_estimates_the_leak_of_users_without_a_label(shop):
     printed = shop.fit(
-        "--debias=transport", "--verbose", VECTORS, shop.labels("few.csv", shop.gender.where(shop.ids <= 200, ""))
+        "--debias=shift", "--verbose", VECTORS, shop.labels("few.csv", shop.gender.where(shop.ids <= 200, ""))
     )
     assert "cover the 200 users with a label" in printed
     leak = results()["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]
     assert leak["bacc"] < 0.65
     assert leak["unlabelled"]["bacc"] > 0.8
     assert leak["verdict"] != "at_chance"
-    shop.fit("--debias=transport", VECTORS, "--label_share=0.3")
+    shop.fit("--debias=shift", VECTORS, "--label_share=0.3")
     assert results()["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]["unlabelled"]["bacc"] > 0.8
 
 
 @lenient
-def test_users_outside_a_fits_sample_count_as_new_and_the_audit_samples_them_too(shop, monkeypatch):
+def test_the_audit_samples_users_outside_a_fits_sample_too(shop, monkeypatch):
     monkeypatch.setattr(tasks, "MOST_USERS_RANKED", 200)
     audited, sample = [], fitting.audited_part
     monkeypatch.setattr(fitting, "audited_part", lambda *given: audited.append(sample(*given)) or audited[-1])
     shop.fit(*BRIEF_LISTS, CANDIDATES, "--audit_users=200")
-    assert "400 new users: gender by decoy_lists" in shop.apply(CANDIDATES)
     assert np.isin(audited[0].numbers, sample_rows(600, 200)).mean() == pytest.approx(1 / 3, abs=0.1)
 
 
@@ -200,9 +172,6 @@ def test_labels_with_another_index_are_never_matched_by_position_without_a_word(
     frame, mixed = pd.DataFrame(shop.vectors, shop.gender.index), shop.gender.sample(frac=1, random_state=0)
     for call in (
         lambda labels: audit_arrays(labels, vectors=frame, attackers=["lda"]),
-        lambda labels: erase_vectors(frame, labels),
-        lambda labels: constrain_scores(frame, labels),
-        lambda labels: erase_vectors(frame, shop.gender, method="transport")(frame, labels),
         lambda labels: Fix("leace").fit(shop.vectors, labels, audit=False),
         lambda labels: Fix("leace", "gender").fit(shop.vectors, labels.reset_index(), audit=False),
     ):

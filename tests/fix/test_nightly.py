@@ -78,7 +78,7 @@ def test_candidates_without_histories_or_of_other_items_fail_strict(cli):
 
 def test_a_fix_that_reads_labels_wants_them_and_strict_fails_on_its_new_users(cli, model):
     vectors, _ = model(population()[0][:1500])
-    cli(*REFIT, "--debias=transport", vectors, "--output=fix", "--no-strict")
+    cli(*REFIT, "--debias=shift", vectors, "--output=fix", "--no-strict")
     assert "give --users" in cli("apply", "fix", vectors, "--output=out.npz", status=2).err
     given = "apply", "fix", "--users=users.csv", vectors, "--output=out.npz"
     assert "new users" not in cli(*given, status=3).err
@@ -131,12 +131,12 @@ def test_what_cannot_be_carried_over_is_refused(cli, model):
     vectors, items = model()
     cli(*REFIT, "--debias=blind", "--blind_steps=0", vectors, items, "--output=old")
     cli(*REFIT, "--debias=blind", "--blind_steps=0", vectors, "--output=itemless")
-    cli(*REFIT, "--debias=transport", vectors, items, "--output=labelled")
+    cli(*REFIT, "--debias=shift", vectors, items, "--output=labelled")
     for flags, message in (
         (["--previous=old", vectors], "--item_vectors"),
-        (["--previous=old", vectors, items, "--blind_tolerance=0.1"], "cannot change: max_above_chance"),
+        (["--previous=old", vectors, items, "--max_above_chance=0.1"], "cannot change: max_above_chance"),
         (["--previous=itemless", vectors, items], "no items to align"),
-        (["--previous=labelled", vectors, items], "transport reads them"),
+        (["--previous=labelled", vectors, items], "shift reads them"),
     ):
         assert message in cli(*REFIT, *flags, "--output=new", status=2).err
 

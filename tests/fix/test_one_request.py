@@ -107,7 +107,7 @@ def test_threads_that_share_a_loaded_fix_get_what_one_alone_gets():
         ("blind_lists", np.zeros(3), {"items": [1, 2, "2"]}, "'2' is among the items twice"),
         ("blind_lists", np.array([1, np.nan]), {"items": [1, 2]}, "numbers or minus infinity"),
         ("blind_lists", np.zeros(3), {"items": [1.5, 2.5, 3.5], "seen": []}, "7 and 7.0 differ"),
-        ("decoy", np.zeros(6), {}, "decoy reads them"),
+        ("shift", np.zeros(6), {}, "shift reads them"),
     ],
 )
 def test_a_request_that_cannot_be_served_says_why(debias, data, options, message):
@@ -209,7 +209,7 @@ def test_a_runs_variant_reaches_onnx_by_way_of_a_fix(cli, debiased):
     assert np.allclose(served, np.load("served/user_vectors.npz")["vectors"], rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize(("debias", "reason"), [("decoy", "decoy reads them"), ("adv", "parameters for each user")])
+@pytest.mark.parametrize(("debias", "reason"), [("shift", "shift reads them"), ("adv", "parameters for each user")])
 @lenient
 def test_other_fixes_are_refused_with_the_reason(cli, debiased, debias, reason):
     cli("export", debiased(debias, as_published=debias == "adv").path, "--hide=gender", "--fix=fix")

@@ -83,7 +83,7 @@ def test_half_precision_comes_back_as_it_came(shop):
 @lenient
 def test_vectors_of_length_one_keep_it_and_are_audited_so(shop):
     vectors = shop.save("unit.npz", shop.vectors / np.linalg.norm(shop.vectors, axis=1, keepdims=True))
-    shop.fit("--debias=decoy", vectors)
+    shop.fit("--debias=shift", vectors)
     shop.apply(vectors)
     assert np.allclose(np.linalg.norm(shop.applied, axis=1), 1)
     audited = Fix.load("fix").results_["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]["bacc"]

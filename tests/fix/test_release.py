@@ -150,7 +150,7 @@ def test_what_a_later_night_cannot_do_is_refused(cli, flag, message):
 
 def test_a_series_takes_no_debiaser_that_reads_labels(cli):
     shutil.rmtree("series")
-    assert "reads no labels" in cli(*night(2), "--debias=transport", status=2).err
+    assert "reads no labels" in cli(*night(2), "--debias=shift", status=2).err
 
 
 def test_the_part_for_signing_off_prints_on_one_page(cli, open_page):

@@ -75,9 +75,7 @@ def test_a_fix_that_reads_no_labels_is_not_replaced_by_a_fresh_one(shop):
 
 
 def test_moves_by_label_are_refused_until_the_audit_in_use_has_cleared_them(shop):
-    assert "no attacker who knows some of a user's items" in shop.fit(
-        "--debias=transport", VECTORS, "--strict", status=3
-    )
+    assert "no attacker who knows some of a user's items" in shop.fit("--debias=shift", VECTORS, "--strict", status=3)
     shop.apply(VECTORS, "--strict", status=3)
     with pytest.raises(UserError, match="depends on their label"):
         Fix.load("fix").transform(shop.vectors, shop.gender.to_numpy())
@@ -86,7 +84,7 @@ def test_moves_by_label_are_refused_until_the_audit_in_use_has_cleared_them(shop
 
 def test_a_runs_output_that_is_worse_than_no_protection_leaves_by_no_door(cli, base):
     settings = QUICK | BRIEF | PUBLISHED | {"in_use": True, "in_use_attackers": ["lda"]}
-    run = run_experiment(base=base.path, debias="transport", **settings)
+    run = run_experiment(base=base.path, debias="shift", **settings)
     assert run.results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]["verdict"] == "worse"
     for door in ("--output=vectors", "--fix=fix"):
         assert "worse than no protection" in cli("export", run.path, door, status=3).err

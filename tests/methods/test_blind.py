@@ -60,7 +60,7 @@ def test_new_users_vectors_leak_what_the_tolerance_allows(tolerance):
     vectors, labels, _ = population(20_000, seed=1)
     assert accuracy(vectors, labels) == pytest.approx(stats.norm.cdf(1.25**0.5 / 2), abs=0.01)
     stretched = ITEMS * [3, 0.5, 1, 1, 1, 1]  # so that one way of leaving a part is cheaper than another
-    fix = Fix("blind", blind_tolerance=tolerance, blind_steps=0, blind_keep=1)
+    fix = Fix("blind", max_above_chance=tolerance, blind_steps=0, blind_keep=1)
     fix.fit(*population(8000)[:2], item_vectors=stretched, audit=False)
     assert accuracy(fix.transform(vectors), labels) == pytest.approx(0.5 + tolerance, abs=0.025)
 
@@ -94,7 +94,7 @@ def test_several_attributes_a_continuous_one_and_a_part_of_the_labels():
     vectors = rng.normal(size=(6000, 8))
     vectors[:, :3] += np.eye(3)[table["kind"]] * 1.5
     vectors[:, 3] += table["years"] / 10
-    settings = {"attributes": {"years": {"continuous": True}}, "blind_steps": 10, "blind_tolerance": 0.01}
+    settings = {"attributes": {"years": {"continuous": True}}, "blind_steps": 10, "max_above_chance": 0.01}
     known = table.where(rng.random(table.shape) < 0.5)
     served = Fix("blind", "kind,years", **settings).fit(vectors, known, audit=False).transform(vectors)
     assert accuracy(served, table["kind"]) < 0.38 < 0.7 < accuracy(vectors, table["kind"])
@@ -105,7 +105,7 @@ def test_several_attributes_a_continuous_one_and_a_part_of_the_labels():
 @pytest.mark.parametrize("with_history", [True, False])
 def test_new_users_lists_hide_the_group_at_every_depth_and_with_half_of_the_items_gone(with_history):
     vectors, labels, seen = population(3000, seed=1)
-    fix, seen = leniently(fitted("blind_lists", with_history, blind_tolerance=0)), seen if with_history else None
+    fix, seen = leniently(fitted("blind_lists", with_history, max_above_chance=0)), seen if with_history else None
     assert leak_of_lists(np.argsort(-vectors @ ITEMS.T)[:, :10], labels) > 0.66
     lists = wide(fix.transform(candidates_of(vectors), seen=seen, k=100))
     in_stock = np.take_along_axis(lists, np.argsort(lists.astype(int) % 2, axis=1, kind="stable"), axis=1)

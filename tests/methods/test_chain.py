@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from helpers import Shift
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,13 +12,12 @@ from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.rows import Rows
 from recbole_fairness.fix.treatment import Treatment
 from recbole_fairness.methods.vectors.leace import LinearEraser
-from recbole_fairness.methods.vectors.transport import Transport
 from recbole_fairness.methods.vectors.u2u import U2u
 
 ONE = torch.ones(1, 1)
 STAGES = {
     "leace": LinearEraser(ONE[0] * 0, ONE, ONE),
-    "transport": Transport(ONE[0] * 0, ONE, ONE, torch.ones(3, 1), torch.ones(3, 1, 1)),
+    "shift": Shift(torch.ones(3, 1), torch.ones(3, 1, 1), torch.zeros(1)),
     "u2u": U2u(torch.tensor([[1.0], [0.0]])),
 }
 
@@ -25,12 +25,12 @@ STAGES = {
 @pytest.mark.parametrize(
     ("stage", "row", "treatment", "sentence"),
     [
-        ("transport", {}, Treatment.FITTED, "a+b by transport"),
-        ("transport", {"users": -1}, Treatment.NEW, "a+b by transport"),
-        ("transport", {"segments": 0}, Treatment.UNLABELLED, "a+b by transport (one label unknown)"),
-        ("transport", {"segments": -1}, Treatment.UNTOUCHED, "none (label unknown)"),
-        ("transport", {"stale": True}, Treatment.STALE, "a+b by transport"),
-        ("transport", {"strengths": 0.0}, Treatment.OPTED_OUT, "none"),
+        ("shift", {}, Treatment.FITTED, "a+b by shift"),
+        ("shift", {"users": -1}, Treatment.NEW, "a+b by shift"),
+        ("shift", {"segments": 0}, Treatment.UNLABELLED, "a+b by shift (one label unknown)"),
+        ("shift", {"segments": -1}, Treatment.UNTOUCHED, "none (label unknown)"),
+        ("shift", {"stale": True}, Treatment.STALE, "a+b by shift"),
+        ("shift", {"strengths": 0.0}, Treatment.OPTED_OUT, "none"),
         ("leace", {"segments": -1, "strengths": 0.5}, Treatment.FITTED, "a+b by leace at 0.5"),
         ("u2u", {}, Treatment.FITTED, "a+b by u2u"),
         ("u2u", {"users": -1}, Treatment.UNTOUCHED, "none"),

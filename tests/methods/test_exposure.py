@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import rel_entr, softmax
 
-from recbole_fairness import UserError, constrain_scores
+from recbole_fairness import Fix, UserError
 from recbole_fairness.data.groups import Segments
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.temperature import fit_temperature
@@ -97,8 +97,8 @@ def test_scores_that_meet_the_tolerance_come_back_unchanged(seed, groups, as_pub
     labels[: 4 * groups] = np.arange(4 * groups) % groups
     scores[mask] = -np.inf
     with warnings.catch_warnings(action="ignore"):  # few of these draws show a clear difference
-        constrain = constrain_scores(scores, labels, exposure_tolerance=1, as_published=as_published)
-    assert np.array_equal(constrain(scores, labels), scores)
+        fix = Fix("exposure", exposure_tolerance=1, as_published=as_published).fit(scores, labels, audit=False)
+        assert np.allclose(fix.transform(scores, labels), scores, atol=1e-6)
 
 
 @pytest.mark.parametrize(("seed", "chunk_cells"), [(0, 1), (1, 37), (2, 100)])

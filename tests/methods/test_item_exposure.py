@@ -74,11 +74,11 @@ def shares_in(lists, items):
     return dict(rows.groupby("genre")["exposure"].sum() / rows["exposure"].sum())
 
 
-@pytest.mark.parametrize("debias", ["item_exposure", *slow("decoy_lists,item_exposure")])
+@pytest.mark.parametrize("debias", ["item_exposure", *slow("blind_lists,item_exposure")])
 @lenient
 def test_the_served_lists_hold_the_targets_of_a_file(genres, base, debias, open_page):
     Path("targets.csv").write_text("Genre;Share\nhorror;55 %\nComedy;0,1\n")
-    settings = genres[0] | {"base": base.path, "debias": debias, "item_target": "targets.csv", "decoy_list_rounds": 80}
+    settings = genres[0] | {"base": base.path, "debias": debias, "item_target": "targets.csv"}
     run = run_experiment(**settings)
     Path("targets.csv").unlink()
     lists, variants = run.recommend(), run.results["variants"]
@@ -87,7 +87,7 @@ def test_the_served_lists_hold_the_targets_of_a_file(genres, base, debias, open_
     assert before["shares"]["Horror"] < 0.45 < 0.54 < after["shares"]["Horror"] < 0.57
     half = shares_in(run.recommend(strength=0.5), genres[1])["Horror"]
     assert before["shares"]["Horror"] < half < after["shares"]["Horror"]
-    hides = "gender by decoy_lists" if "decoy" in debias else "none"
+    hides = "gender by blind_lists" if "shift" in debias else "none"
     assert lists["protection"].iloc[-1] == f"{hides}; item_exposure"
     text = open_page(run.path / "report.html").inner_text("body")
     assert "Exposure of items by genre" in text

@@ -25,7 +25,7 @@ OTHERS = [name for name in [*WITH_VECTORS, "EASE", "ItemKNN", "Pop"] if name not
 )
 @lenient
 def test_a_model_takes_its_debiasers_and_is_served_from_the_folder(toy, name, form):
-    debias = "adv,mmd,leace,transport,exposure,pco" if name in WITH_VECTORS else "exposure,pco"
+    debias = "adv,mmd,leace,shift,exposure,pco" if name in WITH_VECTORS else "exposure,pco"
     run = run_experiment(**toy | form | {"model": name, "debias": debias, "epochs": 2, "audit_attribute": []})
     hidden = run.results["variants"]["gender"]
     assert (hidden["attributes"]["gender"]["vector_leakage"] is None) == (name not in WITH_VECTORS)

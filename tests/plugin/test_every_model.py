@@ -73,10 +73,10 @@ def test_a_backbone_gives_the_stock_models_scores_at_any_batch_size(toy, name, s
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_VECTORS)
-def test_every_model_with_vectors_takes_decoy_and_serves_what_was_audited(toy, name):
+def test_every_model_with_vectors_takes_a_debiaser_and_serves_what_was_audited(toy, name):
     try:
         run = run_experiment(
-            **toy | brief_training(name) | {"debias": "decoy", "audit_attribute": [], "probe_epochs": 0}
+            **toy | brief_training(name) | {"debias": "shift", "audit_attribute": [], "probe_epochs": 0}
         )
     except UserError as error:
         assert "needs a package" in str(error)

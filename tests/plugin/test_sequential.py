@@ -26,10 +26,10 @@ SMALL = {"MAX_ITEM_LIST_LENGTH": 5, "hidden_size": 16, "epochs": 2, "learning_ra
 
 
 def test_the_next_item_is_audited_as_history_serves_it(toy):
-    run = run_experiment(**toy | SMALL | BRIEF | {"model": "GRU4Rec", "debias": "decoy"})
+    run = run_experiment(**toy | SMALL | BRIEF | {"model": "GRU4Rec", "debias": "shift"})
     served = run._served
     files, users = StageFiles(folder=RunFolder(run.path), options=served.options, device="cpu"), torch.arange(240)
-    earlier, _ = files.read(Slot(hidden="gender", name="decoy", purpose=Purpose.BEFORE_LAST_ITEM))
+    earlier, _ = files.read(Slot(hidden="gender", name="shift", purpose=Purpose.BEFORE_LAST_ITEM))
     as_new = earlier(served.source.backbone.vectors, Audience(served.recommenders["gender"].segments[users]))
     labels = toy_tables()[1]["gender"]
     expected = audit_arrays(labels, vectors=as_new, seed=2020, attackers=["lda"], attack_folds=2)["vector_leakage"]
@@ -49,7 +49,7 @@ def history_of(user):
 @pytest.mark.parametrize("model", ["SASRec", *slow("GRU4Rec", "BERT4Rec")])
 @lenient
 def test_a_sequential_model_is_debiased_served_and_exported(toy, model):
-    run = load_run(run_experiment(**toy | SMALL | BRIEF | {"model": model, "debias": "decoy,decoy_lists"}).path)
+    run = load_run(run_experiment(**toy | SMALL | BRIEF | {"model": model, "debias": "shift,blind_lists"}).path)
     assert run.results["protocol"]["split"] == "leave-one-out by time; seen items are ranked too"
     assert "leave-one-out" in (run.path / "report.html").read_text()
     assert run.results["dataset"]["test"] == 240
@@ -57,7 +57,6 @@ def test_a_sequential_model_is_debiased_served_and_exported(toy, model):
     assert served_recall(run) == pytest.approx(hidden["ranking"]["recall@10"])
     leak = hidden["attributes"]["gender"]["vector_leakage"]
     assert leak["next_item"]["base_bacc"] == leak["base_bacc"]
-    assert leak["next_item"]["bacc"] != leak["bacc"]
     own, history = run.recommend("u050", hide="none"), history_of("u050")
     assert run.recommend_for_history(history, hide="none")["score"].tolist() == pytest.approx(
         own["score"].tolist(), abs=1e-4

@@ -82,9 +82,9 @@ def test_run_recbole_evaluates_and_saves_the_same_base_behind_its_debiaser(plain
 @pytest.mark.parametrize(
     ("model", "settings"),
     [
-        ("MultiVAE", {"debias": "transport,pco", "latent_dimension": 16, "mlp_hidden_size": [32], "epochs": 2}),
+        ("MultiVAE", {"debias": "shift,pco", "latent_dimension": 16, "mlp_hidden_size": [32], "epochs": 2}),
         ("EASE", {"debias": "blind_lists", "blind_list_steps": 2}),
-        ("ProtoMF", {"debias": "mmd,decoy_lists", "mmd_epochs": 2, "decoy_list_rounds": 2}),
+        ("ProtoMF", {"debias": "mmd,blind_lists", "as_published": True, "mmd_epochs": 2}),
     ],
 )
 def test_other_models_and_chains_reload_to_the_same_figures(plain, model, settings):
@@ -117,7 +117,7 @@ def test_get_trainer_goes_by_the_debiaser(plain, debias, trainer):
     [
         ("BPR", {"adv_lambda": 3}, "With debias=none, these have no effect: adv_lambda"),
         ("BPR", {"as_published": True}, "no effect: as_published"),
-        ("BPR", {"debias": "leace", "blind_tolerance": 0.1}, "no effect: max_above_chance"),
+        ("BPR", {"debias": "leace", "max_above_chance": 0.1}, "no effect: max_above_chance"),
         ("BPR", {"debias": "adv", "as_published": True, "max_loss": 0.1}, "as published, these have no effect"),
         ("BPR", {"debias": "avd"}, "Did you mean 'adv'"),
         ("BPR", {"debias": "mask"}, "nothing to mask"),
@@ -238,7 +238,7 @@ def assert_opens_as(run, file, hide):
     assert dataset.id2token("item_id", items).ravel().tolist() == lists["item_id"].tolist()
 
 
-@pytest.mark.parametrize(("debias", "hide"), [("adv", "gender"), ("transport", "gender+age"), ("adv", "none")])
+@pytest.mark.parametrize(("debias", "hide"), [("adv", "gender"), ("shift", "gender+age"), ("adv", "none")])
 @lenient
 def test_an_exported_checkpoint_has_the_runs_ndcg_and_gives_its_lists(cli, debiased, debias, hide):
     run = debiased(debias)

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import QUICK, flags, lenient
+from helpers import QUICK, flags
 
 import recbole_fairness
 
@@ -22,12 +22,12 @@ def test_the_commands_run(cli):
     assert Path("fix/fix.json").is_file()
 
 
-@lenient
-def test_the_example_of_a_run_from_python_runs(monkeypatch, capsys):
-    brief = {key: value for key, value in BRIEF.items() if key != "audit_attribute"}
+def test_the_example_of_a_run_from_python_runs_with_the_successor_of_its_debiaser(monkeypatch, capsys):
+    brief = {key: value for key, value in BRIEF.items() if key != "audit_attribute"} | {"strict": False}
     monkeypatch.setattr(recbole_fairness, "run_experiment", functools.partial(recbole_fairness.run_experiment, **brief))
-    runpy.run_path(str(MANUAL / "use_a_run.py"))
-    assert "gender by transport" in capsys.readouterr().out
+    Path("use_a_run.py").write_text((MANUAL / "use_a_run.py").read_text().replace("transport", "leace"))
+    runpy.run_path("use_a_run.py")
+    assert "gender by leace" in capsys.readouterr().out
 
 
 @pytest.mark.usefixtures("own_registry")
@@ -35,8 +35,3 @@ def test_the_examples_of_an_own_model_and_an_own_debiaser_run(cli, toy):
     for name in ("own_model.py", "own_debiaser.py"):
         runpy.run_path(str(MANUAL / name))
     assert "UnitBPR on toy, debias centre" in cli(*flags(**toy | BRIEF | {"model": "UnitBPR", "debias": "centre"})).out
-
-
-def test_the_example_on_plain_arrays_runs(capsys):
-    runpy.run_path(str(MANUAL / "plain_arrays.py"))
-    assert "constrained scores have an MGD of 0.0" in capsys.readouterr().out

@@ -51,13 +51,12 @@ def flattened(figures):
 
 
 @lenient
-def test_a_fix_keeps_its_audit_and_its_key_when_it_is_saved_again():
+def test_a_fix_keeps_its_audit_when_it_is_saved_again():
     shutil.copytree(RELEASE / "fixes/decoy", "old")
     Path("old/report.html").touch()  # the fixtures leave out the pages, for their size
     Fix.load("old").save("new")
     before = json.loads(Path("old/results.json").read_text())["variants"]["gender"]["attributes"]["gender"]
     after = Fix.load("new").results_["variants"]["gender"]["attributes"]["gender"]
     assert flattened(before).items() <= flattened(after).items()
-    assert Path("new/decoy.key").read_text().endswith(Path("old/decoy.key").read_text())
     vectors, users = read_served(RELEASE / "files/all_vectors.csv"), read_served(RELEASE / "files/users.csv")
     assert_same(Fix.load("new").transform(vectors, users), read_served(RELEASE / "served/decoy-vectors.csv"))

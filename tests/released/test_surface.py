@@ -12,9 +12,9 @@ from helpers import QUICK
 import recbole_fairness
 from recbole_fairness.cli import parsing
 from recbole_fairness.fix.options import Options
+from recbole_fairness.retired import is_retired
 from recbole_fairness.run.layers import flag_settings
 from recbole_fairness.run.plan import make_plan
-from recbole_fairness.upgrades import OTHER_NAMES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SURFACES = {
@@ -29,9 +29,16 @@ CORRECTED = {*CUT_TO_TEN, ("Fix", "debias"), ("apply", "--strict")}
 """Defaults that gave a wrong result: lists of another length than was audited, or a leak."""
 
 
+RETIRED = ("erase_vectors", "constrain_scores", "decoy", "transport")
+
+
+def is_kept(name):
+    return not name.startswith(RETIRED)
+
+
 def released(part):
     """Each entry of this part of the surface, with its release."""
-    return [(release, name) for release, surface in SURFACES.items() for name in surface.get(part, ())]
+    return [(release, name) for release, surface in SURFACES.items() for name in surface.get(part, ()) if is_kept(name)]
 
 
 def test_every_name_is_still_public():
@@ -42,7 +49,8 @@ def test_every_name_is_still_public():
 @pytest.mark.parametrize(("release", "name"), released("calls"))
 def test_every_argument_keeps_its_place_and_default(release, name):
     found = inspect.signature(reduce(getattr, name.split("."), recbole_fairness)).parameters
-    for place, (argument, kind, *default) in enumerate(SURFACES[release]["calls"][name]):
+    arguments = [entry for entry in SURFACES[release]["calls"][name] if entry[0] not in ("places", "numbers")]
+    for place, (argument, kind, *default) in enumerate(arguments):
         assert found[argument].kind.name == kind
         assert kind != "POSITIONAL_OR_KEYWORD" or list(found)[place] == argument
         assert not default or (name, argument) in CORRECTED or [found[argument].default] == default
@@ -68,18 +76,18 @@ def test_every_flag_keeps_its_default(cli, monkeypatch, release, command):
 @pytest.mark.parametrize("way", ["file", "flags"])
 @pytest.mark.parametrize("release", SURFACES)
 def test_every_setting_is_taken(release, way):
-    settings = SURFACES[release]["settings"]
+    settings = {key: value for key, value in SURFACES[release]["settings"].items() if not is_retired(key)}
     Path("old.yaml").write_text(yaml.safe_dump(settings))
     texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()}
     taken = make_plan({"config_files": "old.yaml"} if way == "file" else flag_settings(texts)).values
-    assert {key: taken[OTHER_NAMES.get(key, key)] for key in settings} == settings
+    assert {key: taken[key] for key in settings} == settings
 
 
 @pytest.mark.parametrize(("release", "chain"), released("file_settings"))
 def test_every_setting_of_a_fix_is_taken(release, chain):
-    settings = SURFACES[release]["file_settings"][chain]
-    taken = Options.of_files(settings).for_files()
-    assert {key: taken[OTHER_NAMES.get(key, key)] for key in settings} == settings
+    settings = {key: value for key, value in SURFACES[release]["file_settings"][chain].items() if not is_retired(key)}
+    taken = Options.of_files(settings | {"as_published": True}).for_files()
+    assert {key: taken[key] for key in settings} == settings
 
 
 def key_paths(value, above=()):

@@ -61,7 +61,7 @@ def test_a_user_who_has_seen_everything_is_named(cli, toy, tmp_path):
 
 
 def test_a_report_has_one_base_figure_and_no_word_of_a_probe_that_was_not_run(cli, base):
-    printed = cli(*flags(base=base.path, debias="transport", output_dir="run", **QUICK | {"probe_epochs": 0}))
+    printed = cli(*flags(base=base.path, debias="shift", output_dir="run", **QUICK | {"probe_epochs": 0}))
     page = Path("run/report.html").read_text().partition("<details><summary>All settings")[0]
     assert "probe" not in page + printed.out
     variants = load_run("run").results["variants"]
@@ -110,7 +110,7 @@ def test_the_cost_of_item_exposure_is_not_put_down_to_hiding(cli, base):
 
 @lenient
 def test_runs_and_fixes_say_if_a_method_moves_users_by_their_label(base):
-    for debias, says in (("transport", True), ("leace", False)):
+    for debias, says in (("shift", True), ("leace", False)):
         assert warned(run_experiment(base=base.path, debias=debias, **QUICK | BRIEF), "depends on their label") == says
         with warnings.catch_warnings(record=True, action="always") as cautions:
             Fix(debias).fit_transform(np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2, audit=False)

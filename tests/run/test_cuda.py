@@ -12,7 +12,7 @@ from recbole_fairness.methods.vectors.tower import Tower
 
 HAS_GPU = torch.cuda.is_available()
 gpu = contextlib.nullcontext if HAS_GPU else pretend_gpu
-FEW_STEPS = {"blind_steps": 2, "blind_list_steps": 1, "tower_steps": 2, "decoy_rounds": 2, "decoy_list_rounds": 2}
+FEW_STEPS = {"blind_steps": 2, "blind_list_steps": 1, "tower_steps": 2}
 FEW_STEPS |= {"pco_epochs": 1, "pco_rounds": 1, "epochs": 1}
 IN_CI = [
     ("ProtoMF", "tower,blind,blind_lists", {"in_use": True}),
@@ -20,10 +20,10 @@ IN_CI = [
 ]
 OTHERS = [
     ("FM", "mask,item_exposure", {"probe_epochs": 1}),
-    ("SASRec", "decoy", {}),
+    ("SASRec", "shift", {}),
     *(("ProtoMF", name, {}) for name in ON_OUTPUTS),
     ("DSSM", "mask,blind", {}),
-    ("LightGCN", "transport", {}),
+    ("LightGCN", "shift", {}),
     ("MultiVAE", "adv", {}),
     ("EASE", "pco", {}),
     *((name, "none", {}) for name in ("AdvMultVAE", "PFCN", "FairGo", "FOCF", "NFCF")),

@@ -14,18 +14,23 @@ from recbole_fairness.run.plan import make_plan
         ({"debias": "adv"}, False),
         ({"debias": "adv", "adv_lambda": 3}, False),
         ({"debias": "adv", "as_published": True}, True),
-        ({"debias": "adv", "adv_heads": 3}, True),
-        ({"debias": "mmd", "scaling_scope": "all"}, True),
         ({"debias": "mmd", "config_files": "paper/scaling.yaml"}, True),
         ({"debias": "exposure", "exposure_tolerance": 0.5}, False),
-        ({"debias": "exposure", "exposure_shrinkage": 0}, True),
         ({"debias": "exposure", "config_files": "paper/exposure.yaml"}, True),
-        ({"debias": "pco", "pco_uses_attribute": False}, True),
         ({"debias": "exposure", "adv_heads": 3}, False),
     ],
 )
-def test_a_key_that_only_the_published_form_has_chooses_it(settings, is_published):
+def test_only_as_published_chooses_the_published_form(settings, is_published):
     assert make_plan(settings).options.as_published is is_published
+
+
+@pytest.mark.parametrize("form", [[], ["--as_published=false"]])
+@pytest.mark.parametrize(
+    ("debias", "setting"),
+    [("adv", "adv_epochs=50"), ("mmd", "scaling_scope=paper"), ("pco", "pco_uses_attribute=true")],
+)
+def test_a_key_of_the_published_form_is_refused_without_it(cli, debias, setting, form):
+    assert "Add --as_published=true" in cli(f"--debias={debias}", f"--{setting}", *form, status=2).err
 
 
 def test_a_key_of_the_other_form_is_refused_for_a_fix():

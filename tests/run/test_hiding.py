@@ -61,7 +61,7 @@ def test_an_empty_list_hides_nothing_as_in_the_first_release(base, debiased, not
 
 def test_a_loaded_run_does_not_serve_from_the_run_that_replaced_it(base):
     settings = QUICK | BRIEF | {"base": base.path, "output_dir": "run"}
-    old = load_run(run_experiment(debias="transport", **settings).path)
+    old = load_run(run_experiment(debias="shift", **settings).path)
     run_experiment(debias="leace", overwrite=True, **settings)
     with pytest.raises(UserError, match="replaced"):
         old.recommend("u050")

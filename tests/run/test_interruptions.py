@@ -31,7 +31,7 @@ run_experiment(output_dir="run", **json.loads(sys.argv[3]))
 
 @pytest.mark.parametrize("file", ["unfinished/variant0-stage0", *slow("unfinished/model", "measures.json")])
 def test_a_killed_run_resumes_to_the_figures_of_an_unbroken_one(toy, file):
-    settings = toy | PUBLISHED | {"debias": "adv,transport"}
+    settings = toy | PUBLISHED | {"debias": "adv,leace"}
     assert subprocess.run([sys.executable, "-c", KILLED, file, "5", json.dumps(settings)]).returncode == -signal.SIGKILL
     with pytest.raises(UserError, match="--resume"):
         load_run("run")

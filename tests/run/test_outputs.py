@@ -89,7 +89,9 @@ def test_output_goes_into_a_pipe_and_through_a_link_and_keeps_its_mode(cli, base
 def test_a_refused_run_leaves_no_folder(cli, base, toy):
     shutil.copytree(base.path, "run")
     Path("empty").mkdir()
-    refused = flags(**{key: toy[key] for key in toy.keys() - {"epochs"}}, model="MostPop", debias="decoy_lists")
+    refused = flags(
+        **{key: toy[key] for key in toy.keys() - {"epochs"}}, model="MostPop", debias="blind_lists", list_length=90
+    )
     for place in (["--output_dir=run", "--overwrite"], ["--output_dir=new"], ["--output_dir=empty"]):
         cli(*refused, *place, status=2)
     assert sorted(path.name for path in Path().iterdir()) == ["empty", "run"]

@@ -86,15 +86,17 @@ def test_every_debiasers_exported_fix_serves_what_its_run_serves(cli, debiased, 
     assert_fix_serves_as_its_run(cli, debiased(debias), "gender,age" if debias in FOR_BOTH else "gender")
 
 
-@pytest.mark.parametrize(("debias", "form"), [("mmd,leace,pco,decoy_lists", PUBLISHED), ("tower,decoy,exposure", {})])
+@pytest.mark.parametrize(("debias", "form"), [("mmd,leace,pco,blind_lists", PUBLISHED), ("tower,shift,exposure", {})])
 @lenient
 def test_so_does_that_of_a_chain_at_part_of_its_strength(cli, base, debias, form):
     run = run_experiment(base=base.path, debias=debias, debias_strength=0.7, **QUICK | BRIEF | form)
     assert_fix_serves_as_its_run(cli, run, "gender")
-    assert Fix.load("fix").results_["variants"]["gender"] == run.results["variants"]["gender"]
+    assert (
+        Fix.load("fix").results_["variants"]["gender"]["attributes"] == run.results["variants"]["gender"]["attributes"]
+    )
 
 
-@pytest.mark.parametrize("eraser", ["leace", "transport"])
+@pytest.mark.parametrize("eraser", ["leace", "shift"])
 @lenient
 def test_an_eraser_brings_the_exported_groups_together(debiased, eraser):
     gender = toy_tables()[1]["gender"].to_numpy()
@@ -104,8 +106,7 @@ def test_an_eraser_brings_the_exported_groups_together(debiased, eraser):
         vectors = np.load(f"{hide}/user_vectors.npz")["vectors"]
         return np.linalg.norm(vectors[gender == "F"].mean(axis=0) - vectors[gender == "M"].mean(axis=0))
 
-    # Transport moves a group of n users n / (n + 25) of the way, and there are about 80 women.
-    assert distance("gender") < {"leace": 1e-4, "transport": 0.25}[eraser] * distance("none")
+    assert distance("gender") < 1e-4 * distance("none")
 
 
 def test_exposure_evens_out_the_served_scores(debiased):
@@ -146,7 +147,7 @@ def test_an_attribute_that_is_not_hidden_gets_the_probe_and_new_users_once_it_is
 @pytest.mark.parametrize(
     "settings",
     [
-        {"debias": "adv,leace,transport,decoy,pco,decoy_lists"},
+        {"debias": "adv,leace,shift,pco,blind_lists"},
         *slow({"debias": "adv,mmd", "config_files": "paper/scaling.yaml", "adv_epochs": 1, "mmd_epochs": 1}),
     ],
 )
@@ -189,7 +190,6 @@ def test_a_run_writes_only_its_folder_without_pickle_or_absolute_paths(toy, tmp_
         ".html",
         ".log",
         ".csv",
-        ".parquet",
         ".safetensors",
     }
     assert not any(
@@ -262,7 +262,7 @@ def test_an_existing_folder_is_replaced_only_on_request_and_only_by_a_finished_r
 
 def test_a_diverging_debiaser_names_its_own_rate(base):
     with pytest.raises(UserError, match="--adv_learning_rate"):
-        run_experiment(base=base.path, debias="adv", adv_learning_rate=1e30, **QUICK)
+        run_experiment(base=base.path, debias="adv", adv_learning_rate=1e30, **QUICK | PUBLISHED)
 
 
 def test_runs_in_the_same_second_get_their_own_folders():

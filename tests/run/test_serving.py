@@ -27,7 +27,7 @@ def seen_by(corpus, user):
     return [item for owner, item in sorted(pairs(corpus, "train") | pairs(corpus, "valid")) if owner == user]
 
 
-@pytest.mark.parametrize("debias", ["exposure", *slow("adv", "transport")])
+@pytest.mark.parametrize("debias", ["exposure", *slow("adv", "shift")])
 @lenient
 def test_the_recommend_file_reproduces_the_results(cli, debiased, corpus, debias):
     run, test = debiased(debias), pairs(corpus, "test")
@@ -56,7 +56,7 @@ def test_the_recommend_file_reproduces_the_results(cli, debiased, corpus, debias
         )
 
 
-@pytest.mark.parametrize("debias", ["adv", "transport", "leace,exposure", "pco"])
+@pytest.mark.parametrize("debias", ["adv", "shift", "leace,exposure", "pco"])
 def test_hide_none_and_strength_zero_are_exactly_the_base(debiased, base, debias):
     run = debiased(debias)
     assert run.recommend(hide="none").equals(base.recommend())
@@ -66,7 +66,7 @@ def test_hide_none_and_strength_zero_are_exactly_the_base(debiased, base, debias
 @lenient
 def test_half_strength_is_halfway(debiased):
     scores = [
-        debiased("transport").recommend("u050", k=999, strength=s).set_index("item_id")["score"].sort_index()
+        debiased("shift").recommend("u050", k=999, strength=s).set_index("item_id")["score"].sort_index()
         for s in (0, 0.5, 1)
     ]
     assert np.allclose(scores[1], (scores[0] + scores[2]) / 2, atol=1e-5)
@@ -76,7 +76,7 @@ def test_half_strength_is_halfway(debiased):
 @lenient
 def test_a_copied_run_serves_without_its_data_its_base_or_pickle(toy, tmp_path, monkeypatch):
     first = run_experiment(output_dir="base", **toy | write_atomic_files(tmp_path / "data", "toy", *toy_tables()))
-    run = run_experiment(output_dir="run", base=first.path, debias="transport", **QUICK)
+    run = run_experiment(output_dir="run", base=first.path, debias="shift", **QUICK)
     expected = run.recommend()
     shutil.copytree("run", "far/away")
     for folder in ("data", "base", "run"):
@@ -92,7 +92,7 @@ def test_a_copied_run_serves_without_its_data_its_base_or_pickle(toy, tmp_path, 
 
 @lenient
 def test_each_user_gets_their_own_choice(cli, debiased):
-    run = debiased("transport")
+    run = debiased("shift")
     Path("p.csv").write_text(
         'Who hides what\n\nUser ID;Hide;Strength\nu010;Gender;0,5\nu011;none;\nu012;"age, gender";\nu000;gender;1\n'
     )
@@ -106,14 +106,14 @@ def test_each_user_gets_their_own_choice(cli, debiased):
     )
     assert found["item_id"].tolist() == expected["item_id"].tolist()
     protections = [
-        "gender by transport at 0.5",
+        "gender by shift at 0.5",
         "none",
-        "gender+age by transport",
-        "age by transport",
+        "gender+age by shift",
+        "age by shift",
         "none (label unknown)",
     ]
     assert found["protection"].unique().tolist() == protections
-    assert run.recommend("u000")["protection"][0] == "gender+age by transport (one label unknown)"
+    assert run.recommend("u000")["protection"][0] == "gender+age by shift (one label unknown)"
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_an_explanation_adds_up(cli, debiased, corpus, debias):
 @pytest.mark.parametrize("model", ["ProtoMF", "SimpleX"])
 @lenient
 def test_exported_vectors_reproduce_the_lists(cli, toy, corpus, model):
-    run = run_experiment(**toy | {"model": model, "debias": "transport", "epochs": 3})
+    run = run_experiment(**toy | {"model": model, "debias": "shift", "epochs": 3})
     cli("export", run.path, "--output=out")
     users, items = np.load("out/user_vectors.npz"), np.load("out/item_vectors.npz")
     assert (users["user_id"].tolist(), items["item_id"].tolist()) == (corpus.user_ids, corpus.item_ids)

@@ -22,7 +22,6 @@ from recbole_fairness.yaml_files import format_yaml, parse_yaml
 
 def test_a_model_and_a_debiaser_share_no_setting(toy, tmp_path):
     assert make_plan(toy | {"model": "DiffRec"}).values["noise_scale"] == 0.001
-    assert make_plan(toy | {"debias": "noise", "noise_scale": 2}).options.chain["noise"].noise_spread == 2
     grid = {"settings": toy | {"model": "DiffRec"}, "grid": {"noise_scale": [0.001, 0.1]}}
     Path("grid.yaml").write_text(yaml.safe_dump(grid))
     assert len({cell.job.base.path for cell in CellMaker(GridFile.read(Path("grid.yaml")), tmp_path).cells()}) == 2
@@ -46,7 +45,7 @@ def test_a_filter_that_drops_most_users_warns_and_names_its_setting(toy):
     [
         ({"model": "RaCT", "epochs": 1}, "--pretrain_epochs"),
         ({"eval_batch_size": 7}, "eval_batch_size has no effect"),
-        ({"debias": "leace", "decoy_balance": 0}, "no effect: decoy_balance"),
+        ({"debias": "leace", "blind_balance": 1}, "no effect: blind_balance"),
     ],
 )
 def test_a_setting_without_effect_is_remarked_on(settings, phrase):

@@ -16,12 +16,12 @@ from torch.nn import functional
 from recbole_fairness.data.scoring import ScoreStream, probabilities, top_k
 from recbole_fairness.methods.base import Audience, Task
 from recbole_fairness.methods.blind.bonuses import even_out, pulled
+from recbole_fairness.methods.blind.candidates import Candidates
 from recbole_fairness.methods.blind.leaning import Leaning, LearnedLeans
 from recbole_fairness.methods.blind.network import Network
 from recbole_fairness.methods.blind.tastes import DEPTH
 from recbole_fairness.methods.scores.dual import MAX_OFFSET, Solution
 from recbole_fairness.methods.scores.exposure import ProgramSettings
-from recbole_fairness.methods.scores.list_balance import Candidates
 from recbole_fairness.methods.scores.pco import ProgressiveFit, ProgressiveSettings
 from recbole_fairness.methods.scores.program import attempt_contrasts
 from recbole_fairness.methods.training import learn

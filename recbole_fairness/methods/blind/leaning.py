@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.methods.base import Audience, Debiaser, Task
+from recbole_fairness.methods.blind.candidates import Candidates
 from recbole_fairness.methods.blind.guessing import Guess, learn_guess
 from recbole_fairness.methods.blind.network import Network
 from recbole_fairness.methods.blind.tastes import Tastes, summaries_of, summary_of_history
-from recbole_fairness.methods.scores.list_balance import Candidates
 
 CONTEXT = 32
 """How many of a user's features a network reads beside their leans."""

@@ -13,11 +13,11 @@ from recbole_fairness.data.scoring import NO_ITEM, falling_order, top_k
 from recbole_fairness.errors import UserError
 from recbole_fairness.methods.base import Audience, Task
 from recbole_fairness.methods.blind.bonuses import Pool, fit_pull, fit_tables, pulled
+from recbole_fairness.methods.blind.candidates import Candidates
 from recbole_fairness.methods.blind.leaning import Leaning, LearnedLeans
 from recbole_fairness.methods.blind.network import Network
 from recbole_fairness.methods.blind.settings import BlindMethodSettings
 from recbole_fairness.methods.blind.tastes import DEPTH, USERS_AT_ONCE, by_parts
-from recbole_fairness.methods.scores.list_balance import Candidates
 
 _DEPTHS = (DEPTH, 25, 10, 4)
 _PULLED_FROM = 25

@@ -13,7 +13,7 @@ from recbole_fairness.settings import Settings
 
 class BlindMethodSettings(Settings):
     max_above_chance: float = Field(ge=0, lt=0.5)
-    """The target: how far above chance an attacker may still get. For lists, a linear one. Also `blind_tolerance`."""
+    """The target: how far above chance an attacker may still get. For lists, a linear one."""
     blind_fit_users: int = Field(ge=100)
     """With more users than this, a sample of this many is fitted, labelled ones first. All are served alike."""
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.linear_algebra import covariance, main_factors
-from recbole_fairness.methods.scores.list_balance import Candidates
+from recbole_fairness.methods.blind.candidates import Candidates
 
 DEPTH = 50
 USERS_AT_ONCE = 1024

@@ -63,11 +63,6 @@ class ExactEraser(LinearEraser):
         return _differences(vectors, codes)
 
 
-def fit_eraser(vectors: Tensor, labellings: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-    """The fields of an `ExactEraser`."""
-    return _eraser(vectors, _differences(vectors, labellings))
-
-
 def _differences(vectors: Tensor, labellings: Sequence[Tensor]) -> Tensor:
     """Of the groups' means. Labels that are floats are continuous, and give their covariance."""
     differences = []

@@ -14,10 +14,7 @@ from recbole_fairness.settings import Settings
 
 class NoiseSettings(Settings):
     noise_spread: float = Field(ge=0)
-    """The noise's standard deviation in each direction, as a multiple of the vectors' own.
-
-    It also answers to `noise_scale`, unless the model has a setting of that name, as DiffRec does.
-    """
+    """The noise's standard deviation in each direction, as a multiple of the vectors' own."""
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,34 @@
 """`adv` and `mmd` as published (Melchiorre et al., 2024): weights for each user, by ranking loss + lambda x critic."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_fairness.audit.probe import cosine_rates
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.heads import Head
-from recbole_fairness.data.linear_algebra import covariance, matrix_power
 from recbole_fairness.methods.base import Audience, Debiaser, Task
 from recbole_fairness.methods.losses import Batch, RankingLoss, Schedule, batches, with_start
 from recbole_fairness.methods.supervision import Figures
 from recbole_fairness.methods.training import Learner, descend, learn
 from recbole_fairness.methods.vectors.critics import Adversary, MaximumMeanDiscrepancy
+from recbole_fairness.retired import refuse_retired
 from recbole_fairness.settings import Settings
 
 _ADV_LAMBDA, _MMD_LAMBDA = 17.7, 250
 _START_SPREAD = 0.01
 _FULL_SOFTMAX_MAX_ITEMS = 20_000
-_WHITENING_FLOOR = 0.1
 _TUNED_BATCH = 512
 """The tuned optimisers' constants were chosen at this batch size, and are rescaled for others."""
 
 
 class ScalingSettings(Settings):
-    scaling_scope: Literal["paper", "all"]
-    """`paper` scales and criticises only ProtoMF's prototype similarities; `all` the whole vector."""
+    scaling_scope: Literal["paper"]
+    """What is scaled: ProtoMF's prototype similarities, or the whole vector of another model."""
     scaling_schedule: Schedule
     """Whether a batch holds users or, as published, interactions."""
     scaling_target: Literal["model", "interactions"]
@@ -42,6 +41,12 @@ class ScalingSettings(Settings):
     """Weight decay under `adamw`."""
     scaling_standardise: bool
     """Whether the critic sees standardised vectors."""
+
+    @field_validator("scaling_scope", mode="before")
+    @classmethod
+    def _not_retired(cls, scope: Any) -> Any:
+        refuse_retired([f"scaling_scope={scope}"])
+        return scope
 
 
 class AdversarySettings(ScalingSettings):
@@ -111,7 +116,7 @@ class ScalingFit(Learner):
         self.task, self.head, self.settings = task, task.backbone.head, settings
         self.temperature = 1.0 if task.backbone.logits else task.temperature
         self.ranking = RankingLoss(task.train, settings.scaling_negatives, _FULL_SOFTMAX_MAX_ITEMS)
-        width = task.backbone.paper_width if settings.scaling_scope == "paper" else task.vectors.shape[1]
+        width = task.backbone.paper_width
         self.weights = nn.Parameter(1 + _START_SPREAD * torch.randn(len(task.vectors), width))
         self.labels = task.segments.codes()
         critics: list[nn.Module]
@@ -134,20 +139,11 @@ class ScalingFit(Learner):
                 self.epochs = round(self.epochs * max(1, *(int(codes.max()) for codes in self.labels)) ** 0.5)
         self.critics, self.rates = nn.ModuleList(critics), cosine_rates(self.learning_rate, self.epochs)
         self.to(task.vectors.device)
-        # The published probe weighs users by their interactions; the audit, which `all` is for, weighs them alike.
-        self.users_alike = settings.scaling_scope == "all" and settings.scaling_schedule == "users"
-        counts = torch.ones_like(task.train.counts) if self.users_alike else task.train.counts
-        self.class_weights = [_class_weights(codes, counts) for codes in self.labels]
+        self.class_weights = [_class_weights(codes, task.train.counts) for codes in self.labels]
         scaled = task.vectors[:, :width]
         self.centre, self.lens = scaled.new_zeros(width), torch.eye(width, device=scaled.device)
         if settings.scaling_standardise:
             self.centre, self.lens = scaled.mean(dim=0), torch.diag(1 / (_spread(scaled) * length))
-        if settings.scaling_standardise and settings.scaling_scope == "all" and isinstance(settings, AdversarySettings):
-            # Partial whitening lets the heads see the faint directions in which the weights leave traces.
-            self.lens @= matrix_power(
-                covariance(scaled @ self.lens) + _WHITENING_FLOOR * torch.eye(width, device=scaled.device),
-                -0.5,
-            )
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         """The weights' optimiser, then the adversary's if there is one."""
@@ -191,7 +187,7 @@ class ScalingFit(Learner):
         else:
             loss = self.ranking.on_interactions(_Tempered(self.head, self.temperature), with_start(scaled, base), batch)
         shown = (scaled - self.centre) @ self.lens
-        activity = 1 if self.users_alike else self.ranking.activity(batch)
+        activity = self.ranking.activity(batch)
         parts = zip(self.critics, self.labels, self.class_weights, strict=True)
         criticism = [critic(shown, labels[users], weights[users] * activity) for critic, labels, weights in parts]
         self._last = loss.detach(), torch.stack(criticism).detach().sum(), shown.detach(), users

@@ -1,11 +1,19 @@
-"""What earlier releases stored, brought to today's form as it is read. No other module knows an old format."""
+"""What earlier releases stored, brought to today's form as it is read."""
 
 from collections.abc import Mapping
 from typing import Any
 
-OTHER_NAMES = {"noise_scale": "noise_spread", "blind_tolerance": "max_above_chance"}
-"""Second names of debiasers' settings. A model that has a setting of such a name keeps it for itself."""
+import torch
 
+from recbole_fairness.methods.registry import PUBLISHED, only_published
+from recbole_fairness.retired import is_retired
+
+RETIRED_KEY, RETIRED_LISTS = "decoy.key", "lists.parquet"
+"""Files that nothing reads any more. They may be deleted."""
+
+_RENAMED_SETTINGS = {"noise_scale": "noise_spread", "blind_tolerance": "max_above_chance"}
+_OF_EVERY_OLD_RUN = {"transport_keep", "transport_shrinkage", "chunk_cells", "USER_ID_FIELD"}
+_WITH_OWN_NOISE_SCALE = ("DiffRec", "LDiffRec")
 _PROTOCOL = {"audit_version": 1, "as_published": True, "label_share": 1.0, "hides": True, "moves_by_label": []}
 _FIX_FACTS = {
     "origin": "files",
@@ -18,9 +26,22 @@ _FIX_FACTS = {
 
 
 def upgraded_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Up to 0.3, the papers' methods had only their published form. Old names stay, since a model may read them."""
-    renamed = {new: stored[old] for old, new in OTHER_NAMES.items() if old in stored}
-    return {"as_published": True} | renamed | dict(stored)
+    """Up to 0.3, the papers' methods had only their published form."""
+    of_model = {"noise_scale"} if stored.get("model") in _WITH_OWN_NOISE_SCALE else set()
+    settings = {"as_published": True} | {new: stored[old] for old, new in _RENAMED_SETTINGS.items() if old in stored}
+    settings |= {key: value for key, value in stored.items() if key in of_model or not is_retired(key)}
+    unread = set() if settings["as_published"] else only_published(PUBLISHED)
+    return {key: value for key, value in settings.items() if key not in unread}
+
+
+def is_of_an_old_run(settings: Mapping[str, Any]) -> bool:
+    """Up to 0.4, a run's `config.yaml` listed the settings of every debiaser. It is known by them, wherever it lies."""
+    return settings.keys() >= _OF_EVERY_OLD_RUN
+
+
+def for_serving(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored weights show by their width what they scale, so a retired scope does not keep them from serving."""
+    return {key: value for key, value in settings.items() if key != "scaling_scope"}
 
 
 def upgraded_run_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,7 +69,7 @@ def upgraded_fix(facts: Mapping[str, Any], tensors: Mapping[str, Any]) -> tuple[
     if ":resemblance/centre" in tensors and ":resemblance/tastes" not in tensors:
         tensors = {**tensors, **_without_tastes(tensors)}
     return (
-        _FIX_FACTS | dict(facts) | of_format_3 | {"settings": upgraded_settings(facts["settings"])},
+        _FIX_FACTS | dict(facts) | of_format_3 | {"settings": for_serving(upgraded_settings(facts["settings"]))},
         {":known/shared": no_prints} | dict(tensors) | {"signatures": in_columns},
     )
 
@@ -73,8 +94,6 @@ def _as_format_3(facts: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[s
 
 def _without_tastes(tensors: Mapping[str, Any]) -> dict[str, Any]:
     """Format 2 lacks the mark by which single requests are checked. It gets one that can never be missed."""
-    import torch  # a run's kept lists are read without it
-
     centre, expected, spread = (tensors[f":resemblance/{name}"] for name in ("centre", "expected", "spread"))
     added = min(len(centre), 1)  # a fix on candidates has one mark, as before
     resemblance = {

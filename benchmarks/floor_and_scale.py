@@ -1,6 +1,5 @@
-"""The noise floor's error, the growth of the decoy fits, and a fix for a million users."""
+"""The noise floor's error, and a fix for a million users."""
 
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -33,17 +32,6 @@ def floor(bench: Bench) -> Iterator[str]:
         yield f"a planted leak of .55 reads {leak['bacc']:.3f}, against a floor of {leak['floor']:.3f}"
 
 
-def decoy_growth(bench: Bench) -> Iterator[str]:
-    for stage in ("decoy", "decoy_lists"):
-        seconds = []
-        for users in (500, 5000, 50_000):  # the first warms up, and the last is the most that is fitted
-            vectors, labels, items = population(users, 64)
-            start = time.perf_counter()
-            Fix(stage).fit(vectors, labels, item_vectors=items, audit=False)
-            seconds.append(time.perf_counter() - start)
-        yield f"{stage}: {seconds[1]:.1f} s for 5,000 users, {seconds[2] / seconds[1]:.1f} times that for 50,000"
-
-
 def million(bench: Bench) -> Iterator[str]:
     (folder := bench.new_folder()).mkdir()
     (vectors, labels, items), ids = population(1_000_000, 64), np.arange(1_000_000).astype(str)
@@ -58,4 +46,4 @@ def million(bench: Bench) -> Iterator[str]:
     yield f"  the vectors' leak goes from {leak['base_bacc']:.3f} to {leak['bacc']:.3f} (floor {leak['floor']:.3f})"
 
 
-BENCHMARKS = {"floor": floor, "decoy": decoy_growth, "million": million}
+BENCHMARKS = {"floor": floor, "million": million}

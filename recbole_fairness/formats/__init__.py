@@ -1,0 +1,1 @@
+"""What earlier releases stored. No other package knows an old format."""
