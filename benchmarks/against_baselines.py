@@ -13,6 +13,7 @@ from scipy.special import rel_entr
 import recbole_fairness.plugin  # noqa: F401 (RecBole needs its repairs before the imports below)
 from recbole_fairness import UserError
 from recbole_fairness.data.groups import Segments
+from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.scoring import ScoreStream
 from recbole_fairness.methods.scores import program
@@ -22,10 +23,11 @@ from recbole_fairness.plugin.backbones import backbone_of
 from recbole_fairness.plugin.catalogue import make_model
 from recbole_fairness.plugin.compat import no_stray_folders, replaced
 from recbole_fairness.plugin.dataset import FairDataset
-from recbole_fairness.plugin.training import recbole_metrics, train_model
+from recbole_fairness.plugin.population import Split
+from recbole_fairness.plugin.training import recbole_metrics, train_base, training_loader
+from recbole_fairness.run.finished import Run, load_run
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.plan import make_plan
-from recbole_fairness.run.served import Served
 
 _STOCK_EPOCHS, _STOCK_EPOCHS_FULL = 4, 30
 _PUBLISHED_EPOCHS = 25
@@ -41,7 +43,7 @@ def _stock(bench: Bench, **settings: Any) -> tuple[Any, list[Any]]:
     config = plan.config()
     loaders = data_preparation(config, FairDataset(config))
     with no_stray_folders():
-        return Trainer(config, make_model(config, loaders[0].dataset, 1)), loaders
+        return Trainer(config, make_model(config, loaders[0].dataset)), loaders
 
 
 def training(bench: Bench) -> Iterator[str]:
@@ -61,11 +63,12 @@ def training(bench: Bench) -> Iterator[str]:
 
     times: dict[int, float] = {}
     config = make_plan({"base": bench.base}).config()
-    corpus = RunFolder(bench.base).corpus()
+    population = RunFolder(bench.base).population()
     supervision = Supervision(1, "learning_rate", lambda done, _: times.update({done: time.perf_counter()}))
     with measured() as cost:
-        start = time.perf_counter()
-        train_model(config, corpus, supervision, config["chunk_cells"])
+        start, loader = time.perf_counter(), training_loader(config, Split(config, population))
+        model = make_model(config, loader.dataset)
+        train_base(config, model, population, (loader, population.valid), supervision, verbose=False)
     scores = {int(point["epoch"]): point["validation"] for point in supervision.curve if "validation" in point}
     yield f"ours, to its end: {max(scores.values()):.4f} ({cost})"
     epoch = next((epoch for epoch, ndcg in scores.items() if ndcg >= goal), None)
@@ -99,26 +102,26 @@ def weights(critic: str, bench: Bench) -> Iterator[str]:
     yield f"{published / ours:.1f} times faster"
 
 
-def solve_exposure(served: Served) -> str:
-    base, corpus = served.base, served.corpus
-    stream = ScoreStream(base.backbone.scores, corpus.seen, served.options.chunk_cells)
-    users, segments = torch.arange(len(corpus.user_ids)), Segments.of([corpus.attributes["gender"].codes])
+def solve_exposure(run: Run) -> str:
+    base, population = run.variants[BASE], run.population
+    stream = base.stream()
+    users, segments = torch.arange(len(population.user_ids)), Segments.of([population.attributes["gender"].codes])
     with measured() as cost:
         problem = ExposureProblem(stream, users, segments, base.temperature)
         solution = problem.solve(problem.tolerance(0), ExposureSettings.defaults(**_EXACT))
-    size = f"{len(users):,} x {len(corpus.item_ids):,}"
+    size = f"{len(users):,} x {len(population.item_ids):,}"
     return f"dual solver, {size}: {cost}; {solution.rounds} rounds, violation {solution.violation:.1e}"
 
 
 def solver(bench: Bench) -> Iterator[str]:
-    served = Served.open(RunFolder(bench.base))
+    served = load_run(bench.base)
     yield solve_exposure(served)
-    popular = served.corpus.train.popularity.argsort(descending=True)
+    popular = served.population.train.popularity.argsort(descending=True)
     # cvxpy's memory sets the limit: the last size takes about 8 GB.
     for n_users, n_items in [(200, 100), (1000, 100)] + bench.full * [(3000, 100), (6000, 100)]:
         users = torch.arange(n_users)
-        scores = served.base.backbone.scores(users)[:, popular[:n_items]].double()
-        p, labels = scores.softmax(dim=1).numpy(), served.corpus.attributes["gender"].codes[users]
+        scores = served.variants[BASE].model.scores(users)[:, popular[:n_items]].double()
+        p, labels = scores.softmax(dim=1).numpy(), served.population.attributes["gender"].codes[users]
         stream = ScoreStream(scores.__getitem__, Interactions.of(users[:0], users[:0], n_users, n_items), 10**7)
         start = time.perf_counter()
         problem = ExposureProblem(stream, users, Segments.of([labels]), 1.0)
@@ -139,18 +142,18 @@ def solver(bench: Bench) -> Iterator[str]:
 
 def evaluation(bench: Bench) -> Iterator[str]:
     """BPR too, since ProtoMF computes its item vectors anew in each of RecBole's batches."""
-    corpus = RunFolder(bench.base).corpus()
+    population = RunFolder(bench.base).population()
     metrics = {"metrics": ["Recall", "MRR", "NDCG", "Hit", "Precision"], "metric_decimal_place": 8}
     for name in ("ProtoMF", "BPR"):
         trainer, (_, _, test) = _stock(bench, model=name, epochs=1, **metrics)
         config, model, device = trainer.config, trainer.model, trainer.device
-        seen, relevant = corpus.seen.to(device), corpus.test.to(device)
+        seen, relevant = population.seen.to(device), population.test.to(device)
         with measured() as stock:
             theirs = trainer.evaluate(test, load_best_model=False)
         with measured() as cost:
-            stream = ScoreStream(backbone_of(model, corpus).scores, seen, config["chunk_cells"])
+            stream = ScoreStream(backbone_of(model, population).scores, seen, config["chunk_cells"])
             lists, _ = stream.top_k(torch.arange(seen.n_users, device=device), 10)
-            ours = recbole_metrics(config, lists, relevant, corpus.train)
+            ours = recbole_metrics(config, lists, relevant, population.train)
         difference = max(abs(ours[key] - theirs[key]) for key in theirs)
         yield f"{name}: RecBole {stock}; ours {cost}"
         yield f"  {stock.seconds / cost.seconds:.0f} times faster, figures {difference:.0e} apart"

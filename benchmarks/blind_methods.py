@@ -103,10 +103,12 @@ def half_in_stock(run_folder: Path, scratch: Path, seed: int) -> dict[str, float
 
 
 def _seen_in(run_folder: Path) -> pd.DataFrame:
-    corpus = RunFolder(run_folder).corpus()
-    parts = [corpus.rows[part] for part in ("train", "valid")]
+    population = RunFolder(run_folder).population()
+    parts = [population.rows[part] for part in ("train", "valid")]
     users, items = (np.concatenate([part[column] for part in parts]) for column in ("user", "item"))
-    return pd.DataFrame({"user_id": np.array(corpus.user_ids)[users], "item_id": np.array(corpus.item_ids)[items]})
+    return pd.DataFrame(
+        {"user_id": np.array(population.user_ids)[users], "item_id": np.array(population.item_ids)[items]}
+    )
 
 
 def out_of_stock(bench: Bench) -> Iterator[str]:

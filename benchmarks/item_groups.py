@@ -25,6 +25,7 @@ from recbole_fairness import Fix, load_run
 from recbole_fairness.audit.ranking import per_user_quality
 from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.groups import Segments
+from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.item_settings import ItemSettings, item_groups
 from recbole_fairness.methods.base import Task
 from recbole_fairness.methods.scores.item_exposure import ItemExposure, ItemExposureSettings
@@ -60,16 +61,16 @@ def fairdiverse(bench: Bench) -> Iterator[str]:
     if importlib.util.find_spec("fairdiverse") is None:
         yield "fairdiverse is not installed"
         return
-    served = load_run(bench.base)._served
-    corpus, backbone, users = served.corpus, served.base.backbone, torch.arange(len(served.corpus.user_ids))
-    groups = item_groups(ItemSettings(item_attribute="popularity", item_target=None), None, corpus.train.popularity)
+    served = load_run(bench.base).variants[BASE]
+    population, backbone, users = served.population, served.model, torch.arange(len(served.population.user_ids))
+    groups = item_groups(ItemSettings(item_attribute="popularity", item_target=None), None, population.train.popularity)
     members = torch.stack([groups.by_item(one) for one in torch.eye(2).double()], dim=1).numpy()
-    segments = Segments.of([corpus.attributes["gender"].codes])
-    task = Task(backbone, users, segments, corpus.train, corpus.seen, 1.0, 4_000_000, Supervision(0, ""))
+    segments = Segments.of([population.attributes["gender"].codes])
+    task = Task(backbone, users, segments, population.train, population.seen, 1.0, 4_000_000, Supervision(0, ""))
     scores = torch.cat([own for _, own in task.scores.chunks(users)])  # the peers take the whole matrix
 
     def quality(lists: torch.Tensor) -> tuple[float, float]:
-        return float(groups.shares(lists).min()), float(np.nanmean(per_user_quality(lists, corpus.test)["ndcg@10"]))
+        return float(groups.shares(lists).min()), float(np.nanmean(per_user_quality(lists, population.test)["ndcg@10"]))
 
     yield "base: MMF {:.3f}, NDCG@10 {:.4f}".format(*quality(scores.topk(10).indices))
     for name, settings in ((name, own) for name, tried in _PEERS.items() for own in tried):
@@ -100,7 +101,7 @@ def many_groups(bench: Bench) -> Iterator[str]:
     with measured() as cost:
         fix.fit(candidates, np.arange(n_users) % 2, items=table, audit=False)
     yield f"100,000 users x 100 candidates, 500 groups: {cost}"
-    offsets = fix._fitted.chain.stages["item_exposure"].offsets.numpy()
+    offsets = fix.chain.stages["item_exposure"].offsets.numpy()
     for name, merit in (("before", scores), ("after", scores + offsets[items])):
         lists = np.take_along_axis(items, np.argsort(-merit)[:, :10], 1)
         exposure = np.bincount(sellers[lists].ravel(), np.tile(1 / np.log2(np.arange(2, 12)), n_users), count)

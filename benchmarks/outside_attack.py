@@ -1,4 +1,4 @@
-"""Attack what a grid's runs serve with other libraries' classifiers, and set that beside the audit's headline.
+"""AttackResult what a grid's runs serve with other libraries' classifiers, and set that beside the audit's headline.
 
 python benchmarks/outside_attack.py runs/field/grid.json [--svm]
 

@@ -65,12 +65,12 @@ def table_1(table2: Path) -> str:
     parts = []
     for attribute in ("gender", "age"):
         run = run_of(table2, attribute=attribute)
-        corpus = RunFolder(run.path).corpus()
-        counts = pd.Series((corpus.seen | corpus.test).counts.numpy(), corpus.user_ids)
+        population = RunFolder(run.path).population()
+        counts = pd.Series((population.seen | population.test).counts.numpy(), population.user_ids)
         by_group = counts.groupby(groups_of(run, attribute)).agg(["size", "sum"])
         parts.append(by_group.loc[list(run.results["attributes"][attribute]["groups"])])
     everyone = pd.DataFrame(
-        {"size": [len(counts)], "sum": [counts.sum()]}, [f"All, with {len(corpus.item_ids):,} items"]
+        {"size": [len(counts)], "sum": [counts.sum()]}, [f"All, with {len(population.item_ids):,} items"]
     )
     table = pd.concat([everyone, *parts]).map("{:,}".format).reset_index()
     return as_markdown(table.set_axis(["Group", "Users", "Interactions"], axis=1))
@@ -141,11 +141,13 @@ def figure_4(table2: Path) -> str:
     runs = {form: run_of(table2, attribute="gender", debias="adv", as_published=flag) for form, flag in FORMS.items()}
     run = runs["as published"]
     folder = RunFolder(run.path)
-    corpus, settings = folder.corpus(), folder.settings()
+    population, settings = folder.population(), folder.settings()
     items = pd.read_csv(Path(settings["data_path"], "ml-1m/ml-1m.item"), sep="\t", dtype=str, quoting=csv.QUOTE_NONE)
     names = pd.Series((items.iloc[:, 1] + ": " + items.iloc[:, 2]).to_numpy(), items.iloc[:, 0])
-    users, chosen = corpus.test.pairs(torch.arange(len(corpus.user_ids)))
-    tests = pd.Series(np.array(corpus.item_ids)[chosen], np.array(corpus.user_ids)[users]).groupby(level=0).agg(set)
+    users, chosen = population.test.pairs(torch.arange(len(population.user_ids)))
+    tests = (
+        pd.Series(np.array(population.item_ids)[chosen], np.array(population.user_ids)[users]).groupby(level=0).agg(set)
+    )
     woman = tests[groups_of(run, "gender").eq("F")].map(len).ge(10).idxmax()
 
     prototypes = {own["prototype"]: own["items"] for own in run.explain(woman)["prototypes"]}

@@ -14,9 +14,9 @@ from torch import Tensor
 from xgboost import XGBClassifier
 
 from recbole_fairness import Fix, audit_arrays
-from recbole_fairness.data.source import sample_rows
-from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.served import Served
+from recbole_fairness.data.hidden import BASE
+from recbole_fairness.data.population import sample_rows
+from recbole_fairness.run.finished import load_run
 from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
 _USERS = 1500  # written out plainly, a step of d2d holds five matrices of all pairs
@@ -31,10 +31,10 @@ class Sample:
 
     @classmethod
     def of(cls, bench: Bench) -> "Sample":
-        source = Served.open(RunFolder(bench.base)).source
-        rows = sample_rows(source.n_users, source.n_users if bench.full else _USERS)
-        labels = source.attributes["gender"].codes[rows].numpy()
-        return cls(source.backbone.vectors[rows], source.backbone.head.all_items(), labels)
+        base = load_run(bench.base).variants[BASE]
+        rows = sample_rows(base.population.n_users, base.population.n_users if bench.full else _USERS)
+        labels = base.population.attributes["gender"].codes[rows].numpy()
+        return cls(base.model.vectors[rows], base.model.head.all_items(), labels)
 
     def moved_by(self, method: str, **settings: Any) -> np.ndarray:
         settings = {key: value for key, value in settings.items() if key.startswith((method, "unlearning"))}

@@ -11,8 +11,6 @@ from harness import COMMAND, Bench, Cost, measured
 from synthetic import write_tables
 
 from recbole_fairness import Run, load_run
-from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.served import Served
 
 _WANTED_SHARE = 0.4
 _GROWTH_EPOCHS = 60
@@ -94,7 +92,7 @@ def lfm_shaped(bench: Bench) -> Iterator[str]:
     cost, run = bench.main_command("generated", folder)
     yield from _describe(cost, run)
     if bench.other_release is None:
-        yield solve_exposure(Served.open(RunFolder(run.path)))
+        yield solve_exposure(run)
         return
     limit = None if bench.full else cost.seconds / _WANTED_SHARE
     try:

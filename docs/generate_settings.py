@@ -7,11 +7,12 @@ from recbole_fairness.data.attributes import AttributeSpec
 from recbole_fairness.data.features import FeatureSettings
 from recbole_fairness.fix.options import FileSettings
 from recbole_fairness.methods.registry import DEBIASERS, PUBLISHED
+from recbole_fairness.plugin.defaults import known_settings
 from recbole_fairness.plugin.models.protomf import ProtoMFSettings
 from recbole_fairness.plugin.settings import UNSUPPORTED
 from recbole_fairness.plugin.support import models_table
 from recbole_fairness.report.tables import markdown
-from recbole_fairness.run.plan import GENERAL_SETTINGS, keys_of, known_settings
+from recbole_fairness.run.plan import GENERAL_SETTINGS, keys_of
 from recbole_fairness.settings import Effect, Settings, shipped_defaults
 from recbole_fairness.yaml_files import SHIPPED, format_yaml, read_yaml
 

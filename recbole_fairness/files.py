@@ -57,11 +57,15 @@ def _set_aside(path: Path) -> Path:
     return path.with_name(f".replaced-{path.name}")
 
 
-def replace_folder(new: Path, path: Path) -> None:
+def replace_folder(new: Path, path: Path, *, private: bool = False) -> None:
     """Move `new` to `path`. What stood there is deleted only after the move."""
     path = path.resolve()
     _put_back(path)
+    if private:
+        keep_private(new)
     if path.exists():
+        if not private:
+            shutil.copymode(path, new)
         path.rename(_set_aside(path))
     try:
         new.rename(path)
@@ -95,11 +99,7 @@ def whole_folder(path: Path, private: bool = False) -> Iterator[Path]:
     scratch.mkdir(0o700 if private else 0o777, parents=True)
     try:
         yield scratch
-        if private:
-            keep_private(scratch)
-        elif path.exists():
-            shutil.copymode(path, scratch)
-        replace_folder(scratch, path)
+        replace_folder(scratch, path, private=private)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -109,6 +109,15 @@ def keep_private(folder: Path) -> None:
     for path in (folder, *folder.rglob("*")):
         if not path.is_symlink():
             path.chmod(0o700 if path.is_dir() else 0o600)
+
+
+def empty_folder(folder: Path) -> None:
+    """All but its lock, which the caller holds."""
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            shutil.rmtree(entry)
+        elif entry.name != LOCK:
+            entry.unlink()
 
 
 def write_bytes(path: Path, content: bytes, private: bool = False) -> None:

@@ -1,15 +1,17 @@
 """The state of the whole process: random generators and threads. Each is put back afterwards."""
 
 import functools
+import os
 import random
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController, threadpool_limits
+from torch import Tensor
 
 
 @contextmanager
@@ -35,11 +37,24 @@ def undisturbed() -> Iterator[None]:
         yield
 
 
-def random_states(device: torch.device) -> list[object]:
-    """A value that changes whenever a global generator is drawn from."""
-    of_torch = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
-    _, words, place, *_ = np.random.get_state()
-    return [random.getstate(), np.asarray(words).tobytes(), place, *(state.numpy().tobytes() for state in of_torch)]
+def generator_states(device: torch.device) -> dict[str, Tensor]:
+    """Of Python's, NumPy's and torch's global generators."""
+    _, words, *position = np.random.get_state()
+    states = {
+        "python": torch.from_numpy(np.array(random.getstate()[1])),
+        "numpy": torch.from_numpy(np.concatenate([words, position], dtype=np.float64)),
+        "torch": torch.get_rng_state(),
+    }
+    return states | ({"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {})
+
+
+def restore_generators(states: Mapping[str, Tensor], device: torch.device) -> None:
+    *words, position, has_normal, normal = states["numpy"].tolist()
+    random.setstate((random.getstate()[0], tuple(states["python"].tolist()), None))
+    np.random.set_state(("MT19937", np.array(words, np.uint32), int(position), int(has_normal), normal))
+    torch.set_rng_state(states["torch"].cpu())
+    if device.type == "cuda" and "cuda" in states:
+        torch.cuda.set_rng_state(states["cuda"].cpu(), device)
 
 
 def seed_generators(seed: int, device: torch.device) -> None:
@@ -76,3 +91,19 @@ def limited_threads(count: int | None) -> Iterator[None]:
     """For torch and the matrix libraries alike. None leaves them as they are."""
     with torch_threads(count or torch.get_num_threads()), threadpool_limits(count):
         yield
+
+
+@contextmanager
+def repeatable_torch(threads: int | None, deterministic: bool) -> Iterator[None]:
+    """Without deterministic algorithms, torch adds gradients up in any order, on a CPU too."""
+    before = torch.get_deterministic_debug_mode()
+    filling = torch.utils.deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.set_deterministic_debug_mode("warn" if deterministic else "default")
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    try:
+        with limited_threads(threads):
+            yield
+    finally:
+        torch.set_deterministic_debug_mode(before)
+        torch.utils.deterministic.fill_uninitialized_memory = filling  # type: ignore[attr-defined]

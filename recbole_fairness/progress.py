@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich import progress as bars
 from rich.console import Console
@@ -17,6 +18,7 @@ class Progress:
     def __init__(self, shown: bool) -> None:
         self.console = Console(stderr=True, quiet=not shown, markup=False, highlight=False, emoji=False)
         self.seconds: dict[str, float] = {}
+        self._started = time.perf_counter()
 
     def say(self, text: str) -> None:
         _log.info(text)
@@ -27,6 +29,10 @@ class Progress:
         start = time.perf_counter()
         yield
         self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - start
+
+    def timings(self) -> dict[str, float]:
+        seconds = self.seconds | {"total": time.perf_counter() - self._started}
+        return {step: round(taken, 2) for step, taken in seconds.items()}
 
     @contextmanager
     def task(self, label: str) -> Iterator[Callable[[int, int], None]]:
@@ -42,3 +48,20 @@ class Progress:
             task = bar.add_task(label, total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
         self.say(f"{label}: {time.perf_counter() - start:.1f} s")
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    """RecBole logs to the root logger."""
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.getLogger().addHandler(handler)
+    own = logging.getLogger("recbole_fairness")
+    level = own.level
+    own.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
+        own.setLevel(level)
+        handler.close()

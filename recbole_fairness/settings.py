@@ -1,8 +1,9 @@
-"""The bases of typed settings and of typed results."""
+"""Layers of settings, and the bases of typed settings and of typed results."""
 
 import itertools
 from collections.abc import Mapping
 from enum import Enum
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import (
@@ -115,3 +116,34 @@ class Record(BaseModel):
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win. Nested settings merge key by key, and `a.b: 1` means `a: {b: 1}`."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            first, *path = str(key).split(".")
+            for name in reversed(path):
+                value = {name: value}
+            merged[first] = _merge_value(first, merged.get(first), _plain(value))
+    return merged
+
+
+def _merge_value(key: str, old: Any, new: Any) -> Any:
+    # A split has one mode, so a new one takes the old one's place.
+    if not (isinstance(old, dict) and isinstance(new, dict)) or key == "split":
+        return new
+    if new.get("bins", old.get("bins")) != old.get("bins") and "bins" in old:  # the old labels named the old bins
+        old = {name: value for name, value in old.items() if name != "labels"}
+    return old | {name: _merge_value(name, old.get(name), value) for name, value in new.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    if isinstance(value, Path):
+        return str(value)
+    return value.item() if hasattr(value, "item") else value

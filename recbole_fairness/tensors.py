@@ -62,3 +62,7 @@ def keyed_places(key: str, ids: Iterable[str]) -> torch.Tensor:
     secret = hashlib.sha256(key.encode()).digest()
     hashes = b"".join(hashlib.blake2b(name.encode(), key=secret, digest_size=8).digest() for name in ids)
     return torch.from_numpy((np.frombuffer(hashes, "<u8") >> 11) / 2.0**53)
+
+
+def on_device(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+    return {name: tensor.to(device) for name, tensor in tensors.items()}

@@ -18,9 +18,11 @@ from recbole_fairness.data.scoring import ScoreStream
 from recbole_fairness.methods.base import Task
 from recbole_fairness.methods.registry import DEBIASERS
 from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.plugin.defaults import known_settings
+from recbole_fairness.plugin.trainers import set_up_training
 from recbole_fairness.run.finished import load_run
 from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.plan import known_settings
+from recbole_fairness.store import Store
 
 
 @dataclass(frozen=True)
@@ -134,9 +136,9 @@ def warned(run, phrase):
     return any(phrase in warning for warning in run.results["warnings"])
 
 
-def pairs(corpus, part):
-    rows = corpus.rows[part]
-    return {(corpus.user_ids[u], corpus.item_ids[i]) for u, i in zip(rows["user"], rows["item"], strict=True)}
+def pairs(population, part):
+    rows = population.rows[part]
+    return {(population.user_ids[u], population.item_ids[i]) for u, i in zip(rows["user"], rows["item"], strict=True)}
 
 
 def task_of(vectors, labels, items, train=None):
@@ -157,7 +159,7 @@ def softmax_gap(run, hide):
 
 def served_recall(run):
     """Recall@10 of the lists that the folder serves."""
-    test, lists = pairs(RunFolder(run.path).corpus(), "test"), load_run(run.path).recommend()
+    test, lists = pairs(RunFolder(run.path).population(), "test"), load_run(run.path).recommend()
     hits = (
         pd.Series([pair in test for pair in zip(lists.user_id, lists.item_id, strict=True)])
         .groupby(lists.user_id)
@@ -190,13 +192,15 @@ def assert_fix_serves_as_its_run(cli, run, hide):
     run.export("base", hide="none")
     run.export("served", hide=hide)
     toy_tables()[1].to_csv("users.csv", index=False)
-    corpus = RunFolder(run.path).corpus()
-    seen = sorted(pairs(corpus, "train") | pairs(corpus, "valid"))
+    population = RunFolder(run.path).population()
+    seen = sorted(pairs(population, "train") | pairs(population, "valid"))
     pd.DataFrame(seen, columns=["user_id", "item_id"]).to_csv("seen.csv", index=False)
     stages = [DEBIASERS[name].debiaser.acts_on for name in run.results["protocol"]["debias"]]
     served, items = np.load("served/user_vectors.npz"), np.load("base/item_vectors.npz")
     if "vectors" in stages:
-        pd.DataFrame(sorted(pairs(corpus, "train")), columns=["user_id", "item_id"]).to_csv("learned.csv", index=False)
+        pd.DataFrame(sorted(pairs(population, "train")), columns=["user_id", "item_id"]).to_csv(
+            "learned.csv", index=False
+        )
         history = ["--seen=learned.csv"] * ("tower" in run.results["protocol"]["debias"])
         cli("apply", "fix", "--users=users.csv", "--vectors=base/user_vectors.npz", *history, "--output=applied.npz")
         assert np.array_equal(np.load("applied.npz")["vectors"], served["vectors"])
@@ -238,3 +242,9 @@ def read_served(path):
 
 def assert_same(found, expected):
     pd.testing.assert_frame_equal(found, expected.reset_index(drop=True), check_dtype=False, atol=1e-4, rtol=0)
+
+
+def trained_base(plan, population):
+    trainer, train_data = set_up_training(plan.protected_config(), population, Store(), None)
+    trainer.obtain_base(train_data, population.valid)
+    return trainer.model.base

@@ -41,7 +41,7 @@ class Attempt(Record):
     """A mask of the users of whom it is surest."""
 
 
-class Attack(Record):
+class AttackResult(Record):
     """All attackers on one kind of input."""
 
     attempts: dict[str, Attempt]
@@ -53,12 +53,12 @@ class Attack(Record):
     few_labels: FewLabels | None
 
 
-def attempts_of(attacks: Mapping[str, Attack]) -> dict[str, Attempt]:
+def attempts_of(attacks: Mapping[str, AttackResult]) -> dict[str, Attempt]:
     """The keys go before the attackers' names."""
     return {f"{key}{name}": attempt for key, attack in attacks.items() for name, attempt in attack.attempts.items()}
 
 
-def strongest_of(attacks: Mapping[str, Attack]) -> Leak:
+def strongest_of(attacks: Mapping[str, AttackResult]) -> Leak:
     """The best attacker of all, against the floor of that same choice."""
     attempts = attempts_of(attacks)
     name = max(attempts, key=lambda name: attempts[name].scores.bacc)
@@ -92,8 +92,8 @@ def measure_leakage(
     *,
     with_few_labels: bool,
     from_outside: Mapping[str, OwnAttacker],
-) -> Attack:
-    """Attack each sample by itself, and score all guesses together.
+) -> AttackResult:
+    """AttackResult each sample by itself, and score all guesses together.
 
     Samples that went through different fits of a debiaser must not be mixed: what the two fits
     leave behind has opposite signs, and would cancel. Users with a negative label are left out.
@@ -115,7 +115,6 @@ def measure_leakage(
         shuffled = np.random.default_rng([seed, number]).permutation(truth)
         return max(balanced_accuracy(shuffled, side) for own in beliefs_about(shuffled) for side in sides_of(own))
 
-    # One thread is as fast on matrices this small, and gives the same figures on any core count.
     with one_thread():
         beliefs = beliefs_about(truth)
         if settings.floor_refits:
@@ -124,7 +123,7 @@ def measure_leakage(
             guesses = np.concatenate([sides_of(own) for own in beliefs])
             shuffled = best_on_shuffles(truth, guesses, seed).round(5).tolist()
         few_labels = _with_few_labels(attackers, samples[0], truth, seed) if with_few_labels else None
-    return Attack(
+    return AttackResult(
         attempts={name: _attempt(truth, own, halves[known]) for name, own in zip(names, beliefs, strict=True)},
         chance=1 / len(groups),
         error_at_chance=standard_error(np.full(len(groups), 1 / len(groups)), sizes),

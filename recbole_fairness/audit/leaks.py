@@ -1,46 +1,32 @@
-"""All attacks on one output, put together as its leaks, each with a verdict."""
+"""The attacks on one output, and the leak that their results add up to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from recbole_fairness.audit import in_use
-from recbole_fairness.audit.auditor import Auditor, Pending
+from recbole_fairness.audit.attacks import Attack, Measured
+from recbole_fairness.audit.auditor import Auditor
 from recbole_fairness.audit.leakage import attempts_of, strongest_of
 from recbole_fairness.audit.observations import Observations, Release, Shown, View
-from recbole_fairness.audit.pairs import Attacks, Pair, collected
-from recbole_fairness.audit.results import KINDS, DeepList, InUse, KnownItems, Leak, Leaks, Reading, Slice
+from recbole_fairness.audit.pairs import Attacks, Pair, results_of
+from recbole_fairness.audit.results import KINDS, DeepList, InUse, KnownItems, Leak, Reading, Slice
 from recbole_fairness.audit.slices import by_activity, worst_slice
-from recbole_fairness.audit.verdicts import join_verdicts, verdict_on
+from recbole_fairness.audit.verdicts import verdict_on
 from recbole_fairness.data.groups import UNKNOWN, judged, users_of
 from recbole_fairness.data.hidden import Hidden
 
 
-def order_leaks(auditor: Auditor, observations: Observations) -> dict[str, Pending[Leaks]]:
-    """For each attribute, what attackers learn of it from the observations."""
-    found: dict[str, Pending[Leaks]] = {}
-    for name, labels in auditor.labels.items():
-        kinds = [kind for kind in KINDS if observations.served.view(kind) and _can_be_attacked(labels)]
-        orders = [_Order(auditor, observations, name, kind) for kind in kinds]
-        found[name] = partial(_leaks, orders)
-    return found
-
-
-def _can_be_attacked(labels: Tensor) -> bool:
+def can_be_attacked(labels: Tensor) -> bool:
     return int((labels.unique() != UNKNOWN).sum()) >= 2
 
 
 def _severity(reading: Reading) -> tuple[bool, bool, float]:
     return bool(reading.worse_than_base), not reading.at_chance, reading.bacc
-
-
-def _leaks(orders: list["_Order"]) -> Leaks:
-    attacks = sum(order.attack_count for order in orders)
-    leaks = Leaks(**{KINDS[order.kind]: order.leak(attacks) for order in orders})
-    join_verdicts(leaks)
-    return leaks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +35,8 @@ class _KnownItemsPair:
     alone: Attacks
 
 
-class _Order:
-    """The attacks for one attribute on one kind of output. Making it orders them, and `leak` waits for them."""
+class LeakPlan:
+    """The attacks for one attribute on one kind of output."""
 
     def __init__(self, auditor: Auditor, observations: Observations, name: str, kind: str) -> None:
         self.auditor = auditor
@@ -58,19 +44,24 @@ class _Order:
         self.kind = kind
         self.labels = auditor.labels[name]
         self.headline = self._pair(observations.served, self.labels)
-        self.new_users = None if name in observations.not_held_out else self._order_new_users()
-        self.unlabelled = self._order_unlabelled()
+        self.new_users = None if name in observations.not_held_out else self._plan_new_users()
+        self.unlabelled = self._plan_unlabelled()
         self.next_item = self._pair(observations.next_item, self.labels) if observations.next_item.view(kind) else None
         self.regressions = [auditor.regress(name, own.view(kind)) for own in (observations.served, observations.base)]
         self.is_in_use = name in observations.in_use and kind != "both"
-        self.known_items = self._order_known_items() if self.is_in_use else {}
-        self.deep_list = self._order_deep_list() if self.is_in_use and kind == "lists" else None
-        self.two_releases = self._order_two_releases(name) if self.is_in_use else []
+        self.known_items = self._plan_known_items() if self.is_in_use else {}
+        self.deep_list = self._plan_deep_list() if self.is_in_use and kind == "lists" else None
+        self.two_releases = self._plan_two_releases(name) if self.is_in_use else []
 
     @property
-    def attack_count(self) -> int:
-        pairs = self.headline, self.new_users, self.unlabelled, self.next_item, self.deep_list
-        return sum(pair is not None for pair in pairs) + len(self.known_items) + len(self.two_releases)
+    def pairs(self) -> list[Pair]:
+        single = self.headline, self.new_users, self.unlabelled, self.next_item, self.deep_list
+        return [*filter(None, single), *(own.pair for own in self.known_items.values()), *self.two_releases]
+
+    @property
+    def attacks(self) -> list[Attack[Any]]:
+        of_pairs = [attack for pair in self.pairs for attack in (*pair.on_served.values(), *pair.on_base.values())]
+        return [*of_pairs, *filter(None, self.regressions)]
 
     def _pair(self, shown: Shown, labels: Tensor, by_halves: bool = False) -> Pair:
         """An attacker that is kept to some of the users learns less, so the base is always attacked alike."""
@@ -83,30 +74,30 @@ class _Order:
         # Whoever sees both may also look at only one.
         kinds = {"": "both", "vectors: ": "vectors", "lists: ": "lists"} if self.kind == "both" else {"": self.kind}
         views = {key: shown.view(kind) for key, kind in kinds.items()}
-        return {key: self.auditor.order(labels, view, by_halves=by_halves) for key, view in views.items() if view}
+        return {key: self.auditor.attack(labels, view, by_halves=by_halves) for key, view in views.items() if view}
 
     def _in_use(self, view: View) -> Attacks:
-        return {"in use: ": self.auditor.order(self.labels, view, in_use=True)}
+        return {"in use: ": self.auditor.attack(self.labels, view, in_use=True)}
 
     def _held_out(self) -> Shown:
         """A chain that leaves the vectors alone gives new users the same ones."""
         held_out = self.seen.held_out
         return Shown(self.seen.served.vectors if held_out.vectors is None else held_out.vectors, held_out.lists)
 
-    def _order_new_users(self) -> Pair | None:
+    def _plan_new_users(self) -> Pair | None:
         if self.seen.held_out.view("lists" if self.kind == "both" else self.kind) is None:
             return None
         return self._pair(self._held_out(), self.labels, by_halves=True)
 
-    def _order_unlabelled(self) -> Pair | None:
+    def _plan_unlabelled(self) -> Pair | None:
         if self.seen.without_labels.view(self.kind):
             return self._pair(self.seen.without_labels, self.labels, by_halves=True)
         if self.seen.given is None:
             return None
         labels = judged(self.labels.masked_fill(self.seen.given.cpu(), UNKNOWN))
-        return self._pair(self.seen.served, labels) if _can_be_attacked(labels) else None
+        return self._pair(self.seen.served, labels) if can_be_attacked(labels) else None
 
-    def _order_known_items(self) -> dict[int, _KnownItemsPair]:
+    def _plan_known_items(self) -> dict[int, _KnownItemsPair]:
         if self.seen.history is None:
             return {}
 
@@ -119,7 +110,7 @@ class _Order:
 
         found = {}
         for count, factors in self.auditor.known_items(self.seen.history).items():
-            alone = {"items: ": self.auditor.order(self.labels, View("vectors", (factors,)), in_use=True)}
+            alone = {"items: ": self.auditor.attack(self.labels, View("vectors", (factors,)), in_use=True)}
             pair = Pair(
                 labels=self.labels,
                 on_served=attacks(self.seen.served, self.headline.on_served, factors, alone),
@@ -134,10 +125,10 @@ class _Order:
         lists = [own.deep_lists for own in (self.seen.served, self.seen.base) if own.deep_lists is not None]
         return min((own.shape[1] for own in lists), default=0)
 
-    def _order_deep_list(self) -> Pair | None:
+    def _plan_deep_list(self) -> Pair | None:
         def attacks(shown: Shown) -> Attacks:
             views = in_use.deep_list(shown, self._depth)
-            return {key: self.auditor.order(self.labels, view, with_few_labels=False) for key, view in views.items()}
+            return {key: self.auditor.attack(self.labels, view, with_few_labels=False) for key, view in views.items()}
 
         on_served, on_base = attacks(self.seen.served), attacks(self.seen.base)
         if not on_served:
@@ -148,7 +139,7 @@ class _Order:
             on_base={**on_base, **self.headline.on_base} if on_base else {},
         )
 
-    def _order_two_releases(self, name: str) -> list[Pair]:
+    def _plan_two_releases(self, name: str) -> list[Pair]:
         """With all other releases and, since many can drown a faint sign, with the oldest and the latest alone."""
         if self.seen.releases is None:
             has_half_fits = any(self.seen.held_out.view(kind) for kind in KINDS)
@@ -164,58 +155,65 @@ class _Order:
         for release in releases:
             labels = labels if release.present is None else judged(labels.masked_fill(~release.present, UNKNOWN))
         others = [view for release in releases if (view := release.shown.view(self.kind))]
-        if not (served and others and _can_be_attacked(labels)):
+        if not (served and others and can_be_attacked(labels)):
             return None
         by_halves = self.seen.releases is None  # each half then has its second release from another fit
         # A release that is the same again adds nothing. That is so for the base.
         views = [served, *(view for view in others if not view.parts[0].equal(served.parts[0]))]
-        order = partial(self.auditor.order, labels, by_halves=by_halves)
+        attack = partial(self.auditor.attack, labels, by_halves=by_halves)
         on_base = self._attacks(self.seen.base, labels, by_halves)
         if not views[1:]:
-            return Pair(labels=labels, on_served={"": order(served)}, on_base=on_base)
+            return Pair(labels=labels, on_served={"": attack(served)}, on_base=on_base)
         samples = users_of(self.auditor.halves) if by_halves else [(labels != UNKNOWN).nonzero()[:, 0]]
-        on_served = {"": order(in_use.within(samples, in_use.together, views))}
+        on_served = {"": attack(in_use.within(samples, in_use.together, views))}
         if self.kind == "vectors":
-            on_served["products: "] = order(in_use.within(samples, in_use.products, views), in_use=True)
+            on_served["products: "] = attack(in_use.within(samples, in_use.products, views), in_use=True)
         return Pair(labels=labels, on_served=on_served, on_base=on_base)
 
-    def leak(self, attacks: int) -> Leak:
-        """`attacks` is how many are tested against the base for this attribute."""
-        leak, base = self.headline.served, self.headline.base
+    def leak(self, measured: Measured, tests: int) -> Leak:
+        """`tests` is how many pairs are tested against the base for this attribute."""
+
+        def reading(pair: Pair | None) -> Reading | None:
+            return pair.outcome(measured).reading(tests) if pair else None
+
+        headline = self.headline.outcome(measured)
+        leak, base = headline.served, headline.base
         leak.base_bacc = base.bacc if base else None
-        leak.worse_than_base = self.headline.is_worse(attacks)
-        leak.new_users = self.new_users.reading(attacks) if self.new_users else None
-        leak.unlabelled = self.unlabelled.reading(attacks) if self.unlabelled else None
-        leak.next_item = self.next_item.reading(attacks) if self.next_item else None
-        leak.regression, base_regression = (pending() for pending in self.regressions)
+        leak.worse_than_base = headline.is_worse(tests)
+        leak.new_users = reading(self.new_users)
+        leak.unlabelled = reading(self.unlabelled)
+        leak.next_item = reading(self.next_item)
+        leak.regression, base_regression = (measured[attack] if attack else None for attack in self.regressions)
         if leak.regression and base_regression:
             leak.regression.base_r2 = base_regression.r2
         if leak.few_labels and base and base.few_labels:
             leak.few_labels.base_bacc, leak.few_labels.base_auc = base.few_labels.bacc, base.few_labels.auc
-        leak.worst_slice = self._worst_slice()
-        leak.in_use = self._readings_in_use(attacks) if self.is_in_use else None
-        difference = self.headline.difference
-        leak.verdict = verdict_on(leak, has_fallen=difference.is_fall) if difference else None
+        leak.worst_slice = self._worst_slice(headline.truth, measured)
+        leak.in_use = self._readings_in_use(measured, tests) if self.is_in_use else None
+        leak.verdict = verdict_on(leak, has_fallen=headline.difference.is_fall) if headline.difference else None
         return leak
 
-    def _readings_in_use(self, attacks: int) -> InUse:
+    def _readings_in_use(self, measured: Measured, tests: int) -> InUse:
+        def reading(pair: Pair) -> Reading:
+            return pair.outcome(measured).reading(tests)
+
         known_items = {
             str(count): KnownItems(
-                **dict(own.pair.reading(attacks)), alone_bacc=strongest_of(collected(own.alone)).bacc
+                **dict(reading(own.pair)), alone_bacc=strongest_of(results_of(own.alone, measured)).bacc
             )
             for count, own in self.known_items.items()
         }
         return InUse(
             known_items=known_items or None,
-            deep_list=DeepList(**dict(self.deep_list.reading(attacks)), k=self._depth) if self.deep_list else None,
-            two_releases=max((pair.reading(attacks) for pair in self.two_releases), key=_severity, default=None),
+            deep_list=DeepList(**dict(reading(self.deep_list)), k=self._depth) if self.deep_list else None,
+            two_releases=max(map(reading, self.two_releases), key=_severity, default=None),
         )
 
-    def _worst_slice(self) -> Slice | None:
+    def _worst_slice(self, truth: np.ndarray, measured: Measured) -> Slice | None:
         attacked = (self.labels != UNKNOWN).numpy()
         slices = {name: mask[attacked] for name, mask in self.seen.treated.items()}
         if self.seen.history is not None:
             slices |= by_activity(self.seen.history.counts.cpu().numpy()[attacked])
         vectors = self.seen.served.vectors
         shown_vectors = None if vectors is None or self.kind == "lists" else vectors.cpu().numpy()[attacked]
-        return worst_slice(self.headline.truth, attempts_of(collected(self.headline.on_served)), slices, shown_vectors)
+        return worst_slice(truth, attempts_of(results_of(self.headline.on_served, measured)), slices, shown_vectors)

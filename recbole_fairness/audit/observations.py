@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
+from recbole_fairness.audit.settings import ProbeSettings
 from recbole_fairness.data.interactions import Interactions
 
 DEEP_LIST = 50
@@ -62,7 +63,11 @@ class Observations:
     held_out: Shown = Shown()
     """Where a debiaser shares parameters: each half of the users under a fit on the other half."""
     not_held_out: Collection[str] = ()
-    """The attributes for which that is not attacked."""
+    """The attributes for which neither that nor the probe is tried."""
+    probed: tuple[Tensor, Tensor, ProbeSettings] | None = None
+    """For the published probe: the part of the vectors that it sees, each user's interactions, and its settings."""
+    protected: Collection[str] = ()
+    """The attributes that are meant to be hidden."""
     without_labels: Shown = Shown()
     """Where many users have no label, and so cannot be attacked: each half of all users, served as those are."""
     given: Tensor | None = None

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from recbole_fairness.audit.audit import leaks_of
 from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.leaks import order_leaks
 from recbole_fairness.audit.observations import Observations, Shown
 from recbole_fairness.audit.results import Leaks, OptIn
 from recbole_fairness.audit.settings import AttackSettings
@@ -32,7 +32,7 @@ def audit_choices(
 
     def attack(labels: Tensor, among: Tensor) -> Leaks:
         auditor = Auditor({"": labels.masked_fill(~among, UNKNOWN)}, halves, settings, seed)
-        return order_leaks(auditor, Observations(served=shown))[""]()
+        return leaks_of(auditor, Observations(served=shown), "")
 
     hiding = choices.hiding()
     return OptIn(

@@ -9,23 +9,23 @@ from torch import Tensor
 
 from recbole_fairness.audit.observations import Shown
 from recbole_fairness.audit.own import OWN_MEASURES, Sight
-from recbole_fairness.data.source import Source
+from recbole_fairness.data.population import Population
 from recbole_fairness.errors import UserError
 from recbole_fairness.process import own_randomness
 
 
-def own_figures(names: Sequence[str], source: Source, shown: Shown, attribute: str) -> dict[str, float | None]:
+def own_figures(names: Sequence[str], population: Population, shown: Shown, attribute: str) -> dict[str, float | None]:
     figures: dict[str, float | None] = {}
     for name in names:
         with own_randomness():
-            value = OWN_MEASURES[name](_sight(source, shown, attribute))
+            value = OWN_MEASURES[name](_sight(population, shown, attribute))
         if not isinstance(value, Real | None):
             raise UserError(f"The measure '{name}' must return one number or None, not a {type(value).__name__}.")
         figures[name] = float(value) if value is not None and math.isfinite(value) else None
     return figures
 
 
-def _sight(source: Source, shown: Shown, attribute: str) -> Sight:
+def _sight(population: Population, shown: Shown, attribute: str) -> Sight:
     """Of copies, so that a measure cannot change what is audited."""
 
     def copied(values: Tensor | None) -> np.ndarray | None:
@@ -34,8 +34,8 @@ def _sight(source: Source, shown: Shown, attribute: str) -> Sight:
     return Sight(
         lists=copied(shown.lists),
         vectors=copied(shown.vectors),
-        groups=source.attributes[attribute].codes.cpu().numpy().copy(),
-        group_names=source.attributes[attribute].groups,
-        seen=source.seen.matrix().copy(),
-        test=None if source.test is None else source.test.matrix().copy(),
+        groups=population.attributes[attribute].codes.cpu().numpy().copy(),
+        group_names=population.attributes[attribute].groups,
+        seen=population.seen.matrix().copy(),
+        test=population.test.matrix().copy() if len(population.test) else None,
     )

@@ -7,19 +7,19 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from recbole_fairness.audit.auditor import Pending
-from recbole_fairness.audit.leakage import Attack, strongest_of
+from recbole_fairness.audit.attacks import Attack, Measured
+from recbole_fairness.audit.leakage import AttackResult, strongest_of
 from recbole_fairness.audit.packing import unpack
 from recbole_fairness.audit.results import Leak, Reading
 from recbole_fairness.audit.uncertainty import Difference
 from recbole_fairness.data.groups import UNKNOWN
 
-Attacks = Mapping[str, Pending[Attack]]
+Attacks = Mapping[str, Attack[AttackResult]]
 """The ways in which an attacker may use what it has, of which the best counts. Empty, if it has nothing."""
 
 
-def collected(attacks: Attacks) -> dict[str, Attack]:
-    return {key: attack() for key, attack in attacks.items()}
+def results_of(attacks: Attacks, measured: Measured) -> dict[str, AttackResult]:
+    return {key: measured[attack] for key, attack in attacks.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,13 +28,17 @@ class Pair:
     on_served: Attacks
     on_base: Attacks = field(default_factory=dict)
 
-    @cached_property
-    def served(self) -> Leak:
-        return strongest_of(collected(self.on_served))
+    def outcome(self, measured: Measured) -> "PairOutcome":
+        served = strongest_of(results_of(self.on_served, measured))
+        base = strongest_of(results_of(self.on_base, measured)) if self.on_base else None
+        return PairOutcome(labels=self.labels, served=served, base=base)
 
-    @cached_property
-    def base(self) -> Leak | None:
-        return strongest_of(collected(self.on_base)) if self.on_base else None
+
+@dataclass(frozen=True, kw_only=True)
+class PairOutcome:
+    labels: Tensor
+    served: Leak
+    base: Leak | None
 
     @property
     def truth(self) -> np.ndarray:

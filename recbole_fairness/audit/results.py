@@ -7,9 +7,9 @@ from typing import Self
 from pydantic import Field
 
 from recbole_fairness.audit.machine import Machine
-from recbole_fairness.data.corpus import DataSizes
 from recbole_fairness.data.groups import SMALLEST_GROUP, Attribute
 from recbole_fairness.data.hidden import Hidden
+from recbole_fairness.data.population import DataSizes
 from recbole_fairness.settings import Record
 
 AUDIT_VERSION = 5
@@ -19,8 +19,6 @@ Results of an earlier version must still be read, so a field that it lacks needs
 """
 
 RESULTS_FORMAT = 1
-OUTSIDE = "the system"
-"""Stands for the model's name where the figures are from files."""
 
 KINDS = {"vectors": "vector_leakage", "lists": "list_leakage", "both": "joint_leakage"}
 """What an attacker may see, and the key of its figures."""
@@ -326,6 +324,7 @@ class FixName(Record):
 
 class Protocol(Record):
     model: str
+    """Its name, if it is known."""
     debias: list[str]
     debias_strength: float
     seed: int

@@ -12,7 +12,7 @@ from recbole_fairness.compare.columns import is_worse
 from recbole_fairness.compare.statistics import Row
 from recbole_fairness.compare.trial import CHOOSING, REPORTING
 from recbole_fairness.data.hidden import BASE, Hidden
-from recbole_fairness.run.manifest import CONFIG
+from recbole_fairness.run.folder import CONFIG
 from recbole_fairness.settings import Record
 
 

@@ -13,10 +13,10 @@ from recbole_fairness.compare.own_modules import load_modules
 from recbole_fairness.compare.trial import Aim
 from recbole_fairness.errors import NotApplicableError, UserError
 from recbole_fairness.methods.registry import PUBLISHED, all_settings, only_published
+from recbole_fairness.plugin.defaults import known_settings
 from recbole_fairness.plugin.settings import RecBoleSettings
-from recbole_fairness.run.layers import flag_value, merge
-from recbole_fairness.run.plan import known_settings
-from recbole_fairness.settings import shipped_defaults
+from recbole_fairness.run.layers import flag_value
+from recbole_fairness.settings import merge, shipped_defaults
 
 # Fixed, so that a cell's figures do not depend on the number of cores or workers.
 _CELL_DEFAULTS = {"threads": 1}

@@ -32,7 +32,7 @@ from recbole_fairness.report.grid_page import Comparison, Part, grid_page
 from recbole_fairness.report.latex import latex
 from recbole_fairness.report.paper_figure import write_trade_off
 from recbole_fairness.report.tables import markdown
-from recbole_fairness.run.manifest import CONFIG
+from recbole_fairness.run.folder import CONFIG
 from recbole_fairness.settings import split_commas
 
 

@@ -1,6 +1,5 @@
 """Running a grid's jobs in this process, on local Dask workers, or on a cluster."""
 
-import shutil
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from recbole_fairness.compare.jobs import TRIAL, Job
 from recbole_fairness.compare.own_modules import load_modules
 from recbole_fairness.compare.trial import measure_trial
 from recbole_fairness.errors import UserError
-from recbole_fairness.files import LOCK, keep_private, locked, write_json
+from recbole_fairness.files import empty_folder, keep_private, locked, write_json
 from recbole_fairness.fix.cluster import Workers, run_on_cluster
 from recbole_fairness.progress import Progress
 from recbole_fairness.run.experiment import carry_out
@@ -35,7 +34,7 @@ def run_job(job: Job, base_error: str | None = None) -> str | None:
             if job.is_done:
                 return None
             if RunFolder(path).is_finished:  # and damaged, so none of it can be trusted
-                _empty(path)
+                empty_folder(path)
             _fill(job, RunFolder(path))
     except Exception as error:  # one cell's fault must not stop the others
         return str(error) if isinstance(error, UserError) else repr(error)
@@ -52,16 +51,8 @@ def _fill(job: Job, folder: RunFolder) -> None:
         carry_out(plan, folder, Progress(False), shared_measures=folder.path.parent.parent / "measures")
         return
     figures = measure_trial(plan, folder, job.aim)
-    _empty(folder.path)
+    empty_folder(folder.path)
     write_json(folder.path / TRIAL, figures.as_json())
-
-
-def _empty(folder: Path) -> None:
-    for entry in folder.iterdir():
-        if entry.is_dir():
-            shutil.rmtree(entry)
-        elif entry.name != LOCK:
-            entry.unlink()
 
 
 def _attempt(task: tuple[Job, str | None]) -> str:

@@ -12,8 +12,8 @@ from pydantic import Field, model_validator
 from recbole_fairness.compare.own_modules import find_module
 from recbole_fairness.compare.trial import Aim
 from recbole_fairness.errors import UserError, check_limit, unknown_name
-from recbole_fairness.run.layers import merge, user_layer
-from recbole_fairness.settings import Settings
+from recbole_fairness.run.layers import user_layer
+from recbole_fairness.settings import Settings, merge
 from recbole_fairness.yaml_files import format_yaml, read_yaml
 
 SEEDS = ("seed", "model_seed")

@@ -10,16 +10,15 @@ from typing import Any
 from recbole_fairness import __version__
 from recbole_fairness.audit.results import AUDIT_VERSION
 from recbole_fairness.compare.trial import Aim, TrialFigures
-from recbole_fairness.data.corpus import DataSizes
 from recbole_fairness.data.item_settings import ItemSettings
+from recbole_fairness.data.population import DataSizes
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import file_hash
 from recbole_fairness.methods.registry import DEBIASERS
 from recbole_fairness.own_code import code_behind
 from recbole_fairness.plugin.catalogue import find_model
-from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.loading import ensure_data, read_corpus
-from recbole_fairness.run.manifest import DATA_FACTS, MODEL
+from recbole_fairness.run.folder import DATA_FACTS, MODEL, RunFolder
+from recbole_fairness.run.loading import ensure_data, read_population
 from recbole_fairness.run.plan import Plan, make_plan
 from recbole_fairness.settings import Effect
 from recbole_fairness.tensors import digest
@@ -75,7 +74,7 @@ class JobMaker:
                 ItemSettings.pick(plan.values).model_dump(),
                 plan.options.needing_item_groups,
             )
-            sizes = self._sizes[data] = self._sizes.get(data) or read_corpus(plan).sizes()
+            sizes = self._sizes[data] = self._sizes.get(data) or read_population(plan).sizes
             plan.options.check_sizes(sizes.users, sizes.items)
         return job
 

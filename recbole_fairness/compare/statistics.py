@@ -15,8 +15,7 @@ from recbole_fairness.compare.cells import Cell, name_of, sweeps_protocol
 from recbole_fairness.compare.file import DIAL, SEEDS
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.methods.registry import all_settings
-from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.manifest import PER_USER
+from recbole_fairness.run.folder import PER_USER, RunFolder
 
 
 @dataclass(eq=False)

@@ -1,6 +1,5 @@
 """One trial of a search for settings: a single fit, and only the figures that the search reads."""
 
-from dataclasses import replace
 from enum import StrEnum
 
 from torch import Tensor
@@ -10,18 +9,14 @@ from recbole_fairness.audit.leakage import strongest_of
 from recbole_fairness.audit.observations import Shown
 from recbole_fairness.audit.ranking import CUTOFF, means_of, per_user_quality
 from recbole_fairness.data.hidden import Hidden
-from recbole_fairness.data.source import Source
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.from_model import source_of
 from recbole_fairness.fix.recommender import Recommender
-from recbole_fairness.process import undisturbed
-from recbole_fairness.progress import Progress
-from recbole_fairness.run.base_model import obtain_base_model
-from recbole_fairness.run.experiment import fitting_in
-from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.process import repeatable_torch, undisturbed
+from recbole_fairness.progress import Progress, logging_to
+from recbole_fairness.run.experiment import trainer_in
+from recbole_fairness.run.folder import LOG, RunFolder
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import Plan
-from recbole_fairness.run.process import logging_to, repeatable_torch
 from recbole_fairness.settings import Record
 
 CHOOSING, REPORTING = 0, 1
@@ -58,41 +53,36 @@ class TrialFigures(Record):
 def measure_trial(plan: Plan, folder: RunFolder, aim: Aim) -> TrialFigures:
     """All is fitted and served as before the validation items. `folder` keeps what an interrupted trial has fitted."""
     progress = Progress(False)
-    corpus = read_corpus(plan)
-    if not len(corpus.valid):
+    population = read_population(plan)
+    if not len(population.valid):
         raise UserError("A search needs validation items. See eval_args.")
-    with logging_to(folder.path), repeatable_torch(plan.run.threads, plan.run.reproducibility):
-        base = obtain_base_model(plan, folder, corpus, progress)
-        device = plan.config()["device"]
-        source = source_of(plan.options, corpus, base.backbone, base.temperature, device).at_validation()
-        served = Recommender(source)
-        if plan.options.chain:
-            with fitting_in(folder, plan, base, source, progress) as fitter:
-                chain, _ = fitter.fit_chain(source, Hidden.of(plan.options.attribute))
-            served = replace(served, chain=chain)
-        lists, _ = served.lists(source.users, max(CUTOFF, plan.options.list_length))
+    with logging_to(folder.path / LOG), repeatable_torch(plan.run.threads, plan.run.reproducibility):
+        with trainer_in(folder, plan, population, progress) as (trainer, train_data):
+            base = served = trainer.obtain_base(train_data, population.valid).at_validation()
+            if plan.options.chain:
+                served = base.behind(trainer.fitter.fit_chain(base, Hidden.of(plan.options.attribute))[0])
+        lists, _ = served.lists(base.users, max(CUTOFF, plan.options.list_length))
         shown = Shown(served.all_vectors, lists[:, : plan.options.list_length])
         return TrialFigures(
-            ndcg=_ndcg(source, lists),
-            base_ndcg=_ndcg(source, Recommender(source).lists(source.users, CUTOFF)[0]),
-            leak=max(_leak(plan, source, shown, name, aim) for name in plan.options.attribute),
+            ndcg=_ndcg(base, lists),
+            base_ndcg=_ndcg(base, base.lists(base.users, CUTOFF)[0]),
+            leak=max(_leak(plan, base, shown, name, aim) for name in plan.options.attribute),
         )
 
 
-def _ndcg(source: Source, lists: Tensor) -> float:
-    assert source.valid is not None
-    return means_of(per_user_quality(lists, source.valid))["ndcg@10"]
+def _ndcg(base: Recommender, lists: Tensor) -> float:
+    return means_of(per_user_quality(lists, base.population.valid))["ndcg@10"]
 
 
-def _leak(plan: Plan, source: Source, shown: Shown, attribute: str, aim: Aim) -> float:
+def _leak(plan: Plan, base: Recommender, shown: Shown, attribute: str, aim: Aim) -> float:
     if shown.vectors is None and aim not in (Aim.WORST, Aim.LISTS):
         raise UserError(f"{plan.run.model} has no user vectors, so a search cannot lower the leak '{aim}'.")
-    auditor = Auditor.of(source.attributes, plan.options, plan.options.seed)
+    auditor = Auditor.of(base.population.attributes, plan.options, plan.options.seed)
     labels = auditor.labels[attribute]
     chance = 1 / len(labels[labels >= 0].unique())
     if aim is Aim.PROBE:
         assert shown.vectors is not None
-        probed = shown.vectors[:, : source.backbone.paper_width]
-        return auditor.probe(attribute, probed, source.train.counts, plan.options)().bacc - chance
-    attacks = {kind: auditor.order(labels, view)() for kind in _KINDS[aim] if (view := shown.view(kind))}
+        probed = shown.vectors[:, : base.model.paper_width]
+        return auditor.probe(attribute, probed, base.population.train.counts, plan.options).run().bacc - chance
+    attacks = {kind: auditor.attack(labels, view).run() for kind in _KINDS[aim] if (view := shown.view(kind))}
     return strongest_of(attacks).halves[CHOOSING] - chance

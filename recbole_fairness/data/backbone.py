@@ -1,6 +1,6 @@
 """A frozen recommender, whatever its source: scores and, where it has them, user vectors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -41,6 +41,8 @@ class Backbone:
     earlier: "Backbone | None" = None
     """For a model that reads a history in its order: the same users, before their validation items."""
     inputs: Inputs | None = None
+    columns: Sequence[str] = ()
+    """The names of the vectors' dimensions, if they came as a table."""
 
     @classmethod
     def of_vectors(cls, vectors: Tensor, head: Head, **extras: Any) -> Self:

@@ -129,13 +129,6 @@ def conjunction_of(attributes: Sequence[Attribute]) -> Attribute | None:
     return Attribute("+".join(attribute.name for attribute in attributes), tuple(names), numbers[members])
 
 
-def labels_of(attributes: Mapping[str, Attribute], users: Tensor | None) -> Mapping[str, Attribute]:
-    """With the labels of only those whom the mask `users` marks, if there is one."""
-    if users is None:
-        return attributes
-    return {name: attribute.known_for(users) for name, attribute in attributes.items()}
-
-
 def enough_labels(attribute: Attribute) -> bool:
     """Whether two groups are large enough to compare."""
     return sorted(attribute.sizes.values())[-2] >= SMALLEST_GROUP

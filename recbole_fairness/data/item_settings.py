@@ -36,7 +36,7 @@ class ItemSettings(Settings):
 
     @property
     def column(self) -> str:
-        """The key of its texts among a corpus's item attributes, or nothing if it needs none."""
+        """The key of its texts among a population's columns of items, or nothing if it needs none."""
         return "" if self.item_attribute in (None, POPULARITY) else f"groups:{self.item_attribute}"
 
     def check_needed_by(self, names: Collection[str]) -> None:

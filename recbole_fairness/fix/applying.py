@@ -1,5 +1,24 @@
 """One use of a fix: from ids and labels to the chain's rows, with a summary of who got which protection."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from recbole_fairness.fix.serving import (
+    UNMET_ITEM,
+    about_few_candidates,
+    about_missing_history,
+    check_history,
+    check_takes_candidates,
+    check_takes_vectors,
+    item_numbers,
+    rescore_among_all,
+    rescore_by_id,
+)
+
+if TYPE_CHECKING:
+    from recbole_fairness.fix.estimator import Fix
+
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -24,7 +43,6 @@ from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.errors import UserError, caution, list_names
 from recbole_fairness.fix.account import account_of
 from recbole_fairness.fix.chain import OUTPUT_OF
-from recbole_fairness.fix.fitted import UNMET_ITEM, FittedFix
 from recbole_fairness.fix.resemblance import Marks
 from recbole_fairness.fix.rows import NEW_USER, Rows
 from recbole_fairness.fix.summary import Summary, check_no_user_twice
@@ -43,7 +61,7 @@ _MANY_UNMET = 0.1
 class Application:
     """Give it vectors, perhaps in several parts, or candidates. Then call `finish` and `conclude`."""
 
-    fix: FittedFix
+    fix: Fix
     users: UserTable | None
     strict: bool
     preferences: Preferences | None = None
@@ -58,9 +76,7 @@ class Application:
     _known_but_unlisted: int = 0
 
     @staticmethod
-    def preferences_for(
-        fix: FittedFix, source: Path | str | pd.DataFrame | None, encoding: str | None
-    ) -> Preferences | None:
+    def preferences_for(fix: Fix, source: Path | str | pd.DataFrame | None, encoding: str | None) -> Preferences | None:
         variant_of = partial(variant_named, variants=[BASE, fix.chain.hidden])
         return None if source is None else Preferences.read(source, encoding, variant_of)
 
@@ -79,7 +95,7 @@ class Application:
                 )
         self._segments = torch.cat([self.fix.chain.segments_of(torch.stack(columns, dim=1)), self._segments])
 
-    def afresh(self) -> "Application":
+    def afresh(self) -> Application:
         """For another input, with the same fix and labels."""
         fresh = copy.copy(self)
         fresh.notes = list(self.notes)
@@ -88,19 +104,19 @@ class Application:
 
     def vectors(self, vectors: Vectors, seen: Pairs | None = None) -> Tensor:
         fix = self.fix
-        fix.check_history(has_history=seen is not None)
-        fix.check_takes_vectors(vectors.values.shape[1])
+        check_history(fix, has_history=seen is not None)
+        check_takes_vectors(fix, vectors.values.shape[1])
         vectors.check_columns(fix.facts.columns, "in the fit")
         rows = self._rows(vectors.ids)
         if seen:
             rows = replace(rows, seen=self._histories(vectors.ids, seen), seen_rows=torch.arange(len(rows)))
         of_ids = hashes_of(vectors.ids).view(np.int64)
         self.prints.append(np.stack([of_ids, prints_of_vectors(vectors.values).numpy()], axis=1))
-        rows = replace(rows, stale=fix.known_users.have_changed(vectors, rows.users))
-        marks = fix.resemblance.marks_of_vectors(vectors.values) if fix.resemblance else None
+        rows = replace(rows, stale=fix.facts.known_users.have_changed(vectors, rows.users))
+        marks = fix.facts.resemblance.marks_of_vectors(vectors.values) if fix.facts.resemblance else None
         self.notes += vectors.about_odd_columns("the vectors")
         if fix.chain.may_follow_label:
-            rows = rows.nameless(fix.known_users.sharing(prints_of_vectors(vectors.values), vectors.ids))
+            rows = rows.nameless(fix.facts.known_users.sharing(prints_of_vectors(vectors.values), vectors.ids))
         self._count(fix.chain.outcomes(rows, Target.VECTORS), marks)
         return fix.chain.move(vectors.values, rows)
 
@@ -115,9 +131,9 @@ class Application:
 
     def scores(self, ranked: Ranked) -> Tensor:
         """New scores in the places of the old."""
-        self._losses += self.fix.without_history()
+        self._losses += about_missing_history(self.fix)
         rows, _ = self._meet_candidates(ranked, k=0)
-        return self.fix.rescore(self.fix.item_numbers(ranked), ranked.scores, rows)
+        return rescore_by_id(self.fix, item_numbers(self.fix, ranked), ranked.scores, rows)
 
     def lists(self, ranked: Ranked, seen: Pairs | None, k: int | None) -> pd.DataFrame:
         k = self.fix.options.list_length if k is None else k
@@ -127,22 +143,22 @@ class Application:
         unseen = ranked.without(seen) if seen else ranked
         rows, outcomes = self._meet_candidates(unseen, k)
         if seen:
-            history = replace(seen.among(ranked.ids, fix.item_ids), n_items=fix.n_items)
+            history = replace(seen.among(ranked.ids, fix.item_ids), n_items=fix.facts.n_items)
             self._parts.append(Summary(without_history=int((history.counts == 0).sum())))
             rows = replace(rows, seen=history, seen_rows=torch.arange(len(rows)))
         else:
-            self._losses += fix.without_history()
+            self._losses += about_missing_history(fix)
             if fix.facts.used_seen and not fix.chain.acting_on(Target.VECTORS) and not fix.chain.lists_read_history:
                 self.notes.append("The fit left out seen items. Give them here too, unless the candidates hold none.")
-        if fix.reads_seen_scores:
-            served = replace(ranked, scores=fix.rescore_among_all(fix.item_numbers(ranked), ranked.scores, rows))
+        if fix.chain.reads_all_scores and not fix.facts.has_spare_item:  # in its fit, it read seen items' scores too
+            served = replace(ranked, scores=rescore_among_all(fix, item_numbers(fix, ranked), ranked.scores, rows))
             served = served.without(seen) if seen else served
         else:
-            served = replace(unseen, scores=fix.rescore(fix.item_numbers(unseen), unseen.scores, rows))
+            served = replace(unseen, scores=rescore_by_id(fix, item_numbers(fix, unseen), unseen.scores, rows))
         items, scores = best_first(served.items, served.scores)
-        if fix.item_groups:
-            in_fit = fix.item_numbers(replace(served, items=items[:, :k]))
-            self._parts.append(_about_shares(fix.item_groups, in_fit))
+        if fix.facts.item_groups:
+            in_fit = item_numbers(fix, replace(served, items=items[:, :k]))
+            self._parts.append(_about_shares(fix.facts.item_groups, in_fit))
         user_ids, item_ids = ranked.ids.to_numpy(), ranked.item_ids.to_numpy()
         return list_table(user_ids, item_ids, items[:, :k], scores[:, :k], outcomes.sentences())
 
@@ -152,7 +168,7 @@ class Application:
 
     def _rows(self, ids: pd.Index) -> Rows:
         nobody = torch.full((len(ids),), NEW_USER)
-        users = self.fix.known_users.numbers(ids) if self.has_ids else nobody
+        users = self.fix.facts.known_users.numbers(ids) if self.has_ids else nobody
         listed_at = nobody if self.users is None else torch.from_numpy(self.users.values.index.get_indexer(ids))
         if not self.fix.chain.is_blind:  # to which ids mean nothing, so its memory need not grow with them
             self._met_ids.append(ids)
@@ -165,14 +181,14 @@ class Application:
 
     def _meet_candidates(self, ranked: Ranked, k: int) -> tuple[Rows, Outcomes]:
         fix = self.fix
-        fix.check_takes_candidates()
-        rows, items = self._rows(ranked.ids), fix.item_numbers(ranked)
+        check_takes_candidates(fix)
+        rows, items = self._rows(ranked.ids), item_numbers(fix, ranked)
         marks = None
         if not fix.facts.width:  # else it knows its users and its model by their vectors
-            rows = replace(rows, stale=fix.known_users.have_changed(ranked, rows.users))
-            marks = fix.resemblance.marks_of_candidates(items) if fix.resemblance else None
+            rows = replace(rows, stale=fix.facts.known_users.have_changed(ranked, rows.users))
+            marks = fix.facts.resemblance.marks_of_candidates(items) if fix.facts.resemblance else None
         if fix.chain.may_follow_label:
-            rows = rows.nameless(fix.known_users.sharing(prints_of_candidates(items, ranked.scores), ranked.ids))
+            rows = rows.nameless(fix.facts.known_users.sharing(prints_of_candidates(items, ranked.scores), ranked.ids))
         outcomes = fix.chain.outcomes(rows, Target.SCORES, k)
         self._count(outcomes, marks)
 
@@ -180,7 +196,7 @@ class Application:
         are_many = (items[:, : fix.options.list_length] == UNMET_ITEM).float().mean() > _MANY_UNMET
         told = self._losses if are_many else self.notes
         told += unmet.checked("The fix does not even those out; fit again once they are many.")
-        self._losses += fix.with_few_candidates(int((items != NO_ITEM).sum(dim=1).median()))
+        self._losses += about_few_candidates(fix, int((items != NO_ITEM).sum(dim=1).median()))
         if fix.chain.acting_on(Target.VECTORS) and not fix.chain.is_blind:
             self.notes.append(
                 "This fix moves vectors first. Its audit holds for candidates that the moved vectors fetched."

@@ -32,7 +32,7 @@ class Carry:
         """`served` has some of the stages' outputs, in their space. `noise` is a share of the spread of those."""
         width = len(turn)
         generator = torch.Generator().manual_seed(0)
-        directions, mixing = torch.randn(2, width, width, generator=generator, dtype=torch.float64)
+        directions, mixing = torch.randn(2, width, width, generator=generator, dtype=torch.float64).to(served.device)
         variances, axes = torch.linalg.eigh(covariance(served))
         root = (axes * variances.clamp(min=0).sqrt()).T
         usual_length = served.square().sum(dim=1).mean().sqrt().clamp(min=1e-12)

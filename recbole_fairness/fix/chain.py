@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,11 +15,12 @@ from recbole_fairness.data.groups import UNKNOWN, segments_in
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.fix.carry import Carry
+from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.rows import NEW_USER, Rows
 from recbole_fairness.fix.treatment import Labels, Outcome, Outcomes, Treatment
-from recbole_fairness.methods.base import Audience, Debiaser, Target
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Target
 from recbole_fairness.methods.vectors.tower import USERS_WITH_HISTORIES, Tower
-from recbole_fairness.tensors import digest
+from recbole_fairness.tensors import digest, prefixed, under
 
 _NUMBERS_AT_ONCE = 4_000_000
 _MOST_USERS_SCORED = 4000
@@ -49,41 +50,61 @@ class Chain:
     def followed_by(self, name: str, stage: Debiaser) -> Self:
         return replace(self, stages={**self.stages, name: stage})
 
-    def on_cpu(self) -> Self:
-        stages = {}
+    def stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Its tensors and its facts, as a run, a fix and a checkpoint all hold them."""
+        tensors = {"table": self.table}
         for name, stage in self.stages.items():
-            stages[name] = type(stage)(**{key: tensor.cpu() for key, tensor in stage.tensors().items()})
-        return replace(self, table=self.table.cpu(), stages=stages)
+            tensors |= prefixed(name, stage.tensors())
+        # A debiaser's name has no colon, so these cannot clash with one.
+        tensors |= prefixed(":carry", vars(self.carry) if self.carry else {})
+        if self.read_out is not None:
+            tensors[":read_out"] = self.read_out
+        return tensors, {"stages": list(self.stages), "unit_length": self.unit_length}
+
+    @classmethod
+    def restored(
+        cls, tensors: Mapping[str, Tensor], facts: Mapping[str, Any], hidden: Hidden, options: Options
+    ) -> Self:
+        """From what `stored` gave. A later fit of the same method is named like `blind.2`."""
+        carry = under(":carry", tensors)
+        return cls(
+            hidden=hidden,
+            table=tensors["table"],
+            stages={
+                name: options.debiasers[name.partition(".")[0]](**under(name, tensors)) for name in facts["stages"]
+            },
+            strength=options.debias_strength,
+            unit_length=facts["unit_length"],
+            carry=Carry(**carry) if carry else None,
+            read_out=tensors.get(":read_out"),
+        )
 
     def acting_on(self, target: Target | None) -> dict[str, Debiaser]:
         """The stages on this target, or for None all of them."""
         return {name: stage for name, stage in self.stages.items() if target in (None, stage.acts_on)}
 
     @property
-    def needs_label(self) -> bool:
-        return any(stage.needs_label for stage in self.stages.values())
-
-    @property
     def hides(self) -> bool:
         return any(stage.hides for stage in self.stages.values())
 
     @property
-    def is_label_free(self) -> bool:
-        return all(stage.is_label_free for stage in self.stages.values())
+    def label_uses(self) -> set[LabelUse]:
+        return {stage.label_use for stage in self.stages.values()}
 
     @property
     def may_follow_label(self) -> bool:
-        return any(stage.may_follow_label and not stage.is_label_free for stage in self.stages.values())
+        """Whether two users with the same input may be served differently because of their labels."""
+        return bool(self.label_uses - {LabelUse.NONE})
 
     @property
     def serves_anyone(self) -> bool:
         """Whether it needs to know nothing of a user but their input."""
-        return self.is_label_free and self.serves_new_users
+        return self.serves_new_users and not self.may_follow_label
 
     @property
     def is_blind(self) -> bool:
         """Whether it serves anyone, and need not even tell the users of its fit from the others."""
-        return self.serves_anyone and any(stage.is_blind for stage in self.stages.values())
+        return self.serves_anyone and (self.hides or self.tower is not None)
 
     @cached_property
     def tower(self) -> Tower | None:
@@ -94,7 +115,7 @@ class Chain:
         return any(stage.reads_history for stage in self.acting_on(Target.SCORES).values())
 
     def moving_by_label(self, target: Target | None = None) -> list[str]:
-        return [name for name, stage in self.acting_on(target).items() if stage.moves_by_label]
+        return [name for name, stage in self.acting_on(target).items() if stage.label_use.moves_users]
 
     @property
     def serves_new_users(self) -> bool:
@@ -252,8 +273,12 @@ class Chain:
         if strength == 0:
             return plain
         hiding = {name: stage for name, stage in stages.items() if stage.hides}
-        applied = [name for name, stage in hiding.items() if user.labels != Labels.NONE or not stage.needs_label]
-        lacks_label = user.labels != Labels.ALL and any(stage.reads_labels for stage in hiding.values())
+        applied = [
+            name
+            for name, stage in hiding.items()
+            if user.labels != Labels.NONE or stage.label_use is not LabelUse.NEEDED
+        ]
+        lacks_label = user.labels != Labels.ALL and any(stage.label_use.is_read for stage in hiding.values())
         return replace(
             plain,
             treatment=user.treatment(is_protected=bool(applied), lacks_label=lacks_label),

@@ -34,7 +34,7 @@ def about_labels_in_use(chain: Chain) -> Iterator[Concern]:
     """For a fix. A run's labels are those of its audit, but nothing can check the ones that a fix will be given."""
     for target, output in OUTPUT_OF.items():
         stages = chain.acting_on(target if target is Target.VECTORS else None)
-        if reading := [name for name, stage in stages.items() if stage.reads_labels and not stage.per_user]:
+        if reading := [name for name, stage in stages.items() if stage.label_use.is_read and not stage.per_user]:
             yield Concern(output=output, cause=Cause.READS_LABELS, detail=listed(reading))
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from recbole_fairness.audit.ranking import CUTOFF
 from recbole_fairness.audit.results import DirectUse
 from recbole_fairness.data.groups import UNKNOWN
+from recbole_fairness.data.population import sample_rows
 from recbole_fairness.data.scoring import NO_ITEM
-from recbole_fairness.data.source import Source, sample_rows
 from recbole_fairness.fix.recommender import Recommender
 
 _MOST_USERS = 500
@@ -17,15 +17,15 @@ _MOST_USERS = 500
 
 def direct_use(served: Recommender, name: str, seed: int) -> DirectUse | None:
     """Each of a sample of users is given the attribute of someone in another group. None, if the model ignores it."""
-    source = served.source
-    if name not in source.inputs_by_attribute:
+    population = served.population
+    if name not in population.inputs_by_attribute:
         return None
-    users = torch.from_numpy(sample_rows(source.n_users, _MOST_USERS, seed)).to(source.device)
-    changed = _with_attribute_of(source, name, _lenders(source.attributes[name].codes, seed))
+    users = torch.from_numpy(sample_rows(population.n_users, _MOST_USERS, seed)).to(population.device)
+    changed = _with_attribute_of(served, name, _lenders(population.attributes[name].codes, seed))
     # The kept scores may be from another machine, whose rounding would show as a change where there is none.
-    as_it_is = _with_attribute_of(source, name, source.users.cpu()) if served.masked else source
-    before, _ = served.on(as_it_is).lists(users, CUTOFF)
-    after, _ = served.on(changed).lists(users, CUTOFF)
+    as_it_is = _with_attribute_of(served, name, population.users.cpu()) if served.masked else served
+    before, _ = as_it_is.lists(users, CUTOFF)
+    after, _ = changed.lists(users, CUTOFF)
     has_stayed = (before[:, :, None] == after[:, None]).any(dim=2)
     is_filled = before != NO_ITEM
     return DirectUse(changed_share=float((~has_stayed)[is_filled].float().mean()), users=len(users))
@@ -42,14 +42,12 @@ def _lenders(codes: Tensor, seed: int) -> Tensor:
     return lenders
 
 
-def _with_attribute_of(source: Source, name: str, lenders: Tensor) -> Source:
+def _with_attribute_of(served: Recommender, name: str, lenders: Tensor) -> Recommender:
     """For the model, and for any debiaser that reads labels."""
-    assert source.backbone.inputs is not None
-    feature = source.inputs_by_attribute[name]
-    alike = [other for other, read in source.inputs_by_attribute.items() if read == feature]
-    return replace(
-        source,
-        backbone=source.backbone.inputs.borrowed(feature, lenders.to(source.device)),
-        attributes={**source.attributes, **{other: source.attributes[other].of(lenders) for other in alike}},
-        sharing_in_whole=source.sharing,
-    )
+    population = served.population
+    assert served.model.inputs is not None
+    feature = population.inputs_by_attribute[name]
+    alike = [other for other, read in population.inputs_by_attribute.items() if read == feature]
+    lent = {other: population.attributes[other].of(lenders) for other in alike}
+    relabelled = served.with_population(attributes={**population.attributes, **lent}, sharing=served.sharing)
+    return replace(relabelled, model=served.model.inputs.borrowed(feature, lenders.to(population.device)))

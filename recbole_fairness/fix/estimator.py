@@ -1,7 +1,6 @@
 """A fix from Python, in the manner of scikit-learn."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -21,16 +20,19 @@ from recbole_fairness.data.arrays import (
     vectors_of,
     with_id_column,
 )
+from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.columns import matching
+from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.applying import Application
-from recbole_fairness.fix.chain import OUTPUT_OF
-from recbole_fairness.fix.fitted import FittedFix
-from recbole_fairness.fix.from_source import check_inputs, fit_source, numbers_in_input
-from recbole_fairness.fix.joining import Given, item_table, join
+from recbole_fairness.fix.chain import OUTPUT_OF, Chain
+from recbole_fairness.fix.facts import Findings, FixFacts
+from recbole_fairness.fix.from_recommender import check_inputs, fit_recommender, numbers_in_input
+from recbole_fairness.fix.joining import item_table, join
 from recbole_fairness.fix.one_request import OneRequest
 from recbole_fairness.fix.onnx_files import export_onnx
 from recbole_fairness.fix.options import Options
+from recbole_fairness.fix.serving import about_another_model, about_missing_history
 from recbole_fairness.fix.storing import read_findings, read_fix, write_fix
 from recbole_fairness.fix.traffic import WINDOW, Traffic
 from recbole_fairness.methods.base import Target
@@ -60,6 +62,8 @@ class Fix(BaseEstimator):
         UserError: If a setting is unknown or out of range.
     """
 
+    findings: Findings | None
+
     def __init__(
         self,
         debias: str | Sequence[str] = "blind",
@@ -72,20 +76,35 @@ class Fix(BaseEstimator):
         self._set_up(debias, attribute, **settings)
 
     def _set_up(self, debias: str | Sequence[str], attribute: str | Sequence[str], **settings: Any) -> None:
-        self._configure(Options.of_files({"debias": debias, **settings}), split_commas(attribute))
-        self._options.check_needs_no_model()
+        options = Options.of_files({"debias": debias, **settings})
+        options.check_needs_no_model()
+        self._columns = options.columns(split_commas(attribute))
         self._params = {"debias": debias, "attribute": attribute, **settings}
-
-    def _configure(self, options: Options, attributes: Sequence[str]) -> None:
-        self._options = options
-        self._columns = options.columns(attributes)
-        self._take(None)
-
-    def _take(self, fitted: FittedFix | None) -> None:
-        self._fitted = fitted
-        self._one_request: OneRequest | None = None
-        self._traffic = Traffic(fitted.resemblance if fitted and fitted.chain.hides else None)
+        self.options, self.findings, self._is_fitted = options, None, False
         self.protection_: list[str] = []
+
+    def _take(self, options: Options, chain: Chain, facts: FixFacts, findings: Findings | None) -> None:
+        if findings:
+            facts = facts.model_copy(update={"concerns": findings.results.variants[chain.hidden].concerns})
+        self.options, self.chain, self.facts, self.findings, self._is_fitted = options, chain, facts, findings, True
+        self.item_ids, self.history_ids = (pd.Index(ids, dtype=object) for ids in (facts.item_ids, facts.history_ids))
+        self._one_request: OneRequest | None = None
+        self._traffic = Traffic(facts.resemblance if chain.hides else None)
+        self.protection_ = []
+
+    @classmethod
+    def of(cls, options: Options, chain: Chain, facts: FixFacts, findings: Findings | None = None) -> Self:
+        fix = cls.__new__(cls)  # the constructor refuses debiasers that only a run can fit
+        fix.strict, fix._columns = True, options.columns(list(facts.labellings))
+        fix._params = {"attribute": list(facts.labellings), **options.for_files()}
+        fix._take(options, chain, facts, findings)
+        return fix
+
+    def changed(self, *, chain: Chain | None = None, options: Options | None = None, **facts: Any) -> Self:
+        return self.of(options or self.options, chain or self.chain, self.facts.model_copy(update=facts))
+
+    def with_findings(self, findings: Findings) -> Self:
+        return self.of(self.options, self.chain, self.facts, findings)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments that make this fix again, unfitted, as scikit-learn's `clone` asks for them."""
@@ -99,12 +118,11 @@ class Fix(BaseEstimator):
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted is not None
+        return self._is_fitted
 
     @property
     def results_(self) -> dict[str, Any] | None:
-        findings = self._fitted.findings if self._fitted else None
-        return findings.results.as_json() if findings else None
+        return self.findings.results.as_json() if self.findings else None
 
     def fit(
         self,
@@ -136,48 +154,49 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If a vector is not finite, a join loses most users, or the chain cannot work on these inputs.
         """
-        if test is not None and not (audit or self._options.has_budget):
+        if test is not None and not (audit or self.options.has_budget):
             raise UserError("Test items are only used by the audit.")
-        options, notes = self._options, list[str]()
+        options, notes = self.options, list[str]()
         has_vectors = bool(options.acting_on(Target.VECTORS)) or item_vectors is not None
         check_inputs(
             options, has_vectors=has_vectors, has_item_vectors=item_vectors is not None, has_seen=seen is not None
         )
         of_items = None if item_vectors is None else vectors_of(item_vectors, "item")
-        given = replace(
-            self._given_vectors(data, labels, notes) if has_vectors else self._given_candidates(data, labels, notes),
+        name, users, rows = self._vectors(data, labels, notes) if has_vectors else self._candidates(data, labels, notes)
+        of_items_table = None if items is None else with_id_column(items, "item")
+        base = join(
+            name,
+            users,
+            options,
+            notes,
+            vectors=rows if isinstance(rows, Vectors) else None,
+            ranked=rows if isinstance(rows, Ranked) else None,
             items=of_items.in_order("the item vectors", notes) if of_items else None,
             seen=None if seen is None else pairs_in(seen, "seen items", notes),
             test=None if test is None else pairs_in(test, "test items", notes),
-            item_table=item_table(
-                None if items is None else with_id_column(items, "item"), options, "the items", notes
-            ),
+            item_table=item_table(of_items_table, options, "the items", notes),
         )
-        source = join(given, options, notes)
-        fitted = fit_source(options, source, Progress(False), audit=audit)
-        knows_rows_by_place = not (isinstance(data, pd.DataFrame) or fitted.chain.is_blind)
-        self._take(fitted.with_facts(matrix=digest(numbers_in_input(source))) if knows_rows_by_place else fitted)
-        refusals = sentences_for(fitted.facts.concerns, fitted.chain.outputs, refusing=True) if self.strict else []
+        self._take(*fit_recommender(options, base, Progress(False), audit=audit))
+        if not (isinstance(data, pd.DataFrame) or self.chain.is_blind):
+            self.facts.matrix = digest(numbers_in_input(base))  # it knows these rows by their places
+        refusals = sentences_for(self.facts.concerns, self.chain.outputs, refusing=True) if self.strict else []
         for note in notes + refusals:
             caution(note)
         return self
 
-    def _given_vectors(self, data: Any, labels: Any, notes: list[str]) -> Given:
+    def _vectors(self, data: Any, labels: Any, notes: list[str]) -> tuple[str, UserTable, Vectors]:
         vectors = vectors_of(data, "user")
         users = user_table(labels, self._columns, data, vectors.ids, notes)
-        return Given(name="the vectors", users=users, vectors=vectors.in_order("the vectors", notes))
+        return "the vectors", users, vectors.in_order("the vectors", notes)
 
-    def _given_candidates(self, data: Any, labels: Any, notes: list[str]) -> Given:
+    def _candidates(self, data: Any, labels: Any, notes: list[str]) -> tuple[str, UserTable, Ranked]:
         ranked = pairs_in(data, "scores", notes).ranked(notes)
         _check_labels_of_candidates(data, labels)
-        return Given(
-            name="the candidates", users=user_table(labels, self._columns, data, ranked.ids, notes), ranked=ranked
-        )
+        return "the candidates", user_table(labels, self._columns, data, ranked.ids, notes), ranked
 
-    def _ready(self) -> FittedFix:
-        if self._fitted is None:
+    def _check_is_fitted(self) -> None:
+        if not self._is_fitted:
             raise UserError("This fix is not fitted yet. Call fit first.")
-        return self._fitted
 
     def transform(
         self,
@@ -210,15 +229,16 @@ class Fix(BaseEstimator):
             UserError: If the fix is not fitted, or the data does not fit it. Unless `strict` is off, also if the
                 output has lost its protection, as when the last few hundred requests are from another model.
         """
-        fitted, row = self._ready(), one_row(data)
+        self._check_is_fitted()
+        row = one_row(data)
         is_flat = row is not None and (getattr(data, "ndim", 1) == 1 or self._takes_as_vector(row, seen))
         if data is None or items is not None or is_flat:
             if preferences is not None:
                 raise UserError("preferences go with a table of users. For one user who opts out, skip the fix.")
             return self._transform_one(data, row, items, seen)
-        listed = Application.preferences_for(fitted, preferences, None)
-        use = partial(Application, fix=fitted, strict=self.strict, preferences=listed)
-        if fitted.chain.acting_on(Target.VECTORS) and not _is_table_of_candidates(data):
+        listed = Application.preferences_for(self, preferences, None)
+        use = partial(Application, fix=self, strict=self.strict, preferences=listed)
+        if self.chain.acting_on(Target.VECTORS) and not _is_table_of_candidates(data):
             return self._transform_vectors(use, data, labels, seen)
         if seen is not None and not _is_table_of_candidates(data):
             raise UserError(
@@ -228,29 +248,27 @@ class Fix(BaseEstimator):
 
     def _takes_as_vector(self, row: np.ndarray, seen: Any) -> bool:
         """Whether a matrix of one row can go the quick way."""
-        fitted = self._ready()
-        return fitted.chain.is_blind and len(row) == fitted.facts.width and seen is None
+        return self.chain.is_blind and len(row) == self.facts.width and seen is None
 
     def _transform_one(self, data: Any, row: np.ndarray | None, items: Iterable[Any] | None, seen: Any) -> Any:
-        fitted = self._ready()
-        request = self._one_request = self._one_request or OneRequest(fitted)
+        request = self._one_request = self._one_request or OneRequest(self)
         target = Target.VECTORS if items is None else Target.SCORES
-        if data is None and items is None and fitted.chain.tower:
-            result, losses = request.vector(np.zeros(fitted.facts.width, np.float32), seen), []
+        if data is None and items is None and self.chain.tower:
+            result, losses = request.vector(np.zeros(self.facts.width, np.float32), seen), []
         elif row is None:
             raise UserError("One user's request is a flat array: their vector, or scores with their ids as `items`.")
         elif items is None:
             result, losses = request.vector(row, seen), self._about_traffic(row[None])
         else:
-            result, losses = request.scores(row, items, seen), fitted.without_history() if seen is None else []
-        if losses or fitted.facts.concerns:
-            clear(fitted.facts.concerns, [OUTPUT_OF[target]], losses, strict=self.strict)
+            result, losses = request.scores(row, items, seen), about_missing_history(self) if seen is None else []
+        if losses or self.facts.concerns:
+            clear(self.facts.concerns, [OUTPUT_OF[target]], losses, strict=self.strict)
         self.protection_ = list(request.accounts[target])
         return result if data is None else row_like(data, result)
 
     def _about_traffic(self, vectors: np.ndarray) -> list[str]:
         symptom = "The last requests no longer resemble what the fix was fitted on"
-        return [self._ready().about_another_model(symptom)] if self._traffic.is_strange_after(vectors) else []
+        return [about_another_model(self, symptom)] if self._traffic.is_strange_after(vectors) else []
 
     def _transform_vectors(self, make: Callable[..., Application], data: Any, labels: Any, seen: Any) -> Any:
         vectors, notes = vectors_of(data, "user"), list[str]()
@@ -278,10 +296,9 @@ class Fix(BaseEstimator):
 
     def _who(self, data: Any, labels: Any, ids: pd.Index, numbers: Tensor, notes: list[str]) -> dict[str, Any]:
         """What an `Application` is told of the users."""
-        fitted = self._ready()
-        if fitted.chain.is_blind:
+        if self.chain.is_blind and not len(self.facts.known_users.hashes):
             return {"users": None, "notes": notes}
-        has_ids = isinstance(data, pd.DataFrame) or digest(numbers) == fitted.facts.matrix
+        has_ids = isinstance(data, pd.DataFrame) or digest(numbers) == self.facts.matrix
         return {"users": user_table(labels, self._columns, data, ids, notes), "has_ids": has_ids, "notes": notes}
 
     def check_model(self, item_vectors: Any) -> None:
@@ -293,18 +310,18 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If they are another model's, or the fix was fitted without item vectors.
         """
-        fitted = self._ready()
-        if fitted.facts.fingerprint is None:
+        self._check_is_fitted()
+        if self.facts.fingerprint is None:
             raise UserError("This fix was fitted without item vectors, so it cannot tell its model by them.")
         items = vectors_of(item_vectors, "item").in_order("the item vectors", [])
-        if mismatch := fitted.facts.fingerprint.mismatch(items):
-            reason = fitted.about_another_model(f"These item vectors are not those of the fix: {mismatch}")
+        if mismatch := self.facts.fingerprint.mismatch(items):
+            reason = about_another_model(self, f"These item vectors are not those of the fix: {mismatch}")
             clear([], [], [reason], strict=self.strict)
 
     def fit_transform(self, data: Any, labels: Any, **options: Any) -> Any:
         """`fit` with these arguments, then `transform` of the same data."""
         self.fit(data, labels, **options)
-        seen = options.get("seen") if _is_table_of_candidates(data) or self._options.has_tower else None
+        seen = options.get("seen") if _is_table_of_candidates(data) or self.options.has_tower else None
         return self.transform(data, labels, seen=seen)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
@@ -317,7 +334,8 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the fix is not fitted, or something is in the way, such as another fix that reads no labels.
         """
-        write_fix(Path(path), self._ready(), overwrite, strict=self.strict)
+        self._check_is_fitted()
+        write_fix(Path(path), self, overwrite, strict=self.strict)
 
     def export_onnx(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
         """Write the fix for any runtime of ONNX. A fix on vectors and candidates gives two files.
@@ -332,7 +350,8 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the fix reads labels or has parameters for each user, or the extra `onnx` is missing.
         """
-        return export_onnx(self._ready(), Path(path), overwrite, strict=self.strict)
+        self._check_is_fitted()
+        return export_onnx(self, Path(path), overwrite, strict=self.strict)
 
     @classmethod
     def load(cls, path: str | Path, *, strict: bool = True) -> Self:
@@ -348,16 +367,8 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the folder is no fix, or is damaged or of a newer format.
         """
-        fitted = replace(read_fix(Path(path)), findings=read_findings(Path(path)))
-        return cls._of(fitted, strict)
-
-    @classmethod
-    def _of(cls, fitted: FittedFix, strict: bool = True) -> Self:
-        fix = cls.__new__(cls)  # the constructor refuses debiasers that only a run can fit
-        fix._configure(fitted.options, list(fitted.facts.labellings))
-        fix._params = {"attribute": list(fitted.facts.labellings), **fitted.options.for_files()}
-        fix.strict = strict
-        fix._take(fitted)
+        fix = cls.of(*read_fix(Path(path)))
+        fix.strict, fix.findings = strict, read_findings(Path(path))
         return fix
 
 

@@ -5,43 +5,37 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from recbole_fairness.audit.results import (
-    KINDS,
-    OUTSIDE,
-    Concern,
-    OptIn,
-    Results,
-    VariantFigures,
-)
+from recbole_fairness.audit.results import KINDS, Concern, OptIn, Results, VariantFigures
 from recbole_fairness.data.by_id import hashes_of
 from recbole_fairness.data.groups import ENOUGH_TO_JUDGE, UNKNOWN
 from recbole_fairness.data.hidden import BASE, Hidden
-from recbole_fairness.data.source import Source, sample_rows
+from recbole_fairness.data.population import Population, sample_rows
 from recbole_fairness.errors import without_examples
-from recbole_fairness.fix.fitted import Findings
-from recbole_fairness.fix.measuring import Context, evaluating
+from recbole_fairness.fix.evaluation import Context, Evaluation
+from recbole_fairness.fix.facts import Findings
 from recbole_fairness.fix.options import Options
+from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.variants import Variant
 from recbole_fairness.progress import Progress
 from recbole_fairness.report.advice import not_tested
 from recbole_fairness.report.cautions import warnings_about
-from recbole_fairness.report.details import Details
 from recbole_fairness.report.run_page import run_page
 
 
-def audited_part(options: Options, source: Source) -> Source:
+def audited_part(options: Options, base: Recommender) -> Recommender:
     """A sample that keeps its users from night to night. Users of small groups are added until each can be judged."""
-    if source.n_users <= options.audit_users:
-        return source
-    rows = np.sort(hashes_of(pd.Index(source.user_ids)).argsort()[: options.audit_users])
-    for attribute in source.attributes.values():
+    population = base.population
+    if population.n_users <= options.audit_users:
+        return base
+    rows = np.sort(hashes_of(pd.Index(population.user_ids)).argsort()[: options.audit_users])
+    for attribute in population.attributes.values():
         codes = attribute.codes.numpy()
         for group in np.unique(codes[codes != UNKNOWN]):
             lacking = ENOUGH_TO_JUDGE - int((codes[rows] == group).sum())
             if lacking > 0:
                 others = np.setdiff1d(np.flatnonzero(codes == group), rows)
                 rows = np.union1d(rows, others[sample_rows(len(others), lacking)])
-    return source.sample(rows)
+    return base.sample(rows)
 
 
 def _take_wider_leaks(figures: VariantFigures, alone: Sequence[Results]) -> None:
@@ -53,8 +47,8 @@ def _take_wider_leaks(figures: VariantFigures, alone: Sequence[Results]) -> None
 
 def findings_on(
     options: Options,
-    source: Source,
-    audited: Source,
+    everyone: Population,
+    audited: Recommender,
     variants: dict[Hidden, Variant],
     progress: Progress,
     *,
@@ -63,23 +57,21 @@ def findings_on(
     opt_in: OptIn | None = None,
     more_concerns: Callable[[VariantFigures], Iterable[Concern]] = lambda figures: (),
 ) -> Findings:
-    with evaluating(audited, options, context=context) as evaluation:
-        evaluation.order_base(audited.attributes)
-        evaluation.order(variants)
-        results = evaluation.measure(progress, OUTSIDE, source.attributes)
+    of_all_attributes = options.model_copy(update={"attribute": list(everyone.attributes)})
+    evaluation = Evaluation.of(of_all_attributes, audited, variants, context or Context())
+    results = evaluation.results(progress, groups=everyone.attributes)
     results.opt_in = opt_in
     _take_wider_leaks(results.variants[BASE], alone)
     for hidden, variant in variants.items():
         results.protocol.fix = variant.served.chain.named_today()
         results.variants[hidden].concerns += more_concerns(results.variants[hidden])
-    # A fix must name no user, so a note's examples are only shown.
-    results.warnings = [without_examples(note) for note in source.notes]
-    if audited.n_users < source.n_users:
+    # A fix must name no user, so a warning's examples are only shown.
+    results.warnings = [without_examples(warning) for warning in everyone.warnings]
+    if (count := audited.population.n_users) < everyone.n_users:
         results.warnings.append(
-            f"The audit is of a sample of {audited.n_users:,} of the {source.n_users:,} users. An attacker with more "
+            f"The audit is of a sample of {count:,} of the {everyone.n_users:,} users. An attacker with more "
             "labels may learn more; see --audit_users."
         )
     results.warnings += warnings_about(results, evaluation.needs_label)
     results.not_tested = not_tested(results, options)
-    details = Details(evaluation.source, {hidden: evaluation.shown(hidden) for hidden in results.variants})
-    return Findings(results=results, page=run_page(results, details, options.for_files()))
+    return Findings(results=results, page=run_page(results, evaluation.details(), options.for_files()))

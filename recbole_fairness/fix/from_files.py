@@ -17,7 +17,6 @@ from recbole_fairness.data.groups import enough_labels
 from recbole_fairness.data.hidden import Hidden, variant_named
 from recbole_fairness.data.pair_files import read_lists, read_pairs
 from recbole_fairness.data.preferences import Preferences
-from recbole_fairness.data.source import Source
 from recbole_fairness.data.tables import check_file, read_chunks, read_table
 from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.data.vector_files import (
@@ -32,12 +31,14 @@ from recbole_fairness.errors import UserError, caution, without_examples
 from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.carry import CARRY_NOISE
 from recbole_fairness.fix.carrying import carry_over, check_can_align, options_for
-from recbole_fairness.fix.fitted import FittedFix
-from recbole_fairness.fix.from_source import audit_preferences, audit_source, check_inputs, fit_source
-from recbole_fairness.fix.joining import Given, item_table, join
+from recbole_fairness.fix.estimator import Fix
+from recbole_fairness.fix.from_recommender import audit_preferences, audit_recommender, check_inputs, fit_recommender
+from recbole_fairness.fix.joining import item_table, join
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.other_files import OtherFiles
-from recbole_fairness.fix.storing import check_audit_folder, check_fix_folder, read_fix, write_audit, write_fix
+from recbole_fairness.fix.recommender import Recommender
+from recbole_fairness.fix.serving import check_history
+from recbole_fairness.fix.storing import check_audit_folder, check_fix_folder, write_audit, write_fix
 from recbole_fairness.fix.summary import Summary
 from recbole_fairness.methods.base import Target
 from recbole_fairness.progress import Progress
@@ -83,8 +84,8 @@ class Files:
         if output.exists() and any(path.exists() and path.samefile(output) for path in self.paths):
             raise UserError(f"{output} is one of the inputs. Choose another --output.")
 
-    def check_has_labels_for(self, fix: FittedFix) -> None:
-        reading = [name for name, stage in fix.chain.stages.items() if not stage.is_label_free]
+    def check_has_labels_for(self, fix: Fix) -> None:
+        reading = [name for name, stage in fix.chain.stages.items() if not stage.label_use.is_free]
         if reading and self.users is None:
             raise UserError(f"{reading[0]} reads each user's label, so give --users. blind and blind_lists read none.")
 
@@ -106,12 +107,12 @@ class Files:
             return None
         return read_pairs(self.candidates, "score", self.encoding, self.notes, keep).ranked(self.notes)
 
-    def read_given(self, options: Options, attribute: str) -> Given:
-        """Of a folder of parts only a sample, unless the fix must know each user of its fit."""
+    def read_tables(self, options: Options, attribute: str) -> dict[str, Any]:
+        """As `join` takes them. Of a folder of parts only a sample, unless the fix must know each user of its fit."""
         for path in self.paths:
             check_file(path)
         users, keep = self.read_users(options.columns(split_commas(attribute))), None
-        if self.has_parts and all(debiaser.is_blind for debiaser in options.debiasers.values()):
+        if self.has_parts and options.serves_anyone:
             keep = users.sample(options.audit_users)
         if keep:
             everyone, users = len(users.values), replace(users, values=users.values[keep(users.values.index)])
@@ -120,25 +121,25 @@ class Files:
                 f"{self.users}. See --audit_users."
             )
         of_items = read_table(self.items, partial(id_columns, "item"), self.encoding) if self.items else None
-        return Given(
-            name=self.name,
-            users=users,
-            vectors=self.read_vectors(self.vectors, keep=keep),
-            ranked=self.read_lists(self.lists, keep) or self.read_candidates(keep),
-            items=self.read_vectors(self.item_vectors, "item"),
-            seen=self.read_pairs(self.seen, keep),
-            test=self.read_pairs(self.test, keep),
-            item_table=item_table(of_items, options, str(self.items), self.notes),
-        )
+        return {
+            "name": self.name,
+            "users": users,
+            "vectors": self.read_vectors(self.vectors, keep=keep),
+            "ranked": self.read_lists(self.lists, keep) or self.read_candidates(keep),
+            "items": self.read_vectors(self.item_vectors, "item"),
+            "seen": self.read_pairs(self.seen, keep),
+            "test": self.read_pairs(self.test, keep),
+            "item_table": item_table(of_items, options, str(self.items), self.notes),
+        }
 
-    def read_source(self, options: Options, attribute: str) -> Source:
+    def read_base(self, options: Options, attribute: str) -> Recommender:
         """For a fix, whose own notes name no user. So they are shown here, with their examples."""
         with Progress(True).task("Reading the files"):
-            source = join(self.read_given(options, attribute), options, self.notes)
+            base = join(options=options, notes=self.notes, **self.read_tables(options, attribute))
         for note in self.notes:
             if note != without_examples(note):
                 caution(note)
-        return source
+        return base
 
     def check_serve(self, options: Options) -> None:
         check_inputs(
@@ -180,60 +181,65 @@ def audit_files(
     if output:
         check_audit_folder(output, overwrite)
     with Progress(True).task("Reading the files"):
-        given = files.read_given(options, attribute)
-    if given.ranked and "list_length" not in settings:
-        options = Options.of_files({**settings, "list_length": given.ranked.items.shape[1]})
-    source, others = join(given, options, files.notes, is_audit=True), files.read_others()
-    sources = [source, *_wider_than(source, given, options)]
-    preferences = _preferences_in(files, source)
+        tables = files.read_tables(options, attribute)
+    if tables["ranked"] and "list_length" not in settings:
+        options = Options.of_files({**settings, "list_length": tables["ranked"].items.shape[1]})
+    base, others = join(options=options, notes=files.notes, **tables), files.read_others()
+    parts = [base, *_wider_than(base, tables, options)]
+    preferences = _preferences_in(files, base)
     if preferences:
-        sources = [_of_those_who_hide(own, preferences) for own in sources]
-    alone = [audit_source(options, own, others, Progress(True)).results for own in sources[1:]]
-    opt_in = audit_preferences(options, source, preferences) if preferences else None
-    findings = audit_source(options, sources[0], others, Progress(True), alone=alone, opt_in=opt_in)
+        parts = [_of_those_who_hide(own, preferences) for own in parts]
+    alone = [audit_recommender(options, own, others, Progress(True)).results for own in parts[1:]]
+    opt_in = audit_preferences(options, base, preferences) if preferences else None
+    findings = audit_recommender(options, parts[0], others, Progress(True), alone=alone, opt_in=opt_in)
     if output:
         write_audit(output, findings, overwrite)
     return findings.results
 
 
-def _wider_than(both: Source, given: Given, options: Options) -> list[Source]:
+def _wider_than(both: Recommender, tables: dict[str, Any], options: Options) -> list[Recommender]:
     """The vectors alone and the lists alone, where they have users that the other lacks."""
-    if not (given.vectors and given.ranked):
+    if not (tables["vectors"] and tables["ranked"]):
         return []
     bare = options.model_copy(update={"item_attribute": None, "item_target": None})
-    parts = replace(given, ranked=None), replace(given, vectors=None)
-    return [join(part, bare, [], is_audit=True) for part in parts if len(part.ids) > both.n_users]
+    return [
+        join(options=bare, notes=[], **{key: table for key, table in tables.items() if key != other})
+        for kept, other in (("vectors", "ranked"), ("ranked", "vectors"))
+        if len(tables[kept].ids) > both.population.n_users
+    ]
 
 
-def _preferences_in(files: Files, source: Source) -> Preferences | None:
+def _preferences_in(files: Files, base: Recommender) -> Preferences | None:
     if files.preferences is None:
         return None
-    names = list(source.attributes)
+    names = list(base.population.attributes)
     sets = (own for count in range(len(names) + 1) for own in itertools.combinations(names, count))
     preferences = Preferences.read(
         files.preferences, files.encoding, partial(variant_named, variants=[*map(Hidden.of, sets)])
     )
-    absent = Gap.of(preferences.ids, pd.Index(source.user_ids), "users", preferences.where, source.sizes.name)
-    source.notes.extend(absent.notes("Their rows are not used."))
+    absent = Gap.of(
+        preferences.ids, pd.Index(base.population.user_ids), "users", preferences.where, base.population.sizes.name
+    )
+    base.population.warnings.extend(absent.notes("Their rows are not used."))
     return preferences
 
 
-def _of_those_who_hide(source: Source, preferences: Preferences) -> Source:
-    choices = preferences.of(pd.Index(source.user_ids), Hidden.of(source.attributes))
-    attributes = {name: own.known_for(choices.hiding(name)) for name, own in source.attributes.items()}
+def _of_those_who_hide(base: Recommender, preferences: Preferences) -> Recommender:
+    choices = preferences.of(pd.Index(base.population.user_ids), Hidden.of(base.population.attributes))
+    attributes = {name: own.known_for(choices.hiding(name)) for name, own in base.population.attributes.items()}
     for name, attribute in attributes.items():
         if not enough_labels(attribute):
             raise UserError(f"Too few users hide {name} to judge them: {attribute.sizes}.")
-    return replace(source, attributes=attributes).sample(np.flatnonzero(choices.hiding()))
+    return base.with_population(attributes=attributes).sample(np.flatnonzero(choices.hiding()))
 
 
 def fit_files(
     files: Files, attribute: str, settings: Mapping[str, Any], *, output: Path, overwrite: bool, strict: bool
-) -> FittedFix:
+) -> Fix:
     options = Options.of_files(settings)
     files.check_serve(options)
     check_fix_folder(output, overwrite, strict=strict)
-    fix = fit_source(options, files.read_source(options, attribute), Progress(True), audit=True)
+    fix = Fix.of(*fit_recommender(options, files.read_base(options, attribute), Progress(True), audit=True))
     write_fix(output, fix, overwrite, strict=strict)
     return fix
 
@@ -248,8 +254,8 @@ def carry_files(
     output: Path,
     overwrite: bool,
     strict: bool,
-) -> FittedFix:
-    fix = read_fix(previous)
+) -> Fix:
+    fix = Fix.load(previous)
     options = options_for(fix, settings, "--previous")
     if split_commas(attribute) != fix.chain.hidden.attributes:
         raise UserError(f"The previous fix hides {','.join(fix.chain.hidden.attributes)}, so name that.")
@@ -258,13 +264,13 @@ def carry_files(
     check_can_align(fix, has_vectors=files.vectors is not None, has_item_vectors=files.item_vectors is not None)
     files.check_serve(options)
     check_fix_folder(output, overwrite, strict=strict, chain=fix.chain)
-    source = files.read_source(options, attribute)
-    fix = carry_over(fix, options, source, CARRY_NOISE if noise is None else noise, Progress(True))
+    base = files.read_base(options, attribute)
+    fix = carry_over(fix, options, base, CARRY_NOISE if noise is None else noise, Progress(True))
     write_fix(output, fix, overwrite, strict=strict)
     return fix
 
 
-def application_for(fix: FittedFix, files: Files, *, strict: bool) -> Application:
+def application_for(fix: Fix, files: Files, *, strict: bool) -> Application:
     files.check_has_labels_for(fix)
     users = None
     if files.users and fix.chain.is_blind:
@@ -298,11 +304,11 @@ def move_file(
     return summaries[0]
 
 
-def apply_to_vectors(fix: FittedFix, files: Files, output: Path, *, strict: bool) -> list[str]:
+def apply_to_vectors(fix: Fix, files: Files, output: Path, *, strict: bool) -> list[str]:
     """Returns the account of who got which protection."""
     assert files.vectors is not None
     check_same_form(files.vectors, output)
-    fix.check_history(has_history=files.seen is not None)
+    check_history(fix, has_history=files.seen is not None)
     use, account = application_for(fix, files, strict=strict), list[str]()
 
     def conclude(summary: Summary) -> None:
@@ -314,7 +320,7 @@ def apply_to_vectors(fix: FittedFix, files: Files, output: Path, *, strict: bool
     return account
 
 
-def apply_to_candidates(fix: FittedFix, files: Files, k: int | None, *, strict: bool) -> tuple[pd.DataFrame, list[str]]:
+def apply_to_candidates(fix: Fix, files: Files, k: int | None, *, strict: bool) -> tuple[pd.DataFrame, list[str]]:
     """Returns the lists, and the account of who gets which protection."""
     use, ranked = application_for(fix, files, strict=strict), files.read_candidates()
     assert ranked is not None

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from recbole_fairness.audit.audit import leaks_of
 from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.leaks import order_leaks
 from recbole_fairness.audit.observations import Observations, Shown
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.data.arrays import plain_array, positions, warn_if_indexed_apart
@@ -54,7 +54,7 @@ def audit_arrays(
         rows = lists.tolist() if isinstance(lists, Tensor) else np.asarray(lists, dtype=object)
         ids = pd.DataFrame(list(rows)).to_numpy()
         shown = replace(shown, lists=_rows(pd.factorize(ids.ravel())[0].reshape(ids.shape), "lists", count).long())
-    leaks = order_leaks(auditor, Observations(served=shown))["label"]()
+    leaks = leaks_of(auditor, Observations(served=shown), "label")
     return {"groups": attribute.sizes, "unknown": attribute.unknown, **leaks.as_json()}
 
 

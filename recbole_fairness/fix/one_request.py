@@ -1,5 +1,22 @@
 """A fix on one user's vector or candidates, as a live service calls it: no labels, no ids of users, and no tables."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from recbole_fairness.fix.serving import (
+    UNMET_ITEM,
+    check_history,
+    check_serves_anyone,
+    check_takes_candidates,
+    check_takes_vectors,
+    move_anyone,
+    rescore_anyone,
+)
+
+if TYPE_CHECKING:
+    from recbole_fairness.fix.estimator import Fix
+
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -15,7 +32,6 @@ from recbole_fairness.data.by_id import Gap, id_index
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.account import account_of
-from recbole_fairness.fix.fitted import UNMET_ITEM, FittedFix
 from recbole_fairness.fix.rows import NEW_USER, Rows
 from recbole_fairness.methods.base import Target
 
@@ -25,8 +41,8 @@ _PADDING = "-1"
 class OneRequest:
     """It changes nothing of its own in a call, so threads may share it."""
 
-    def __init__(self, fix: FittedFix) -> None:
-        fix.check_serves_anyone("One user's request")
+    def __init__(self, fix: Fix) -> None:
+        check_serves_anyone(fix, "One user's request")
         self.fix = fix
 
     @cached_property
@@ -44,18 +60,18 @@ class OneRequest:
 
     def vector(self, vector: np.ndarray, seen: Any) -> np.ndarray:
         fix = self.fix
-        fix.check_takes_vectors(len(vector))
-        fix.check_history(has_history=seen is not None)
+        check_takes_vectors(fix, len(vector))
+        check_history(fix, has_history=seen is not None)
         if not np.isfinite(vector).all():
             raise UserError("The vector holds NaN or infinity.")
         history = None if seen is None else _numbers_of(_seen_ids(seen), self._history_numbers)
         with torch.inference_mode():
-            return fix.move_anyone(torch.tensor(vector[None]), history)[0].numpy()
+            return move_anyone(fix, torch.tensor(vector[None]), history)[0].numpy()
 
     def scores(self, scores: np.ndarray, items: Iterable[Any], seen: Any) -> np.ndarray:
         """New scores in the places of the old. Seen items, and faiss's padding, get minus infinity."""
         fix = self.fix
-        fix.check_takes_candidates()
+        check_takes_candidates(fix)
         item_ids, seen_ids = _plain_ids(items), _seen_ids(seen)
         _check_candidates(scores, item_ids)
         if not item_ids:
@@ -69,7 +85,7 @@ class OneRequest:
             )
         inputs = torch.tensor([numbers]), torch.from_numpy(scores.astype(np.float32)[None])
         with torch.inference_mode():
-            return fix.rescore_anyone(*inputs, _numbers_of(seen_ids, self._item_numbers))[0].numpy()
+            return rescore_anyone(fix, *inputs, _numbers_of(seen_ids, self._item_numbers))[0].numpy()
 
 
 def _numbering(ids: Sequence[str]) -> dict[Any, int]:

@@ -1,6 +1,7 @@
 """What to fit and how to audit it, for runs and files alike. Callers ask it what the debiasers need."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 from pydantic import Field
@@ -8,12 +9,15 @@ from torch import Tensor
 
 from recbole_fairness.audit.settings import AuditSettings, ProbeSettings
 from recbole_fairness.data.attributes import AttributeSettings, AttributeSpec
+from recbole_fairness.data.features import Side
 from recbole_fairness.data.groups import Attribute, enough_labels
-from recbole_fairness.data.item_settings import ItemSettings
-from recbole_fairness.errors import UserError, list_names, unknown_name
+from recbole_fairness.data.item_settings import ItemSettings, item_groups
+from recbole_fairness.data.population import Population
+from recbole_fairness.data.user_labels import Labelling
+from recbole_fairness.errors import NotApplicableError, UserError, list_names, unknown_name
 from recbole_fairness.formats.retired_methods import RETIRED_METHODS, stored_order
 from recbole_fairness.formats.upgrades import for_serving
-from recbole_fairness.methods.base import Debiaser, Target
+from recbole_fairness.methods.base import Debiaser, LabelUse, Target
 from recbole_fairness.methods.blind.vectors import VectorSettings
 from recbole_fairness.methods.mask import MASK_NEEDS_THE_MODEL
 from recbole_fairness.methods.registry import chain_of, check_order, declared_defaults, find_method, only_published
@@ -58,49 +62,41 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
     debiasers: Mapping[str, type[Debiaser]] = Field(default_factory=dict, exclude=True)
 
     @classmethod
-    def of_run(cls, values: Mapping[str, Any]) -> Self:
-        """From all of a run's settings, among which a model may have its own `temperature`."""
-        chain = chain_of(ChainSettings.pick(values).debias)
-        check_order(chain)
-        return cls._picked({**values, **dict(FileSettings.pick(_file_defaults()))}, chain)
-
-    @classmethod
-    def stored(cls, settings: Mapping[str, Any]) -> Self:
-        """Those of a run or a fix that is only to be served. It may have methods that have been retired."""
-        values = _file_defaults() | for_serving(settings)
-        return cls._picked(values, stored_order(chain_of(ChainSettings.pick(values).debias)))
+    def resolve(cls, values: Mapping[str, Any], said: Collection[str] = ()) -> Self:
+        """For every new fit. `values` lie over the shipped defaults, and `said` are those that the user gave."""
+        names = ChainSettings.pick(_defaults() | dict(values)).debias
+        check_order(chain_of(names))
+        refuse_retired([f"scaling_scope={values.get('scaling_scope')}"])
+        options = cls.stored(values)
+        if not options.as_published and (keys := sorted(only_published(options.chain).intersection(said))):
+            raise UserError(
+                f"Only the published form reads {list_names(keys)}. Add --as_published=true, which can leak more than "
+                "no protection, or leave that out."
+            )
+        options.check()
+        return options
 
     @classmethod
     def of_files(cls, given: Mapping[str, Any]) -> Self:
         """Every setting that is given must be one that this chain or the audit reads."""
         refuse_retired(given)
-        values = _file_defaults() | dict(given)
-        chain = chain_of(ChainSettings.pick(values).debias)
-        check_order(chain)
-        options = cls._picked(values, chain)
-        options.check_form(given)
+        options = cls.resolve(read_yaml(SHIPPED / "properties" / "files.yaml") | dict(given), given)
         for key in given.keys() - options.for_files().keys():
             raise unknown_name("setting", key, options.for_files())
         if options.acting_on(Target.FEATURES):
             raise UserError(MASK_NEEDS_THE_MODEL)
-        options.check()
         return options
 
     @classmethod
-    def _picked(cls, values: Mapping[str, Any], chain: Sequence[str]) -> Self:
-        options = cls.pick({**values, "chain": {}, "debiasers": {}})
-        methods = {name: RETIRED_METHODS.get(name) or find_method(name, options.as_published) for name in chain}
-        settings = {name: method.settings.pick(values) for name, method in methods.items()}
+    def stored(cls, settings: Mapping[str, Any]) -> Self:
+        """Without the checks of a new fit, since a stored run must open where nothing of the user's is registered."""
+        values = _defaults() | for_serving(settings)
+        options = cls.pick(values | {"chain": {}, "debiasers": {}})
+        names = stored_order(chain_of(options.debias))
+        methods = {name: RETIRED_METHODS.get(name) or find_method(name, options.as_published) for name in names}
+        chain = {name: method.settings.pick(values) for name, method in methods.items()}
         debiasers = {name: method.debiaser for name, method in methods.items()}
-        return options.model_copy(update={"chain": settings, "debiasers": debiasers})
-
-    def check_form(self, said: Collection[str]) -> None:
-        """The published forms can leak, so nothing but `as_published` selects them."""
-        if not self.as_published and (keys := sorted(only_published(self.chain).intersection(said))):
-            raise UserError(
-                f"Only the published form reads {list_names(keys)}. Add --as_published=true, which can leak more than "
-                "no protection, or leave that out."
-            )
+        return options.model_copy(update={"chain": chain, "debiasers": debiasers})
 
     def for_files(self) -> dict[str, Any]:
         """Those that hold outside a run, as JSON."""
@@ -108,10 +104,6 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
         for settings in self.chain.values():
             values |= settings.model_dump(mode="json")
         return values
-
-    def restore(self, name: str, tensors: Mapping[str, Tensor]) -> Debiaser:
-        """A fitted stage, from what its `tensors()` gave. A later fit of the same method is named like `blind.2`."""
-        return self.debiasers[name.partition(".")[0]](**tensors)
 
     def acting_on(self, target: Target) -> list[str]:
         return [name for name, debiaser in self.debiasers.items() if debiaser.acts_on == target]
@@ -126,11 +118,15 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
 
     @property
     def may_follow_label(self) -> bool:
-        return any(debiaser.may_follow_label for debiaser in self.debiasers.values())
+        return any(debiaser.label_use is not LabelUse.NONE for debiaser in self.debiasers.values())
 
     @property
     def serves_new_users(self) -> bool:
         return not any(debiaser.per_user for debiaser in self.debiasers.values())
+
+    @property
+    def serves_anyone(self) -> bool:
+        return self.serves_new_users and not self.may_follow_label
 
     @property
     def needing_item_groups(self) -> list[str]:
@@ -164,7 +160,7 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
         return {name: (self.attributes.get(name) or AttributeSpec()).column or name for name in attributes}
 
     def check(self) -> None:
-        """What a stored run must not be asked: whether all is registered, and each stage can work at its place."""
+        """Whether all is registered, and each stage can work at its place."""
         self.check_needed_by(self.needing_item_groups)
         names = list(self.chain)
         for place, (name, debiaser) in enumerate(self.debiasers.items()):
@@ -182,6 +178,34 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
                     f"--label_share={self.label_share} leaves too few labels of {attribute.name}: {attribute.sizes}."
                 )
 
+    def applied_to(self, population: Population) -> Population:
+        """With what follows from these settings and the columns that were read."""
+        specs = self.specs(list(population.attributes))
+        features = {name.casefold(): name for name, own in population.features.items() if own.side is Side.USER}
+        columns = {name: (spec.column or name).casefold() for name, spec in specs.items()}
+        return replace(
+            population,
+            labellings={name: Labelling.of_run(population.attributes[name], spec) for name, spec in specs.items()},
+            inputs_by_attribute={name: features[column] for name, column in columns.items() if column in features},
+            given=self.given(population.user_ids),
+            item_groups=item_groups(self, population.item_columns.get(self.column), population.train.popularity),
+        )
+
+    def check_population(self, population: Population) -> None:
+        """Refuse what the debiasers could not be fitted on, before any training."""
+        if self.has_budget and not len(population.valid):
+            raise UserError("--max_loss is a budget on validation items, and the split leaves none. See eval_args.")
+        self.check_sizes(population.n_users, len(population.item_ids))
+        if population.item_groups and self.needing_item_groups:
+            population.item_groups.check_reachable(self.list_length)
+        self.check_labels_left(population.given_attributes[name] for name in self.attribute)
+        unread = [name for name in self.attribute if name not in population.inputs_by_attribute]
+        if unread and self.acting_on(Target.FEATURES):
+            raise NotApplicableError(
+                f"The model does not read {unread[0]} (see --user_features), so there is nothing to mask. "
+                "For what the histories give away, use blind_lists."
+            )
+
     def check_needs_no_model(self) -> None:
         for name, debiaser in self.debiasers.items():
             if debiaser.needs_training_data:
@@ -191,5 +215,10 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
                 )
 
 
-def _file_defaults() -> dict[str, Any]:
-    return shipped_defaults() | declared_defaults() | read_yaml(SHIPPED / "properties" / "files.yaml")
+def _defaults() -> dict[str, Any]:
+    return read_yaml(SHIPPED / "properties" / "files.yaml") | shipped_defaults() | declared_defaults()
+
+
+def without_file_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A RecBole model may have a `temperature` of its own."""
+    return {key: value for key, value in values.items() if key not in FileSettings.model_fields}

@@ -10,7 +10,7 @@ from torch import Tensor
 from recbole_fairness.audit.observations import Release, Shown
 from recbole_fairness.data.by_id import Gap, Ranked, Vectors
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.measuring import Context
+from recbole_fairness.fix.evaluation import Context
 
 
 @dataclass(frozen=True, kw_only=True)

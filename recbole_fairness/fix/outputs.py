@@ -9,9 +9,8 @@ from torch import Tensor
 
 from recbole_fairness.audit.observations import Shown
 from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
-from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.groups import MANY_UNLABELLED
-from recbole_fairness.data.source import Source
+from recbole_fairness.data.scoring import ScoreStream
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.treatment import Treatment
 from recbole_fairness.fix.variants import Variant
@@ -49,29 +48,30 @@ class Output:
 
 def output_of(variant: Variant, halves: Sequence[Tensor], depth: int, *, served_depth: int) -> Output:
     """`halves` has the users of each half. Lists are `depth` items long, and the served ones `served_depth`."""
-    source = variant.served.source
-    lists = variant.served.lists(source.users, served_depth)[0] if source.has_lists else None
+    served = variant.served
+    test = served.population.test
+    lists = served.lists(served.users, served_depth)[0] if served.has_lists else None
     judged_lists = lists
-    if variant.held_out and source.has_lists:
+    if variant.held_out and served.has_lists:
         judged_lists = _by_half(variant, halves, lambda fit, users: fit.lists(users, depth)[0])
 
     new_users = Shown()
     if variant.has_new_users:
-        moves_vectors = variant.served.chain.acting_on(Target.VECTORS)
+        moves_vectors = served.chain.acting_on(Target.VECTORS)
         new_users = Shown(_by_half(variant, halves, Recommender.vectors) if moves_vectors else None, judged_lists)
 
     next_item = Shown()
     if variant.earlier:
-        next_item = Shown(variant.earlier.all_vectors, variant.earlier.lists(source.users, depth)[0])
+        next_item = Shown(variant.earlier.all_vectors, variant.earlier.lists(served.users, depth)[0])
 
     return Output(
         variant=variant,
-        served=Shown(variant.served.all_vectors, lists),
+        served=Shown(served.all_vectors, lists),
         judged_lists=judged_lists,
         new_users=new_users,
         next_item=next_item,
         without_labels=_without_labels(variant, halves, depth),
-        quality={} if lists is None or source.test is None else per_user_quality(lists, source.test),
+        quality={} if lists is None or not len(test) else per_user_quality(lists, test),
         validation=_validation_quality(variant, halves),
         treated=_treated_otherwise(variant.served),
     )
@@ -79,21 +79,22 @@ def output_of(variant: Variant, halves: Sequence[Tensor], depth: int, *, served_
 
 def _without_labels(variant: Variant, halves: Sequence[Tensor], depth: int) -> Shown:
     """An estimate for the users whose label nobody has. `--label_share` measures the same directly."""
-    source, chain = variant.served.source, variant.served.chain
-    if source.given is not None or not chain.may_follow_label:
+    served, population = variant.served, variant.served.population
+    if population.given is not None or not served.chain.may_follow_label:
         return Shown()
-    if max(source.attributes[name].unknown for name in chain.hidden.attributes) < MANY_UNLABELLED * source.n_users:
+    unknown = max(population.attributes[name].unknown for name in served.chain.hidden.attributes)
+    if unknown < MANY_UNLABELLED * population.n_users:
         return Shown()
-    nobody = torch.zeros(source.n_users, dtype=torch.bool)
-    fits = tuple(replace(fit, source=replace(fit.source, given=nobody), knows_users=False) for fit in variant.judged)
+    nobody = torch.zeros(population.n_users, dtype=torch.bool)
+    fits = tuple(replace(fit.with_population(given=nobody), knows_users=False) for fit in variant.judged)
     unlabelled = replace(variant, held_out=fits)
-    vectors = None if source.backbone.vectors is None else _by_half(unlabelled, halves, Recommender.vectors)
-    lists = _by_half(unlabelled, halves, lambda fit, users: fit.lists(users, depth)[0]) if source.has_lists else None
+    vectors = None if served.model.vectors is None else _by_half(unlabelled, halves, Recommender.vectors)
+    lists = _by_half(unlabelled, halves, lambda fit, users: fit.lists(users, depth)[0]) if served.has_lists else None
     return Shown(vectors, lists)
 
 
 def _treated_otherwise(served: Recommender) -> dict[str, np.ndarray]:
-    outcomes = served.chain.outcomes(served.rows(served.source.users))
+    outcomes = served.chain.outcomes(served.rows(served.users))
     masks = {name: outcomes.rows_with(treatment) for treatment, name in _SLICE_NAMES.items()}
     return {name: mask for name, mask in masks.items() if mask.any() and not mask.all()}
 
@@ -106,24 +107,16 @@ def _by_half(variant: Variant, halves: Sequence[Tensor], rows_of: Callable[[Reco
 
 def _validation_quality(variant: Variant, halves: Sequence[Tensor]) -> Quality:
     """Under the half fits, since the served one was fitted with these users' validation items masked."""
-    source = variant.served.source
-    if source.valid is None or not len(source.valid):
+    valid = variant.served.population.valid
+    if not len(valid):
         return {}
-    earlier = source.at_validation()
-    lists = _by_half(variant, halves, lambda fit, users: fit.on(earlier).lists(users, CUTOFF)[0])
-    return per_user_quality(lists, source.valid)
+    lists = _by_half(variant, halves, lambda fit, users: fit.at_validation().lists(users, CUTOFF)[0])
+    return per_user_quality(lists, valid)
 
 
-def by_popularity(source: Source) -> Recommender:
-    """The same users, all served the most popular items that they have not seen."""
+def popular_lists(base: Recommender, k: int) -> Tensor:
+    """For each user, the most popular items that they have not seen."""
     # Breaking the many ties here spares a full sort of every row.
-    ranks = source.train.popularity.argsort(descending=True, stable=True).argsort()
-    scores = -ranks.float()
-    return Recommender(replace(source, backbone=Backbone(lambda users: scores.repeat(len(users), 1))))
-
-
-def popularity_on_validation(source: Source) -> np.ndarray:
-    """Each user's validation NDCG@10 under plain popularity."""
-    assert source.valid is not None
-    lists, _ = by_popularity(source.at_validation()).lists(source.users, CUTOFF)
-    return per_user_quality(lists, source.valid)["ndcg@10"]
+    scores = -base.population.train.popularity.argsort(descending=True, stable=True).argsort().float()
+    stream = ScoreStream(lambda users: scores.repeat(len(users), 1), base.population.seen, base.chunk_cells)
+    return stream.top_k(base.users, k)[0]

@@ -24,8 +24,9 @@ from recbole_fairness.files import LOCK, MANIFEST, file_hash, locked, replace_fo
 from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.chain import OUTPUT_OF
 from recbole_fairness.fix.cluster import Workers, run_on_cluster
+from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.from_files import Files, application_for, move_file
-from recbole_fairness.fix.storing import read_fix
+from recbole_fairness.fix.serving import check_history
 from recbole_fairness.fix.summary import Summary, check_no_user_twice
 from recbole_fairness.methods.base import Target
 from recbole_fairness.progress import Progress
@@ -92,7 +93,7 @@ def _state_of(*paths: Path | None) -> str:
 def _application(job: _Job) -> Application:
     """A worker opens the fix and the labels once for each job. Only all parts together can be refused."""
     files = Files(users=job.users, preferences=job.preferences, encoding=job.encoding)
-    return application_for(read_fix(job.fix), files, strict=False)
+    return application_for(Fix.load(job.fix), files, strict=False)
 
 
 def _apply_to_part(part: _Part) -> Summary:
@@ -140,11 +141,11 @@ def apply_to_parts(
 ) -> list[str]:
     """Returns the account of who got which protection."""
     use, target = (
-        application_for(read_fix(folder), files, strict=strict),
+        application_for(Fix.load(folder), files, strict=strict),
         Target.VECTORS if files.vectors else Target.SCORES,
     )
     if files.vectors:
-        use.fix.check_history(has_history=files.seen is not None)
+        check_history(use.fix, has_history=files.seen is not None)
     check_parts_output(output, [folder, *files.paths])
     if strict and (refusals := sentences_for(use.fix.facts.concerns, [OUTPUT_OF[target]], refusing=True)):
         raise ProtectionLostError(refusals)  # before the long work
@@ -226,8 +227,6 @@ def _publish(unfinished: Path, targets: set[Path], output: Path, account: list[s
         if path not in targets and path.name != LOCK:
             path.unlink()
     write_json(unfinished / _MARK, {"version": __version__, "protection": account})
-    if output.exists():
-        shutil.copymode(output, unfinished)
     replace_folder(unfinished, output)
     shutil.rmtree(output / _WORK, ignore_errors=True)
     write_text(output / _SUCCESS, "")

@@ -10,26 +10,26 @@ from typing import Any
 
 import pandas as pd
 
+from recbole_fairness.audit.audit import leaks_of
 from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.leaks import order_leaks
 from recbole_fairness.audit.observations import Observations, Shown
 from recbole_fairness.audit.results import Cause, Concern, Situation, VariantFigures
 from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.heads import DotHead
 from recbole_fairness.data.hidden import Hidden
-from recbole_fairness.data.source import Source
 from recbole_fairness.data.vector_files import check_same_form
 from recbole_fairness.errors import ProtectionLostError, UserError
 from recbole_fairness.files import locked, whole_file
-from recbole_fairness.fix.assembling import fix_of, items_of
+from recbole_fairness.fix.assembling import items_of, parts_of_fix
 from recbole_fairness.fix.carrying import carried, for_model, options_for, with_read_out
 from recbole_fairness.fix.cluster import Workers
+from recbole_fairness.fix.estimator import Fix
+from recbole_fairness.fix.evaluation import Context
+from recbole_fairness.fix.facts import Findings
 from recbole_fairness.fix.findings import audited_part, findings_on
-from recbole_fairness.fix.fitted import Findings, FittedFix
 from recbole_fairness.fix.fitting import Fitter, segments_of
 from recbole_fairness.fix.from_files import Files, apply_to_vectors
-from recbole_fairness.fix.from_source import check_inputs, fit_source, with_validation
-from recbole_fairness.fix.measuring import Context
+from recbole_fairness.fix.from_recommender import check_inputs, fit_recommender, with_validation
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.parts import apply_to_parts, check_parts_output
 from recbole_fairness.fix.recommender import Recommender
@@ -50,7 +50,7 @@ _JUDGED = (Situation.PLAIN, Situation.TWO_RELEASES)
 class Tonight:
     """A release that is fitted and audited, and not yet written."""
 
-    fix: FittedFix
+    fix: Fix
     past: Past
     """With tonight."""
     about_a_new_series: list[str]
@@ -73,15 +73,17 @@ def prepare(series: Path, files: Files, attribute: str, settings: Mapping[str, A
     if lacking := [name for name in hidden_so_far if name not in names]:
         raise UserError(f"The series hides {','.join(lacking)}, so name that too, as in {','.join(lacking + names)}.")
     _check_output(series, files, output)
-    source = files.read_source(options, ",".join(dict.fromkeys(hidden_so_far + names)))
-    audited, progress = audited_part(options, source), Progress(True)
-    past = past.of(pd.Index(audited.user_ids))
+    base = files.read_base(options, ",".join(dict.fromkeys(hidden_so_far + names)))
+    if previous is None and options.has_budget:
+        base = with_validation(base)
+    audited, progress = audited_part(options, base), Progress(True)
+    past = past.of(pd.Index(audited.population.user_ids))
     if previous is None:
-        fix, variant = _first(options, source, audited, progress)
+        fix, variant = _first(options, base, audited, progress)
     else:
-        fix = _hiding_more(for_model(with_read_out(previous, source), options, source), source, progress)
+        fix = _hiding_more(for_model(with_read_out(previous, base), options, base), base, progress)
         variant = Variant(served=carried(fix, audited))
-    findings = _audit(fix, source, variant, past, progress)
+    findings = _audit(fix, base, audited, variant, past, progress)
     fix = fix.with_findings(findings)
     has_worn_out = previous is not None and any(own.cause is Cause.ABOVE_LIMIT for own in fix.facts.concerns)
     vectors = variant.served.all_vectors
@@ -89,7 +91,7 @@ def prepare(series: Path, files: Files, attribute: str, settings: Mapping[str, A
     return Tonight(
         fix=fix,
         past=past.followed_by(vectors, fix.chain.hidden.attributes),
-        about_a_new_series=list(_about_a_new_series(options, source, audited, past, progress)) if has_worn_out else [],
+        about_a_new_series=list(_about_a_new_series(options, base, audited, past, progress)) if has_worn_out else [],
     )
 
 
@@ -103,7 +105,7 @@ def publish(series: Path, tonight: Tonight, files: Files, output: Path, workers:
     keep = partial(write_series, series, fix, tonight.past)
     if files.has_parts:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=series.resolve().parent) as for_workers:
-            fill_folder(Path(for_workers), replace(fix, findings=None))
+            fill_folder(Path(for_workers), fix.changed())
             return apply_to_parts(Path(for_workers), files, output, workers, strict=strict, before_keeping=keep)
     with whole_file(output) as scratch:
         account = apply_to_vectors(fix, files, scratch, strict=strict)
@@ -111,7 +113,7 @@ def publish(series: Path, tonight: Tonight, files: Files, output: Path, workers:
     return account
 
 
-def _options(previous: FittedFix | None, settings: Mapping[str, Any]) -> Options:
+def _options(previous: Fix | None, settings: Mapping[str, Any]) -> Options:
     if "debias" in settings or previous is None:
         names = split_commas(settings.get("debias", "blind"))
         settings = {**settings, "debias": ["tower", *(name for name in names if name != "tower")]}
@@ -121,8 +123,7 @@ def _options(previous: FittedFix | None, settings: Mapping[str, Any]) -> Options
         return options_for(previous, settings, "A series")
     options = Options.of_files(settings)
     check_inputs(options, has_vectors=True, has_item_vectors=True, has_seen=True)
-    reads_labels = options.may_follow_label or not options.serves_new_users
-    if options.acting_on(Target.SCORES) or reads_labels or not options.hides:
+    if options.acting_on(Target.SCORES) or not options.serves_anyone or not options.hides:
         raise UserError("release takes a debiaser of vectors that reads no labels: blind, adv, mmd or leace.")
     return options
 
@@ -140,40 +141,46 @@ def _check_output(series: Path, files: Files, output: Path) -> None:
         check_same_form(files.vectors, output)
 
 
-def _first(options: Options, source: Source, audited: Source, progress: Progress) -> tuple[FittedFix, Variant]:
+def _first(options: Options, base: Recommender, audited: Recommender, progress: Progress) -> tuple[Fix, Variant]:
     """The fits on each half of the users stand for those who will come later."""
-    if options.has_budget:
-        source = with_validation(source)
-        audited = audited_part(options, source)
-    options.check_labels_left(source.given_attributes.values())
-    variant = fit_variant(Fitter(options=options, progress=progress), source, Hidden.of(source.attributes), audited)
-    fix = with_read_out(fix_of(options, Recommender(source, variant.served.chain)), source)
+    options.check_labels_left(base.population.given_attributes.values())
+    variant = fit_variant(
+        Fitter(options=options, progress=progress), base, Hidden.of(base.population.attributes), audited
+    )
+    fix = with_read_out(Fix.of(*parts_of_fix(options, base.behind(variant.served.chain))), base)
     return fix, replace(variant, served=carried(fix, audited))
 
 
-def _hiding_more(fix: FittedFix, source: Source, progress: Progress) -> FittedFix:
+def _hiding_more(fix: Fix, base: Recommender, progress: Progress) -> Fix:
     """A further attribute gets stages of its own on top of the code. They read nothing else, so they reveal no more."""
-    chain, items = fix.chain, items_of(source)
-    further = {name: own for name, own in source.attributes.items() if name not in chain.hidden.attributes}
+    chain, items = fix.chain, items_of(base)
+    further = {name: own for name, own in base.population.attributes.items() if name not in chain.hidden.attributes}
     if not further:
         return fix
     assert chain.read_out is not None and items is not None
-    in_code_space = replace(fix, chain=replace(chain, read_out=None, carry=None, unit_length=False))
-    codes = carried(in_code_space, source).vectors(source.users).double()
+    in_code_space = fix.changed(chain=replace(chain, read_out=None, carry=None, unit_length=False))
+    codes = carried(in_code_space, base).vectors(base.population.users).double()
     head = DotHead((items.values.double() @ chain.read_out[:-1].T).float())
     backbone = Backbone(lambda users: head.scores(codes[users].float()), codes, head)
     hiding = {name: own for name, own in fix.options.chain.items() if name != "tower"}
     options = fix.options.model_copy(update={"chain": hiding})
-    added = fit_source(options, replace(source, backbone=backbone, attributes=further), progress, audit=False).chain
+    on_codes = replace(base.with_population(attributes=further), model=backbone)
+    _, added, *_ = fit_recommender(options, on_codes, progress, audit=False)
     stages = {f"{name}.{len(chain.stages)}": stage for name, stage in added.stages.items()}
-    hidden = Hidden.of(source.attributes)
-    source.notes.append(f"Whoever has an earlier release can still learn {', '.join(further)} from that one.")
-    chain = replace(chain, hidden=hidden, table=segments_of(source, hidden).table, stages={**chain.stages, **stages})
-    labellings = fix.facts.labellings | {name: source.labellings[name] for name in further}
-    return replace(fix, chain=chain).with_facts(labellings=labellings)
+    hidden = Hidden.of(base.population.attributes)
+    base.population.warnings.append(
+        f"Whoever has an earlier release can still learn {', '.join(further)} from that one."
+    )
+    chain = replace(
+        chain, hidden=hidden, table=segments_of(base.population, hidden).table, stages={**chain.stages, **stages}
+    )
+    labellings = fix.facts.labellings | {name: base.population.labellings[name] for name in further}
+    return fix.changed(chain=chain, labellings=labellings)
 
 
-def _audit(fix: FittedFix, source: Source, variant: Variant, past: Past, progress: Progress) -> Findings:
+def _audit(
+    fix: Fix, base: Recommender, audited: Recommender, variant: Variant, past: Past, progress: Progress
+) -> Findings:
     releases = past.releases()
     newcomers = {}
     if releases and releases[0].present is not None:
@@ -182,9 +189,7 @@ def _audit(fix: FittedFix, source: Source, variant: Variant, past: Past, progres
     target = fix.options.for_files().get("max_above_chance", shipped_defaults()["max_above_chance"])
     variants = {fix.chain.hidden: variant}
     above = partial(_above_limit, target)
-    return findings_on(
-        fix.options, source, variant.served.source, variants, progress, context=context, more_concerns=above
-    )
+    return findings_on(fix.options, base.population, audited, variants, progress, context=context, more_concerns=above)
 
 
 def _above_limit(target: float, figures: VariantFigures) -> Iterator[Concern]:
@@ -205,15 +210,15 @@ def _above_limit(target: float, figures: VariantFigures) -> Iterator[Concern]:
 
 
 def _about_a_new_series(
-    options: Options, source: Source, audited: Source, past: Past, progress: Progress
+    options: Options, base: Recommender, audited: Recommender, past: Past, progress: Progress
 ) -> Iterator[str]:
     """One is fitted, only to be attacked together with what the old one has released."""
-    fresh = fit_source(options, source, progress, audit=False)
-    shown = Shown(Recommender(audited, fresh.chain).all_vectors)
-    observations = Observations(served=shown, in_use=audited.attributes, releases=past.releases())
+    _, fresh, *_ = fit_recommender(options, base, progress, audit=False)
+    shown = Shown(audited.behind(fresh).all_vectors)
+    observations = Observations(served=shown, in_use=audited.population.attributes, releases=past.releases())
     with progress.task("Attacking a new series together with this one"):
-        found = order_leaks(Auditor.of(audited.attributes, options, options.seed), observations)
-        leaks = {name: pending().by_kind()["vectors"] for name, pending in found.items()}
+        auditor = Auditor.of(audited.population.attributes, options, options.seed)
+        leaks = {name: leaks_of(auditor, observations, name).by_kind()["vectors"] for name in auditor.labels}
     yield "The series has worn out."
     for name, leak in leaks.items():
         if together := leak.readings().get(Situation.TWO_RELEASES):

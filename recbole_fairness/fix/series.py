@@ -12,8 +12,8 @@ from torch.nn import functional
 from recbole_fairness.audit.observations import Release, Shown
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import finish_replacing, locked, whole_folder
-from recbole_fairness.fix.fitted import FittedFix
-from recbole_fairness.fix.storing import FIX_FILES, fill_folder, read_fix
+from recbole_fairness.fix.estimator import Fix
+from recbole_fairness.fix.storing import FIX_FILES, fill_folder
 from recbole_fairness.settings import Record
 from recbole_fairness.tensors import read_tensors, write_tensors
 
@@ -60,7 +60,7 @@ class Past:
         return replace(self, nights=tuple(nights), vectors=tuple(kept))
 
 
-def read_series(folder: Path) -> tuple[FittedFix | None, Past]:
+def read_series(folder: Path) -> tuple[Fix | None, Past]:
     """There is no fix before the first release."""
     finish_replacing(folder)
     if not folder.exists() or not any(folder.iterdir()):
@@ -69,14 +69,14 @@ def read_series(folder: Path) -> tuple[FittedFix | None, Past]:
         raise UserError(f"{folder} is not a series: it has no {_RELEASES}. The first call makes one in a new folder.")
     if others := {path.name for path in folder.iterdir()} - FIX_FILES - {_RELEASES}:
         raise UserError(f"{folder} holds other files, such as {min(others)}, and each release replaces it. Move them.")
-    fix = read_fix(folder)
+    fix = Fix.load(folder)
     tensors, facts = read_tensors(folder / _RELEASES)
     nights = tuple(map(Night.model_validate, facts["nights"]))
     vectors = tuple(tensors[str(night.number)] for night in nights)
     return fix, Past(ids=pd.Index(facts["ids"], dtype=object), nights=nights, vectors=vectors)
 
 
-def write_series(folder: Path, fix: FittedFix, past: Past) -> None:
+def write_series(folder: Path, fix: Fix, past: Past) -> None:
     with locked(folder.resolve().parent, wait=-1), whole_folder(folder, private=True) as scratch:
         tensors = {str(night.number): own for night, own in zip(past.nights, past.vectors, strict=True)}
         facts = {"ids": list(past.ids), "nights": [night.as_json() for night in past.nights]}

@@ -1,5 +1,16 @@
 """The folder of a fix, and that of an audit. docs/files.md describes the format."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from recbole_fairness.fix.facts import Findings, FixFacts
+from recbole_fairness.settings import Record
+from recbole_fairness.yaml_files import SHIPPED, read_yaml
+
+if TYPE_CHECKING:
+    from recbole_fairness.fix.estimator import Fix
+
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +23,8 @@ from recbole_fairness.data.item_groups import ItemGroups
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import MANIFEST, FolderKind, finish_replacing, locked, whole_folder, write_json, write_text
 from recbole_fairness.fix.alignment import Anchors
-from recbole_fairness.fix.carry import Carry
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.concerns import concerns_about
-from recbole_fairness.fix.fitted import Findings, FittedFix, FixFacts
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.resemblance import Resemblance
@@ -23,7 +32,7 @@ from recbole_fairness.formats.upgrades import RETIRED_KEY, plots_single_users, u
 from recbole_fairness.report.objections import clear
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
 
-FIX_FORMAT = 3
+FIX_FORMAT = 4
 
 FACTS, _TENSORS = "fix.json", "fix.safetensors"
 _RESULTS, _REPORT = "results.json", "report.html"
@@ -32,14 +41,15 @@ _AUDIT_FILES = {_RESULTS, _REPORT}
 FIX_FILES = _AUDIT_FILES | {FACTS, _TENSORS, MANIFEST, RETIRED_KEY}
 
 
-class _StoredFacts(FixFacts):
+class _Layout(Record):
+    """What `fix.json` holds beside the facts."""
+
     settings: dict[str, Any]
-    stages: list[str] = Field(default_factory=list)
-    """Where they are more than the settings name."""
+    stages: list[str]
+    unit_length: bool
     signature_depth: int
     anchor_ids: list[str] | None
     item_group_names: list[str] | None
-    unit_length: bool
     awaits_clearing: bool = Field(False, exclude=True)
     """Whether it was stored before a missing audit in use was noted among the concerns."""
 
@@ -52,7 +62,7 @@ def check_fix_folder(path: Path, overwrite: bool, *, strict: bool, chain: Chain 
     """`chain` is that of the new fix, or None for one that is yet to be fitted."""
     _check_folder(path, overwrite, FIX_FILES)
     try:
-        earlier = read_fix(path).chain
+        _, earlier, _ = read_fix(path)
     except UserError:  # there is none that could still be in use
         return
     if earlier.hides and earlier.serves_anyone and not (chain and chain.keeps_the_map_of(earlier)):
@@ -82,43 +92,35 @@ def write_audit(path: Path, findings: Findings, overwrite: bool) -> None:
         _write_findings(scratch, findings)
 
 
-def _tensors_of(fix: FittedFix) -> dict[str, Tensor]:
-    known = fix.known_users
-    tensors = {"table": fix.chain.table, "hashes": known.hashes, "signatures": known.signatures}
-    for name, stage in fix.chain.stages.items():
-        tensors |= prefixed(name, stage.tensors())
-    # A debiaser's name has no colon, so these cannot clash with one.
-    tensors |= prefixed(":known", {"shared": known.shared})
-    for name, part in {":resemblance": fix.resemblance, ":carry": fix.chain.carry}.items():
-        tensors |= prefixed(name, vars(part) if part else {})
-    if fix.chain.read_out is not None:
-        tensors[":read_out"] = fix.chain.read_out
-    if fix.anchors:
-        tensors[":anchors"] = fix.anchors.vectors
-    if groups := fix.item_groups:
+def _tensors_of(facts: FixFacts) -> dict[str, Tensor]:
+    known = facts.known_users
+    tensors = {"hashes": known.hashes, "signatures": known.signatures, ":known/shared": known.shared}
+    tensors |= prefixed(":resemblance", vars(facts.resemblance) if facts.resemblance else {})
+    if facts.anchors:
+        tensors[":anchors"] = facts.anchors.vectors
+    if groups := facts.item_groups:
         tensors |= prefixed(":items", {"items": groups.items, "members": groups.members, "targets": groups.targets})
     return tensors
 
 
-def write_fix(path: Path, fix: FittedFix, overwrite: bool, *, strict: bool) -> None:
+def write_fix(path: Path, fix: Fix, overwrite: bool, *, strict: bool) -> None:
     with locked(path.resolve().parent, wait=-1), whole_folder(path, private=not fix.chain.serves_anyone) as scratch:
         check_fix_folder(path, overwrite, strict=strict, chain=fix.chain)
         fill_folder(scratch, fix)
 
 
-def fill_folder(folder: Path, fix: FittedFix) -> None:
+def fill_folder(folder: Path, fix: Fix) -> None:
     """With the fix's files, and a manifest of all that it then holds."""
-    facts = _StoredFacts(
-        **dict(fix.facts),
+    facts, (of_chain, about_chain) = fix.facts, fix.chain.stored()
+    layout = _Layout(
+        **about_chain,
         settings=fix.options.for_files(),
-        stages=list(fix.chain.stages),
-        signature_depth=fix.known_users.depth,
-        unit_length=fix.chain.unit_length,
-        item_group_names=list(fix.item_groups.groups) if fix.item_groups else None,
-        anchor_ids=fix.anchors.item_ids if fix.anchors else None,
+        signature_depth=facts.known_users.depth,
+        item_group_names=list(facts.item_groups.groups) if facts.item_groups else None,
+        anchor_ids=facts.anchors.item_ids if facts.anchors else None,
     )
-    write_tensors(folder / _TENSORS, _tensors_of(fix))
-    write_json(folder / FACTS, facts.as_json())
+    write_tensors(folder / _TENSORS, of_chain | _tensors_of(facts))
+    write_json(folder / FACTS, facts.as_json() | layout.as_json())
     if fix.findings:
         _write_findings(folder, fix.findings)
     _FIX.seal(folder, sorted(folder.iterdir()))
@@ -130,53 +132,38 @@ def _write_findings(folder: Path, findings: Findings) -> None:
         write_text(folder / _REPORT, findings.page)
 
 
-def read_fix(folder: Path) -> FittedFix:
-    """Without its findings, which applying it does not need."""
+def read_fix(folder: Path) -> tuple[Options, Chain, FixFacts]:
     finish_replacing(folder)
     if not (folder / FACTS).is_file():
         raise UserError(f"{folder} is not a fix: it has no {FACTS}. Make one with 'fit', or with 'export RUN --fix'.")
     _FIX.check(folder)
     files = _FIX.read_json(folder, FACTS), read_tensors(folder / _TENSORS)[0]
     try:
-        facts, tensors = upgraded_fix(*files)
-        stored = _StoredFacts.model_validate(facts)
+        stored, tensors = upgraded_fix(*files)
+        layout = _Layout.model_validate(stored)
+        facts = FixFacts.model_validate(stored | _parts_in(tensors, layout, len(stored["item_ids"])))
     except (ValueError, KeyError) as error:
         raise _FIX.damaged(folder, f"{FACTS} cannot be read") from error
-    options = Options.stored(stored.settings)
-    carry = under(":carry", tensors)
-    chain = Chain(
-        hidden=Hidden.of(stored.labellings),
-        table=tensors["table"],
-        stages={name: options.restore(name, under(name, tensors)) for name in stored.stages or options.chain},
-        strength=options.debias_strength,
-        unit_length=stored.unit_length,
-        carry=Carry(**carry) if carry else None,
-        read_out=tensors.get(":read_out"),
-    )
-    resemblance = under(":resemblance", tensors)
-    if stored.awaits_clearing:
-        stored.concerns += concerns_about(chain, None)
-    return FittedFix(
-        options=options,
-        chain=chain,
-        facts=FixFacts(**{name: getattr(stored, name) for name in FixFacts.model_fields}),
-        known_users=KnownUsers(
-            hashes=tensors["hashes"],
-            signatures=tensors["signatures"],
-            depth=stored.signature_depth,
-            **under(":known", tensors),
-        ),
-        item_groups=_item_groups(stored, under(":items", tensors)),
-        resemblance=Resemblance(**resemblance) if resemblance else None,
-        anchors=Anchors(item_ids=stored.anchor_ids, vectors=tensors[":anchors"]) if stored.anchor_ids else None,
-    )
+    options = Options.stored(read_yaml(SHIPPED / "properties" / "files.yaml") | layout.settings)
+    about_chain = stored | {"stages": layout.stages or list(options.chain)}
+    chain = Chain.restored(tensors, about_chain, Hidden.of(facts.labellings), options)
+    if layout.awaits_clearing:
+        facts.concerns += concerns_about(chain, None)
+    return options, chain, facts
 
 
-def _item_groups(stored: _StoredFacts, tensors: dict[str, Tensor]) -> ItemGroups | None:
-    if stored.item_group_names is None:
-        return None
-    name, groups = stored.settings["item_attribute"], tuple(stored.item_group_names)
-    return ItemGroups(name=name, groups=groups, n_items=len(stored.item_ids), **tensors)
+def _parts_in(tensors: dict[str, Tensor], layout: _Layout, n_items: int) -> dict[str, Any]:
+    """The facts that are stored as tensors."""
+    known = {"hashes": tensors["hashes"], "signatures": tensors["signatures"], **under(":known", tensors)}
+    parts: dict[str, Any] = {"known_users": KnownUsers(depth=layout.signature_depth, **known)}
+    if resemblance := under(":resemblance", tensors):
+        parts["resemblance"] = Resemblance(**resemblance)
+    if layout.anchor_ids:
+        parts["anchors"] = Anchors(item_ids=layout.anchor_ids, vectors=tensors[":anchors"])
+    if layout.item_group_names is not None:
+        name, groups = layout.settings["item_attribute"], tuple(layout.item_group_names)
+        parts["item_groups"] = ItemGroups(name=name, groups=groups, n_items=n_items, **under(":items", tensors))
+    return parts
 
 
 def read_findings(folder: Path) -> Findings | None:

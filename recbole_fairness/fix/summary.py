@@ -1,5 +1,14 @@
 """What happened in one use of a fix, or in one part of it."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from recbole_fairness.fix.serving import about_another_model
+
+if TYPE_CHECKING:
+    from recbole_fairness.fix.estimator import Fix
+
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +20,6 @@ from pydantic import Field
 
 from recbole_fairness.errors import UserError, without_examples
 from recbole_fairness.fix.account import losses_in
-from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.resemblance import Marks
 from recbole_fairness.fix.treatment import Outcome
 from recbole_fairness.settings import Record
@@ -62,7 +70,7 @@ class Summary(Record):
             tally[outcome] += count
         return tally
 
-    def all_losses(self, fix: FittedFix) -> list[str]:
+    def all_losses(self, fix: Fix) -> list[str]:
         losses = self.losses + losses_in(self.tally, fix.chain)
         users = self.tally.total()
         if users > 1 and 2 * self.without_history > users:
@@ -72,8 +80,8 @@ class Summary(Record):
             )
         if not fix.chain.hides:
             return losses
-        if fix.resemblance and fix.resemblance.is_missed_by(self.resemblance):
-            return [fix.about_another_model("The input no longer resembles what the fix was fitted on"), *losses]
+        if fix.facts.resemblance and fix.facts.resemblance.is_missed_by(self.resemblance):
+            return [about_another_model(fix, "The input no longer resembles what the fix was fitted on"), *losses]
         return losses
 
 

@@ -1,4 +1,4 @@
-"""What a stage is given to fit on: the source, as the chain's earlier stages have left it."""
+"""What a stage is given to fit on: the recommender, as the chain's earlier stages have left it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,56 +12,55 @@ from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
 from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.groups import Segments
 from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.population import sample_rows
 from recbole_fairness.data.scoring import NO_ITEM
-from recbole_fairness.data.source import Origin, sample_rows
-from recbole_fairness.fix.recommender import Recommender, item_columns
+from recbole_fairness.fix.options import Options
+from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.methods.base import Debiaser, Target, Task
 from recbole_fairness.methods.supervision import Supervision
 
 MOST_USERS_RANKED = 50_000
-"""On files, stages on scores are fitted on a sample of this many users, since each takes a pass over all items."""
+"""Stages on candidates are fitted on a sample of this many users, since each takes a pass over all items."""
 _MOST_USERS_VALIDATED = 10_000
 
 
 def task_for(
-    target: Target,
-    so_far: Recommender,
-    *,
-    segments: Segments,
-    users: Tensor | None,
-    supervision: Supervision,
+    options: Options, name: str, so_far: Recommender, segments: Segments, users: Tensor | None, supervision: Supervision
 ) -> Task:
-    """`users` are those that shared parameters may be fitted on; None is everyone."""
-    source = so_far.source
-    allowed = source.users if users is None else users
-    on_candidates = target is Target.SCORES and source.origin is Origin.FILES
+    """For the stage `name`. `users` are those that shared parameters may be fitted on; None is everyone."""
+    target, loss = options.debiasers[name].acts_on, _validation_loss(so_far, name)
+    allowed = so_far.users if users is None else users
+    on_candidates = target == Target.SCORES and not so_far.ranks_all_items
     if on_candidates:
-        rows = sample_rows(source.n_users, MOST_USERS_RANKED)
-        source = source.sample(rows)
-        segments = segments.of_users(torch.from_numpy(rows))
+        rows = sample_rows(so_far.population.n_users, MOST_USERS_RANKED)
+        so_far, segments = so_far.sample(rows), segments.of_users(torch.from_numpy(rows))
         allowed = torch.isin(torch.from_numpy(rows), allowed).nonzero()[:, 0]
+    population = so_far.population
+    item_groups = population.item_groups if options.needing_item_groups else None
     task = Task(
-        backbone=source.backbone,
+        backbone=so_far.model,
         users=allowed,
         segments=segments,
-        train=source.train,
-        seen=source.seen,
-        temperature=source.temperature,
-        chunk_size=source.chunk_cells,
+        train=population.train,
+        seen=population.seen,
+        temperature=so_far.temperature,
+        chunk_size=so_far.chunk_cells,
         supervision=supervision,
-        item_groups=source.item_groups.to(source.device) if source.item_groups else None,
+        list_length=options.list_length,
+        item_groups=item_groups.to(population.device) if item_groups else None,
+        validation_loss=loss,
     )
     if on_candidates:
-        return _with_candidates(task, so_far.on(source))
-    return replace(task, backbone=_as_backbone(so_far), history=source.history if target is Target.VECTORS else None)
+        return _with_candidates(task, so_far)
+    return replace(
+        task, backbone=_as_backbone(so_far), history=population.history if target == Target.VECTORS else None
+    )
 
 
-def validation_loss(so_far: Recommender, name: str) -> Callable[[Debiaser], float] | None:
-    """For `Task.validation_loss`, where the next stage has this name."""
-    valid = so_far.source.valid
-    if valid is None or not len(valid):
+def _validation_loss(so_far: Recommender, name: str) -> Callable[[Debiaser], float] | None:
+    valid, earlier = so_far.population.valid, so_far.at_validation()
+    if not len(valid):
         return None
-    source = so_far.source.at_validation()
     with_items = valid.counts.nonzero()[:, 0]
     users = with_items[sample_rows(len(with_items), _MOST_USERS_VALIDATED)]
 
@@ -69,17 +68,16 @@ def validation_loss(so_far: Recommender, name: str) -> Callable[[Debiaser], floa
         lists, _ = recommender.lists(users, CUTOFF)
         return float(np.mean(per_user_quality(lists, valid.of_users(users))["ndcg@10"]))
 
-    of_base = cache(lambda: ndcg(Recommender(source)))
+    of_base = cache(lambda: ndcg(earlier.base))
 
     def loss(stage: Debiaser) -> float:
-        with_stage = Recommender(source, so_far.chain.followed_by(name, stage))
-        return 1 - ndcg(with_stage) / of_base() if of_base() else 0.0
+        return 1 - ndcg(earlier.behind(so_far.chain.followed_by(name, stage))) / of_base() if of_base() else 0.0
 
     return loss
 
 
 def _as_backbone(so_far: Recommender) -> Backbone:
-    backbone = so_far.source.backbone
+    backbone = so_far.model
     vectors = so_far.all_vectors
     if vectors is not None and backbone.head is not None:
         vectors = vectors.float()  # as the items' are
@@ -87,16 +85,16 @@ def _as_backbone(so_far: Recommender) -> Backbone:
 
 
 def _with_candidates(task: Task, so_far: Recommender) -> Task:
-    source = so_far.source
-    items, scores = so_far.candidates(source.users)
-    n_items = item_columns(source.origin, len(source.item_ids))
+    population = so_far.population
+    items, scores = so_far.candidates(population.users)
+    n_items = so_far.n_scored_items
     has_candidates = items[task.users, 0] != NO_ITEM
     return replace(
         task,
         backbone=Backbone.of_candidates(items, scores, n_items),
         users=task.users[has_candidates],
-        train=replace(source.train, n_items=n_items),
-        history=replace(source.seen, n_items=n_items),
-        seen=Interactions.none(source.n_users, n_items),  # candidates hold no seen items
+        train=replace(population.train, n_items=n_items),
+        history=replace(population.seen, n_items=n_items),
+        seen=Interactions.none(population.n_users, n_items),  # candidates hold no seen items
         item_groups=replace(task.item_groups, n_items=n_items) if task.item_groups else None,
     )

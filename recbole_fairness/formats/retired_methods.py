@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.scoring import NO_ITEM, top_k
-from recbole_fairness.methods.base import Audience, Debiaser
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse
 from recbole_fairness.methods.blind.candidates import Candidates
 from recbole_fairness.methods.registry import Method
 from recbole_fairness.settings import Settings
@@ -22,7 +22,7 @@ _LAST_DIGITS = 4 * torch.finfo(torch.float32).eps
 class Transport(Debiaser):
     """One affine map for each segment."""
 
-    needs_label = True
+    label_use: ClassVar[LabelUse] = LabelUse.NEEDED
 
     mean: Tensor
     encoder: Tensor
@@ -41,6 +41,8 @@ class Transport(Debiaser):
 
 @dataclass(frozen=True, kw_only=True)
 class _WithDecoys(Debiaser):
+    label_use: ClassVar[LabelUse] = LabelUse.OPTIONAL
+
     group_of: Tensor
     """For each segment, and last for none, its group here or UNKNOWN."""
     centre: Tensor

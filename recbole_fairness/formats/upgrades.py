@@ -1,12 +1,15 @@
 """What earlier releases stored, brought to today's form as it is read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from recbole_fairness.methods.registry import PUBLISHED, only_published
 from recbole_fairness.retired import is_retired
+from recbole_fairness.store import Store, Stored
+from recbole_fairness.tensors import prefixed
 
 RETIRED_KEY, RETIRED_LISTS = "decoy.key", "lists.parquet"
 """Files that nothing reads any more. They may be deleted."""
@@ -16,7 +19,7 @@ _OF_EVERY_OLD_RUN = {"transport_keep", "transport_shrinkage", "chunk_cells", "US
 _WITH_OWN_NOISE_SCALE = ("DiffRec", "LDiffRec")
 _PROTOCOL = {"audit_version": 1, "as_published": True, "label_share": 1.0, "hides": True, "moves_by_label": []}
 _FIX_FACTS = {
-    "origin": "files",
+    "stages": [],
     "first_leaks": {},
     "signature_depth": 0,
     "anchor_ids": None,
@@ -49,15 +52,12 @@ def upgraded_run_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_results(stored: Mapping[str, Any]) -> dict[str, Any]:
-    return {**stored, "protocol": _PROTOCOL | stored["protocol"]}
+    protocol = _PROTOCOL | stored["protocol"]
+    return {**stored, "protocol": protocol | {"model": "" if protocol["model"] == "the system" else protocol["model"]}}
 
 
 def upgraded_data_facts(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {"item_columns": {}, "features": [], "repeatable": False} | dict(stored)
-
-
-def upgraded_model_facts(stored: Mapping[str, Any]) -> dict[str, Any]:
-    return {"seconds": 0} | dict(stored)
 
 
 def upgraded_fix(facts: Mapping[str, Any], tensors: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -69,7 +69,11 @@ def upgraded_fix(facts: Mapping[str, Any], tensors: Mapping[str, Any]) -> tuple[
     if ":resemblance/centre" in tensors and ":resemblance/tastes" not in tensors:
         tensors = {**tensors, **_without_tastes(tensors)}
     return (
-        _FIX_FACTS | dict(facts) | of_format_3 | {"settings": for_serving(upgraded_settings(facts["settings"]))},
+        _FIX_FACTS
+        | {"has_spare_item": facts.get("origin") != "run"}
+        | dict(facts)
+        | of_format_3
+        | {"settings": for_serving(upgraded_settings(facts["settings"]))},
         {":known/shared": no_prints} | dict(tensors) | {"signatures": in_columns},
     )
 
@@ -110,3 +114,20 @@ def _without_tastes(tensors: Mapping[str, Any]) -> dict[str, Any]:
 def plots_single_users(audit_version: int) -> bool:
     """Reports used to draw some users with their groups, so such a page must not pass into a new fix."""
     return audit_version < 5
+
+
+def chain_of_run_format_1(store: Store, entry: str, stages: Sequence[str], table: Tensor) -> Stored:
+    """It had a file for each stage, and none for the table of segments."""
+    tensors = {"table": table}
+    for number, name in enumerate(stages):
+        tensors |= prefixed(name, store.read(f"{entry}-stage{number}")[0])
+    return tensors, {"stages": list(stages), "unit_length": False}
+
+
+def upgraded_checkpoint(extras: Mapping[str, Any]) -> dict[str, Any]:
+    """In release 0.4, a protected model's checkpoint held each stage by itself."""
+    if "stages" not in extras:
+        return dict(extras)
+    tensors = {f"{name}/{key}": tensor for name, own in extras["stages"].items() for key, tensor in own.items()}
+    about_chain = {"stages": list(extras["stages"]), "unit_length": False}
+    return {**extras, "chain": (tensors | {"table": extras["table"]}, about_chain)}

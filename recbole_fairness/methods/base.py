@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
-from enum import StrEnum
+from enum import Enum, StrEnum
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
@@ -24,6 +24,35 @@ class Target(StrEnum):
     FEATURES = "features"
     VECTORS = "vectors"
     SCORES = "scores"
+
+
+class LabelUse(Enum):
+    """How a user's own label enters what they are served. Every debiaser may learn from all labels together."""
+
+    NONE = "none"
+    """Not at all: the output is a function of the input."""
+    IN_PARAMETERS = "in parameters"
+    """Serving reads no label, but the user's own parameters were trained on theirs."""
+    NEEDED = "needed"
+    """It reads the label, and leaves a user without one as they are."""
+    OPTIONAL = "optional"
+    """It reads the label, and protects a user without one less."""
+    UNDECLARED = "undeclared"
+    """A debiaser from outside has not said, so it is given the labels."""
+
+    @property
+    def is_read(self) -> bool:
+        return self in (LabelUse.NEEDED, LabelUse.OPTIONAL)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it is known to serve the same when no label is given."""
+        return self in (LabelUse.NONE, LabelUse.IN_PARAMETERS)
+
+    @property
+    def moves_users(self) -> bool:
+        """Whoever can tell where a user stood before the move then reads the label."""
+        return self.is_read or self is LabelUse.IN_PARAMETERS
 
 
 @dataclass(frozen=True)
@@ -101,27 +130,16 @@ class Debiaser:
     """Whether its fit reads `task.item_groups`."""
     hides: ClassVar[bool] = True
     """Whether it is meant to hide the users' attribute."""
-    is_blind: ClassVar[bool] = False
-    """Whether it serves a function of its input alone, and a fix of it may forget who was in the fit."""
-    may_follow_label: ClassVar[bool] = True
-    """Whether two users with the same input may be served differently because of their labels."""
+
+    needs_label: ClassVar[bool] = False
+    """Set this if it reads each user's label when it serves, and leaves a user without one as they are."""
     without_label: ClassVar[str] = ""
-    """How it protects a user without a label, if it reads labels and does."""
+    """Under `LabelUse.OPTIONAL`, what a user without a label gets."""
 
     @property
-    def needs_label(self) -> bool:
-        """Whether it leaves a user without a label as they are."""
-        return False
-
-    @property
-    def reads_labels(self) -> bool:
-        """Whether it serves a user according to their label."""
-        return self.needs_label or bool(self.without_label)
-
-    @property
-    def is_label_free(self) -> bool:
-        """Whether it is known to serve the same without any label. A debiaser that does not say so is not."""
-        return self.is_blind
+    def label_use(self) -> LabelUse:
+        """A debiaser that never reads a label when it serves sets this to `LabelUse.NONE`."""
+        return LabelUse.NEEDED if self.needs_label else LabelUse.UNDECLARED
 
     @property
     def numbers_a_candidate(self) -> int:
@@ -132,11 +150,6 @@ class Debiaser:
     def reads_history(self) -> bool:
         """Whether it protects better if its `Audience` has the seen items."""
         return False
-
-    @property
-    def moves_by_label(self) -> bool:
-        """Whether a user's move depends on their label. Whoever can tell where they stood before then reads it."""
-        return self.reads_labels
 
     @cached_property
     def precision(self) -> torch.dtype | None:

@@ -32,6 +32,9 @@ class Batch:
     users: Tensor
     items: Tensor | None = None
 
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(self.users.to(device), None if self.items is None else self.items.to(device))
+
 
 def batch_count(train: Interactions, schedule: Schedule, size: int) -> int:
     return math.ceil((train.n_users if schedule == "users" else len(train)) / size)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
-from recbole_fairness.methods.base import Debiaser, Task
+from recbole_fairness.methods.base import Debiaser, LabelUse, Task
 from recbole_fairness.settings import Settings
 
 MASK_NEEDS_THE_MODEL = (
@@ -17,11 +17,7 @@ class Mask(Debiaser):
     """It has nothing to learn. Its place in a chain has `Recommender` ask the model for its masked output."""
 
     acts_on: ClassVar[Literal["features", "vectors", "scores"]] = "features"
-    may_follow_label: ClassVar[bool] = False
-
-    @property
-    def is_label_free(self) -> bool:
-        return True
+    label_use: ClassVar[LabelUse] = LabelUse.NONE
 
     @classmethod
     def fit(cls, task: Task, settings: Settings) -> Self:

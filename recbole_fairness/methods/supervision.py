@@ -1,16 +1,18 @@
 """What any training gains in a run: progress, resuming without pickle, and a plain word on divergence."""
 
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from recbole_fairness.errors import UserError
-from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
+from recbole_fairness.store import Store
+from recbole_fairness.tensors import prefixed, under
 
 _ABSURD_LOSS = 1e15  # a bounded gradient can keep a diverged loss finite
 SECONDS_BETWEEN_SAVES = 2.0
@@ -18,8 +20,6 @@ SECONDS_BETWEEN_SAVES = 2.0
 Curve = list[dict[str, float]]
 """For each epoch its number, its loss and, where there was one, its validation figure."""
 Figures = dict[str, float]
-Epoch = Callable[[], Figures]
-"""Takes the steps of one epoch, and gives its losses by name."""
 
 
 @dataclass
@@ -28,11 +28,14 @@ class Supervision:
     rate_setting: str
     """The setting to lower if the loss diverges."""
     on_epoch: Callable[[int, int], None] = lambda done, total: None
-    train_epoch: Callable[[Epoch, int], Figures] = lambda epoch, index: epoch()
-    """A trainer's way to take a debiaser's epoch."""
-    state_file: Path | None = None
+    plot: Callable[[Figures, int], None] = lambda figures, epoch: None
+    train_epoch: Callable[[Any, Iterable[Any], int], float] | None = None
+    """A trainer's way to take a `Learner` through some batches. It gives the sum of their losses."""
+    store: Store | None = None
+    entry: str = ""
+    """Of the store, for the last epoch."""
     curve: Curve = field(default_factory=list)
-    saved_at: float = field(default_factory=time.monotonic)
+    saved_at: float = -math.inf
 
     def diverged(self, symptom: str) -> UserError:
         return UserError(f"Training diverged: {symptom}. Lower --{self.rate_setting}.")
@@ -45,29 +48,30 @@ class Supervision:
         if not all(parameter.detach().sum().isfinite() for parameter in model.parameters()):
             raise self.diverged("some parameters are no longer numbers")
 
-    def record(self, loss: float, epoch: int, epochs: int) -> None:
-        self.check_loss(loss, epoch)
-        self.curve.append({"epoch": epoch + 1, "loss": loss})
+    def record(self, figures: Figures, epoch: int, epochs: int) -> None:
+        self.check_loss(figures["loss"], epoch)
+        self.curve.append({"epoch": len(self.curve) + 1, "loss": figures["loss"]})
+        self.plot(figures, len(self.curve))
         self.on_epoch(epoch + 1, epochs)
 
     @property
     def is_due(self) -> bool:
-        return self.state_file is not None and time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES
+        return self.store is not None and time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES
 
     def save(self, state: dict[str, Tensor], optimizers: Sequence[Optimizer], counters: dict[str, float]) -> None:
-        assert self.state_file is not None
+        assert self.store is not None
         for number, optimizer in enumerate(optimizers):
             for index, entries in optimizer.state_dict()["state"].items():
                 kept = {name: torch.as_tensor(value) for name, value in entries.items() if value is not None}
                 state = state | prefixed(f"optimizer{number}/{index}", kept)
-        write_tensors(self.state_file, state, [counters, self.curve])
+        self.store.write(self.entry, state, [counters, self.curve])
         self.saved_at = time.monotonic()
 
     def restore(self, optimizers: Sequence[Optimizer]) -> tuple[dict[str, Tensor], dict[str, float]]:
         """What `save` was last given, or nothing. The optimisers and the curve are put back in place."""
-        if self.state_file is None or not self.state_file.exists():
+        if self.store is None or not self.store.has(self.entry):
             return {}, {}
-        state, (counters, self.curve[:]) = read_tensors(self.state_file)
+        state, (counters, self.curve[:]) = self.store.read(self.entry)
         for number, optimizer in enumerate(optimizers):
             own = under(f"optimizer{number}", state)
             indices = {int(name.partition("/")[0]) for name in own}

@@ -12,17 +12,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from recbole_fairness.data.backbone import Backbone
-from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.heads import CosineHead, DotHead, Head, SigmoidHead
 from recbole_fairness.data.item_weights import ItemWeights
+from recbole_fairness.data.kept_scores import KeptScores
+from recbole_fairness.data.population import Population
 from recbole_fairness.data.scoring import Scorer
+from recbole_fairness.data.temperature import fit_temperature
 from recbole_fairness.errors import UserError
+from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.plugin.catalogue import is_context_aware, is_sequential, register_model
 from recbole_fairness.plugin.context import FedModel
 from recbole_fairness.plugin.heads import DecoderHead, EmbeddingHead, FunctionHead, NeuMFHead
 from recbole_fairness.plugin.sequences import sequential_backbone
 from recbole_fairness.plugin.tracing import agree, traced_backbone
-from recbole_fairness.process import random_states, seed_generators, undisturbed
+from recbole_fairness.process import generator_states, seed_generators, undisturbed
 
 _USERS_AT_ONCE = 128
 _PAIRS_AT_ONCE = 16_384
@@ -176,34 +179,35 @@ def stock_scorer(model: Any) -> Scorer:
     def repeatable(users: Tensor) -> Tensor:
         """A model that scores with random numbers, as DiffRec can, draws each user's from their index."""
         with undisturbed():
-            before = random_states(users.device)
+            before = generator_states(users.device)
             scores = some(users)
-            return scores if random_states(users.device) == before else torch.cat([*map(seeded, users.split(1))])
+            drew_nothing = all(state.equal(before[name]) for name, state in generator_states(users.device).items())
+            return scores if drew_nothing else torch.cat([*map(seeded, users.split(1))])
 
     return lambda users: torch.cat([repeatable(chunk + 1) for chunk in users.split(_USERS_AT_ONCE)])
 
 
 @torch.no_grad()
-def backbone_of(model: Any, corpus: Corpus) -> Backbone:
+def backbone_of(model: Any, population: Population) -> Backbone:
     model.eval()
     if is_sequential(type(model)):
-        return sequential_backbone(model, corpus)
+        return sequential_backbone(model, population)
     if is_context_aware(type(model)):
-        fed = FedModel.of(model, corpus)
+        fed = FedModel.of(model, population)
         return replace(fed.backbone(), inputs=fed.inputs())
     wrap = (VECTOR_BACKBONES | _SCORE_BACKBONES).get(type(model).__name__)
     return wrap(model) if wrap else Backbone(stock_scorer(model))
 
 
-def validation_scores(model: Any, corpus: Corpus) -> Scorer:
+def validation_scores(model: Any, population: Population) -> Scorer:
     """For every item, and without the work of finding vectors or candidates, which training would make void."""
     if is_sequential(type(model)):
-        return sequential_backbone(model.eval(), corpus, with_vectors=False).at_validation.scores
+        return sequential_backbone(model.eval(), population, with_vectors=False).at_validation.scores
     if is_context_aware(type(model)):
-        fed = FedModel.of(model, corpus)
+        fed = FedModel.of(model, population)
         return fed.backbone().scores if fed.has_towers else fed.scores
     is_traced = VECTOR_BACKBONES.get(type(model).__name__) is _traced
-    return stock_scorer(model.eval()) if is_traced else backbone_of(model, corpus).scores
+    return stock_scorer(model.eval()) if is_traced else backbone_of(model, population).scores
 
 
 def register_backbone(
@@ -249,3 +253,17 @@ def register_backbone(
         return backbone
 
     VECTOR_BACKBONES[model_class.__name__] = wrap
+
+
+@undisturbed()
+def frozen(model: Any, population: Population, chunk_cells: int) -> Recommender:
+    """The model as it is now, with the temperature under which its scores fit the validation items best."""
+    on_device = population.to(model.device)
+    base = Recommender(
+        population=on_device, model=backbone_of(model, population), temperature=1.0, chunk_cells=chunk_cells
+    )
+    if not len(population.valid):
+        return base
+    if isinstance(base.model.scores, KeptScores):
+        return replace(base, temperature=FedModel.of(model, population).temperature())
+    return replace(base, temperature=fit_temperature(base.at_validation().stream(), on_device.valid))

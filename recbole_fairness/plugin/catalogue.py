@@ -21,8 +21,11 @@ from torch import Tensor
 
 from recbole_fairness.errors import UserError, unknown_name
 from recbole_fairness.plugin.compat import import_sequential_models
+from recbole_fairness.process import undisturbed
 
 _EXTRA = "extra/"
+_TRAINING_STATE = ("update", "update_count", "update_count_vae", "Lt_history", "Lt_count")
+"""What the autoencoders and the diffusion models keep outside their `state_dict`."""
 _NO_PRETRAINING = {
     "use_pretrain": False,
     "pretrain_path": None,
@@ -90,6 +93,12 @@ def find_model(name: str) -> type:
         f"{unknown_name('model', name, sorted(models), show_all=False)} See 'recbole-fair models'; "
         "your own model needs register_backbone first."
     )
+
+
+def is_supported(model: type) -> bool:
+    """Whether a run would find this very class by its name."""
+    family = sequential_models() if is_sequential(model) else context_aware_models() | general_models()
+    return family.get(model.__name__) is model and model.__name__ not in UNSUPPORTED
 
 
 def trains_on_labels(model: str) -> bool:
@@ -173,23 +182,21 @@ def _explanation_of(error: Exception, config: Any) -> str | None:
     return None
 
 
-def make_model(config: Any, train: Any, seed: int) -> Any:
-    """Seeded as in stock RecBole, since some constructors draw what the model keeps (SimpleX's histories)."""
-    check_memory(config["model"], train.item_num - 1)
-    config["seed"] = seed  # NCEPLRec's constructor reads it
-    init_seed(seed, config["reproducibility"])
+def make_model(config: Any, train: Any) -> Any:
     with explaining_refusals(config):
         return config.model_class(config, train).to(config["device"])
 
 
-def rebuild_model(config: Any, train: Any, seed: int, tensors: dict[str, Tensor]) -> Any:
+@undisturbed()
+def rebuild_model(config: Any, train: Any, tensors: dict[str, Tensor]) -> Any:
     """The stored model, frozen. Pretrained files are not opened: they are pickles, and the weights are here."""
     for key, off in _NO_PRETRAINING.items():
         if key in config:
             config[key] = off
-    model = make_model(config, train, seed)
+    init_seed(config["seed"], config["reproducibility"])  # some constructors draw what the model keeps
+    model = make_model(config, train)
     restore_model(model, tensors, config["device"])
-    return model.requires_grad_(False)
+    return model.requires_grad_(False).eval()
 
 
 def model_tensors(model: Any) -> dict[str, Tensor]:
@@ -199,7 +206,7 @@ def model_tensors(model: Any) -> dict[str, Tensor]:
     matrix, are not: the model's constructor computes them from the histories whenever it is made.
     """
     tensors = dict(model.state_dict())
-    for name in (*getattr(model, "other_parameter_name", ()), "update", "update_count", "update_count_vae"):
+    for name in (*getattr(model, "other_parameter_name", ()), *_TRAINING_STATE):
         value = getattr(model, name, None)
         if isinstance(value, Tensor | int) and not name.startswith("restore_"):
             tensors[_EXTRA + name] = torch.as_tensor(value)
@@ -213,4 +220,4 @@ def restore_model(model: Any, tensors: dict[str, Tensor], device: torch.device) 
             setattr(model, name, None)
     for key, value in tensors.items():
         if (name := key.removeprefix(_EXTRA)) != key:
-            setattr(model, name, int(value) if isinstance(getattr(model, name), int) else value.to(device))
+            setattr(model, name, int(value) if isinstance(getattr(model, name), int) else value.to(device, copy=True))

@@ -8,39 +8,37 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.population import Population
 from recbole_fairness.data.scoring import ScoreStream, top_k
-from recbole_fairness.errors import UserError, caution
-from recbole_fairness.plugin.backbones import backbone_of
+from recbole_fairness.errors import UserError
+from recbole_fairness.plugin.backbones import validation_scores
 from recbole_fairness.plugin.checkpoints import Checkpoint, read_checkpoint
-from recbole_fairness.plugin.corpus import stock_values
-from recbole_fairness.plugin.stock_data import changed
+from recbole_fairness.plugin.config import changed, stock_values
 from recbole_fairness.plugin.training import recbole_metrics
 
 
-def load_as_base(path: Path, model: Any, config: Any, corpus: Corpus) -> None:
-    """In a stock run, whose model is made already."""
+def load_as_base(path: Path, model: Any, config: Any, population: Population) -> list[str]:
+    """Into a model that was made with the checkpoint's settings. Returns what the user should know."""
     checkpoint = read_checkpoint(path)
-    if checkpoint.values["model"] != config["model"]:
-        raise UserError(f"The base is a {checkpoint.values['model']} model, but model is {config['model']}.")
     checkpoint.load_into(model, path)
     its_metrics = {key: checkpoint.values[key] for key in ("metrics", "topk") if key in checkpoint.values}
-    scores = backbone_of(model.requires_grad_(False), corpus).scores
-    stream = ScoreStream(scores, corpus.train.to(model.device), stock_values(config)["chunk_cells"])
-    for warning in check_checkpoint(checkpoint, str(path), changed(config, **its_metrics), corpus, stream):
-        caution(warning)
+    seen = population.at_validation().seen.to(model.device)
+    stream = ScoreStream(
+        validation_scores(model.requires_grad_(False), population), seen, stock_values(config)["chunk_cells"]
+    )
+    return _check(checkpoint, str(path), changed(config, **its_metrics), population, stream)
 
 
-def check_checkpoint(checkpoint: Checkpoint, name: str, config: Any, corpus: Corpus, stream: ScoreStream) -> list[str]:
+def _check(checkpoint: Checkpoint, name: str, config: Any, population: Population, stream: ScoreStream) -> list[str]:
     """Refuse one that was trained on other data. Returns what cannot be checked, and what is done differently here."""
-    named = checkpoint.values["dataset"]
+    named, here = checkpoint.values["dataset"], population.sizes.name
     found = [
         "A checkpoint holds no ids, so it cannot be checked that its users are those of the data. "
         + (
             f"The figures hold if the files of {named} are as they were in its training."
-            if named == corpus.name
-            else f"It was trained on {named}, not on {corpus.name}: if their ids differ, every leak here is wrong."
+            if named == here
+            else f"It was trained on {named}, not on {here}: if their ids differ, every leak here is wrong."
         )
     ]
     if sampled := [mode for mode in checkpoint.modes if mode != "full"]:
@@ -48,7 +46,7 @@ def check_checkpoint(checkpoint: Checkpoint, name: str, config: Any, corpus: Cor
             f"The checkpoint was evaluated in the mode {sampled[0]}. Here that is replaced by full ranking of all "
             "items, so the figures will be lower than its own."
         )
-    if checkpoint.repeatable and not corpus.repeatable:
+    if checkpoint.repeatable and not population.repeatable:
         found.append(
             "The checkpoint's lists could repeat seen items. Here they cannot, so the figures differ from its own."
         )
@@ -58,9 +56,9 @@ def check_checkpoint(checkpoint: Checkpoint, name: str, config: Any, corpus: Cor
             "The checkpoint has no validation figure of its lists, so only its sizes show that it saw this data.",
         ]
     metric, expected = checkpoint.validated
-    valid = corpus.valid.to(config["device"])
-    lists = _validation_lists(checkpoint, corpus, stream, valid, max(config["topk"]))
-    reached = recbole_metrics(config, lists, valid, corpus.train)[metric]
+    valid = population.valid.to(config["device"])
+    lists = _validation_lists(checkpoint, population, stream, valid, max(config["topk"]))
+    reached = recbole_metrics(config, lists, valid, population.train)[metric]
     difference = f"it recorded a validation {metric} of {expected:.4f}, and reaches {reached:.4f} here"
     # Another draw of the sampled items moves the figure a little.
     noise = 0 if checkpoint.modes[0] == "full" else (expected / int((valid.counts > 0).sum())) ** 0.5
@@ -72,7 +70,7 @@ def check_checkpoint(checkpoint: Checkpoint, name: str, config: Any, corpus: Cor
 
 
 def _validation_lists(
-    checkpoint: Checkpoint, corpus: Corpus, stream: ScoreStream, valid: Interactions, k: int
+    checkpoint: Checkpoint, population: Population, stream: ScoreStream, valid: Interactions, k: int
 ) -> Tensor:
     """As RecBole ranks them: all items, or each user's own among a number of draws for each of those."""
     users, generator = torch.arange(valid.n_users, device=valid.items.device), torch.Generator().manual_seed(0)
@@ -81,7 +79,9 @@ def _validation_lists(
     sampling = re.fullmatch(r"(uni|pop)(\d+)", checkpoint.modes[0])
     if sampling is None:
         return stream.top_k(users, k)[0]
-    weights = (corpus.train | corpus.valid | corpus.test).popularity.to(users.device) ** int(sampling[1] == "pop")
+    weights = (population.train | population.valid | population.test).popularity.to(users.device) ** int(
+        sampling[1] == "pop"
+    )
     lists = []
     for chunk, scores in stream.chunks(users):
         own = valid.pairs(chunk)

@@ -1,23 +1,16 @@
 """Stock RecBole checkpoints as base models."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recbole.data.dataset import Dataset
-from recbole.utils import init_seed
 from torch import Tensor
 
-from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.errors import UserError
-from recbole_fairness.plugin.catalogue import is_context_aware, is_sequential
+from recbole_fairness.plugin.catalogue import is_sequential
 from recbole_fairness.plugin.compat import load_checkpoint
-from recbole_fairness.plugin.config import ranking_metrics
-from recbole_fairness.plugin.corpus import corpus_of
-from recbole_fairness.plugin.dataset import dataset_for
-from recbole_fairness.plugin.features import stock_features
+from recbole_fairness.plugin.config import names_protection, ranking_metrics
 from recbole_fairness.plugin.metrics import METRICS
-from recbole_fairness.plugin.stock_data import names_protection
 
 
 @dataclass(frozen=True)
@@ -49,8 +42,13 @@ def read_checkpoint(path: Path) -> Checkpoint:
         values, state = dict(stored["config"].final_config_dict), stored["state_dict"]
     except Exception as error:  # unpickling can raise anything
         raise UserError(f"{path} is neither a run folder nor a RecBole checkpoint ({error!r}).") from error
+    other = stored.get("other_parameter") or {}
     if names_protection(stored["config"]):
-        raise UserError(f"{path} holds a protected model. A base is the checkpoint of a model without protection.")
+        if "unfinished" in other:
+            raise UserError(f"The training of {path} is unfinished. Go on with it by resume_checkpoint.")
+        values["model"], other = stored["config"].model_class.__name__, other["base"] or {}
+        state = {name.removeprefix("base."): tensor for name, tensor in state.items()}
+        stored.pop("best_valid_score", None)  # it is the protected model's
     values.setdefault("shuffle_ties", False)  # a stock run has it only from its own settings
     mode = values["eval_args"]["mode"]
     modes = (mode["valid"], mode["test"]) if isinstance(mode, dict) else (mode, mode)
@@ -69,23 +67,4 @@ def read_checkpoint(path: Path) -> Checkpoint:
     values["data_path"] = str(Path(values["data_path"]).parent)
     if values["train_neg_sample_args"]["distribution"] == "none":
         values["train_neg_sample_args"] = None
-    return Checkpoint(values, state, stored.get("other_parameter") or {}, validated, modes, repeatable)
-
-
-def load_stock_corpus(config: Any, seed: int) -> Corpus:
-    """The split that stock RecBole makes with these settings and this seed."""
-    config["seed"] = seed
-    init_seed(seed, config["reproducibility"])
-    has_features = is_context_aware(config.model_class)
-    try:
-        splits = (Dataset(config) if has_features else dataset_for(config)).build()
-    except (ValueError, NotImplementedError) as error:
-        raise UserError(f"RecBole cannot rebuild the checkpoint's split: {error}") from error
-    corpus = corpus_of(config, splits)
-    labels = splits[-1].inter_feat.interaction.get(config["LABEL_FIELD"])
-    if has_features and labels is not None and not labels.all():
-        corpus.warnings.append(
-            f"{1 - labels.mean():.0%} of the test interactions have the label 0. As in RecBole's own ranking, they "
-            "count as items to find all the same."
-        )
-    return replace(corpus, features=stock_features(splits[0])) if has_features else corpus
+    return Checkpoint(values, state, other, validated, modes, repeatable)

@@ -11,14 +11,15 @@ from torch import Tensor
 from recbole_fairness.audit.auditor import Auditor
 from recbole_fairness.audit.exposure_gaps import gaps_within_halves
 from recbole_fairness.audit.results import ExposureGaps
-from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.population import Population
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.options import Options
+from recbole_fairness.fix.options import Options, without_file_settings
 from recbole_fairness.fix.recommender import Recommender
-from recbole_fairness.plugin.corpus import stock_values
+from recbole_fairness.plugin.backbones import frozen
+from recbole_fairness.plugin.config import names_protection, stock_values
+from recbole_fairness.plugin.population import OTHER_SPLIT, read_split, with_labels
 from recbole_fairness.plugin.protected import Protected
-from recbole_fairness.plugin.stock_data import OTHER_SPLIT, names_protection, stock_corpus, stock_source
 
 SUBJECT = "audit.subject"
 """Its key in RecBole's data object."""
@@ -35,12 +36,12 @@ class Subject:
 
     @cached_property
     def lists(self) -> Tensor:
-        return self.served.lists(self.served.source.users, self.options.list_length)[0]
+        return self.served.lists(self.served.users, self.options.list_length)[0]
 
     @cached_property
     def exposure(self) -> dict[str, ExposureGaps]:
         streams, auditor = 2 * [self.served.stream()], self.auditor
-        return gaps_within_halves(streams, self.lists, auditor.labels, auditor.halves, self.served.source.temperature)
+        return gaps_within_halves(streams, self.lists, auditor.labels, auditor.halves, self.served.temperature)
 
     @property
     def vectors(self) -> Tensor:
@@ -67,25 +68,31 @@ class AuditCollector(Collector):
         if served is None and names_protection(self.config):
             raise UserError("debias is set, and this model has no protection. Make it with get_model(config['model']).")
         if self.register.need(SUBJECT):
-            self.data_struct.set(SUBJECT, self._subject(served or Recommender(stock_source(model, *self._data))))
+            self.data_struct.set(SUBJECT, self._subject(served or self._frozen(model)))
 
     @cached_property
-    def _data(self) -> tuple[Options, Corpus]:
-        options = Options.of_run(stock_values(self.config))
-        return options, stock_corpus(self.config, options, options.audit_attribute or options.attribute)
+    def _data(self) -> tuple[Options, Population]:
+        options = Options.resolve(without_file_settings(stock_values(self.config)))
+        return options, with_labels(
+            read_split(self.config), self.config, options, options.audit_attribute or options.attribute
+        )
+
+    def _frozen(self, model: torch.nn.Module) -> Recommender:
+        options, population = self._data
+        return frozen(model, population, options.chunk_cells)
 
     def _subject(self, served: Recommender) -> Subject:
-        options, corpus = self._data
-        relevant = self._relevant(corpus)
-        if relevant is corpus.valid:
-            served = served.on(served.source.at_validation())
-        auditor = Auditor.of(corpus.attributes, options, options.seed)
+        options, population = self._data
+        relevant = self._relevant(population)
+        if relevant is population.valid:
+            served = served.at_validation()
+        auditor = Auditor.of(population.attributes, options, options.seed)
         return Subject(served=served, relevant=relevant, auditor=auditor, options=options)
 
-    def _relevant(self, corpus: Corpus) -> Interactions:
+    def _relevant(self, population: Population) -> Interactions:
         assert self._first_user is not None
         (user, items), self._first_user = self._first_user, None
-        for part in (corpus.test, corpus.valid):
+        for part in (population.test, population.valid):
             if part.pairs(torch.tensor([user]))[1].tolist() == items:
                 return part
         raise UserError(OTHER_SPLIT)

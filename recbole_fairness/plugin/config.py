@@ -10,8 +10,10 @@ from recbole.config import Config
 from recbole.evaluator import register
 from recbole.utils import EvaluatorType
 
+from recbole_fairness.data.known import dataset_defaults
 from recbole_fairness.errors import UserError
 from recbole_fairness.plugin.catalogue import find_model, is_context_aware, is_sequential, lineage, settings_read_by
+from recbole_fairness.settings import shipped_defaults
 from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
 RECBOLE = Path(recbole.__file__).parent
@@ -91,3 +93,20 @@ class FairConfig(Config):
     def _init_device(self) -> None:
         device = choose_device(self["use_gpu"], self["gpu_id"])
         self.final_config_dict.update(single_spec=True, local_rank=0, device=device)
+
+
+def changed(config: Any, **changes: Any) -> Any:
+    """A copy of RecBole's configuration."""
+    other = copy.copy(config)
+    other.final_config_dict = config.final_config_dict | changes
+    return other
+
+
+def names_protection(config: Any) -> bool:
+    """Whether its model is a protected one, whose name is not that of its base's class."""
+    return bool(config["model"].startswith(f"{config.model_class.__name__}_"))
+
+
+def stock_values(config: Any) -> dict[str, Any]:
+    """The settings of a stock RecBole run, over the plugin's defaults."""
+    return shipped_defaults() | dataset_defaults(config["dataset"], config["data_path"]) | config.final_config_dict

@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
 
+import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_fairness.data.backbone import Backbone, Inputs
-from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.features import Kind, Side
 from recbole_fairness.data.heads import CosineHead
 from recbole_fairness.data.kept_scores import KeptScores
+from recbole_fairness.data.population import Population
 from recbole_fairness.data.scoring import ScoreStream
 from recbole_fairness.data.temperature import fit_temperature
 
@@ -29,17 +30,21 @@ class FedModel:
     """A model, with the features that it is fed. Their tables have no padding row."""
 
     model: Any
-    corpus: Corpus
+    population: Population
     users: Mapping[str, Tensor]
     items: Mapping[str, Tensor]
 
     @classmethod
-    def of(cls, model: Any, corpus: Corpus) -> Self:
+    def of(cls, model: Any, population: Population) -> Self:
         users, items = (
-            {name: feature.values.to(model.device) for name, feature in corpus.features.items() if feature.side is side}
+            {
+                name: feature.values.to(model.device)
+                for name, feature in population.features.items()
+                if feature.side is side
+            }
             for side in Side
         )
-        return cls(model=model.eval(), corpus=corpus, users=users, items=items)
+        return cls(model=model.eval(), population=population, users=users, items=items)
 
     @property
     def has_towers(self) -> bool:
@@ -49,14 +54,14 @@ class FedModel:
         of_users = {name: values[users] for name, values in self.users.items()}
         return Interaction(of_users | {name: values[items] for name, values in self.items.items()})
 
-    def _all(self, ids: list[str]) -> Tensor:
+    def _all(self, ids: np.ndarray) -> Tensor:
         return torch.arange(len(ids), device=self.model.device)
 
     @torch.no_grad()
     def scores(self, users: Tensor) -> Tensor:
         """Users x items, as logits. Each user is scored alone, so that no digit depends on who else is asked for."""
-        parts = self._all(self.corpus.item_ids).split(_ROWS_AT_ONCE)
-        chances = torch.empty(len(users), len(self.corpus.item_ids), device=users.device)
+        parts = self._all(self.population.item_ids).split(_ROWS_AT_ONCE)
+        chances = torch.empty(len(users), len(self.population.item_ids), device=users.device)
         for row, user in zip(chances, users, strict=True):
             predicted = [self.model.predict(self._rows(user.expand(len(part)), part)) for part in parts]
             torch.cat([part.view(-1) for part in predicted], out=row)
@@ -64,21 +69,21 @@ class FedModel:
 
     def temperature(self) -> float:
         """Fitting it takes several passes, so a few users' scores are held."""
-        valid = self.corpus.valid.to(self.model.device)
+        valid = self.population.valid.to(self.model.device)
         judges = valid.counts.nonzero()[:, 0]
         judges = judges[:: 1 + len(judges) * valid.n_items // _SCORES_AT_ONCE]
         scores = self.scores(judges)
-        seen = self.corpus.train.to(judges.device).of_users(judges)
+        seen = self.population.train.to(judges.device).of_users(judges)
         return fit_temperature(ScoreStream(scores.__getitem__, seen, _SCORES_AT_ONCE), valid.of_users(judges))
 
     def kept(self, users: Tensor) -> KeptScores:
-        corpus = self.corpus
-        stream = ScoreStream(self.scores, corpus.train.to(users.device), _SCORES_AT_ONCE)
-        return KeptScores.of(stream, (corpus.valid | corpus.test).to(users.device), users)
+        population = self.population
+        stream = ScoreStream(self.scores, population.train.to(users.device), _SCORES_AT_ONCE)
+        return KeptScores.of(stream, (population.valid | population.test).to(users.device), users)
 
     def backbone(self) -> Backbone:
         """For all users at once."""
-        return self._of_towers() if self.has_towers else Backbone(self.kept(self._all(self.corpus.user_ids)))
+        return self._of_towers() if self.has_towers else Backbone(self.kept(self._all(self.population.user_ids)))
 
     def _on_demand(self) -> Backbone:
         """The same scores, worked out whenever they are asked for."""
@@ -89,7 +94,7 @@ class FedModel:
     @torch.no_grad()
     def _of_towers(self) -> Backbone:
         """The score is the cosine of the towers' outputs, so their lengths are no part of the vectors."""
-        users, items = self._all(self.corpus.user_ids), self._all(self.corpus.item_ids)
+        users, items = self._all(self.population.user_ids), self._all(self.population.item_ids)
         of_users = self._output_of(self.model.user_mlp_layers, users, torch.zeros_like(users))
         of_items = self._output_of(self.model.item_mlp_layers, torch.zeros_like(items), items)
         return Backbone.of_vectors(functional.normalize(of_users), CosineHead(functional.normalize(of_items)))
@@ -114,7 +119,7 @@ class FedModel:
         """With one value of these features for all users: the average of what the model learned of the true ones."""
         model, users = copy.deepcopy(self.model), dict(self.users)
         for name in sorted(names):
-            feature = self.corpus.features[name]
+            feature = self.population.features[name]
             values = feature.values.to(model.device)
             if feature.kind is Kind.CATEGORY:
                 _make_padding_average(model, name, values)

@@ -1,11 +1,11 @@
 """A RecBole data set that reads atomic files faithfully and follows the paper's protocol."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import recbole.data.dataset
 import torch
 from recbole.data.dataset import Dataset
 from recbole.utils import FeatureSource, FeatureType, ModelType
@@ -20,7 +20,7 @@ _PART, _FINE_TIME, _LOT = ":part", ":fine time", ":lot"  # working columns; no a
 _DIGITS_IN_A_FLOAT = 15
 FIELD_SETTINGS = ("USER_ID_FIELD", "ITEM_ID_FIELD", "RATING_FIELD", "TIME_FIELD")
 AS_IN_A_RUN = "reads_as_a_run"
-"""The setting by which an exported checkpoint gets the ids and the split of its run."""
+"""Whether a configuration's data is read and split as a run's is. A checkpoint keeps this."""
 HOW_TO_ADD_TIMES = (
     "To add times, import your table again with --time_column, or give the .inter file a column 'timestamp' and keep "
     "it in load_col."
@@ -237,7 +237,7 @@ class FairDataset(Dataset):
         self.inter_feat, self.user_feat, self.item_feat = rows[list(self.field2type)].copy(), None, None
         self.feat_name_list = ["inter_feat"]
 
-    def set_ids(self, field: str, ids: list[str]) -> None:
+    def set_ids(self, field: str, ids: Iterable[str]) -> None:
         self.field2id_token[field] = np.array(["[PAD]", *ids], dtype=object)
         self.field2token_id[field] = {token: index for index, token in enumerate(self.field2id_token[field])}
 
@@ -268,15 +268,3 @@ class FairDataset(Dataset):
         self._change_feat_format()
         self._drop_unused_col()
         return [self.copy(self.inter_feat[torch.from_numpy(order[part == index])]) for index in range(3)]
-
-
-def dataset_for(config: Any) -> Dataset:
-    """For stock runs: the stock class, unless the settings ask for the paper's split or come from a run."""
-    if config["MODEL_TYPE"] == ModelType.SEQUENTIAL:
-        return recbole.data.dataset.SequentialDataset(config)
-    wants_ours = config[AS_IN_A_RUN] or CEILING_SPLIT in (config["eval_args"]["split"] or {})
-    return FairDataset(config) if wants_ours else recbole.data.dataset.Dataset(config)
-
-
-# RecBole names the file of a saved data set after its class.
-dataset_for.__name__ = "Dataset"

@@ -1,16 +1,16 @@
 """The features of a context-aware model: read from the data's tables, or taken from a stock data set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 
 from recbole_fairness.data.atomic import read_header
-from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.features import (
     MOST_VALUES_UNASKED,
     ONLY_FOR_PAIRS,
@@ -21,6 +21,7 @@ from recbole_fairness.data.features import (
     has_few_values,
     make_feature,
 )
+from recbole_fairness.data.population import Population
 from recbole_fairness.errors import UserError, list_names, unknown_name
 from recbole_fairness.plugin.side_tables import read_side_table
 
@@ -30,8 +31,8 @@ _ID_SOURCES = {Side.USER: FeatureSource.USER_ID, Side.ITEM: FeatureSource.ITEM_I
 _SIDES = {source: side for sources in (_SOURCES, _ID_SOURCES) for side, source in sources.items()}
 
 
-def with_features(corpus: Corpus, config: Any) -> Corpus:
-    ids = {Side.USER: corpus.user_ids, Side.ITEM: corpus.item_ids}
+def with_features(population: Population, config: Any) -> Population:
+    ids = {Side.USER: population.user_ids, Side.ITEM: population.item_ids}
     features = {config[_ID_FIELDS[side]]: Feature.of_ids(side, len(ids[side])) for side in Side}
     notes = []
     for side in Side:
@@ -49,7 +50,7 @@ def with_features(corpus: Corpus, config: Any) -> Corpus:
         ]
     for name in set(config["numerical_features"]) - features.keys():
         raise UserError(f"numerical_features: '{name}' is no feature of the users or the items. {ONLY_FOR_PAIRS}")
-    return replace(corpus, features=features, notes=[*corpus.notes, *notes])
+    return replace(population, features=features, notes=[*population.notes, *notes])
 
 
 def _named(config: Any, side: Side) -> list[str] | None:
@@ -61,7 +62,7 @@ def _named(config: Any, side: Side) -> list[str] | None:
     return None if named is None else [name for name in named if name != config[_ID_FIELDS[side]]]
 
 
-def _read(config: Any, side: Side, ids: list[str]) -> Iterator[tuple[str, Feature]]:
+def _read(config: Any, side: Side, ids: np.ndarray) -> Iterator[tuple[str, Feature]]:
     named = _named(config, side)
     has_table = Path(config["data_path"], f"{config['dataset']}.{side}").is_file()
     table = read_side_table(config, side, config[_ID_FIELDS[side]], ids, named, as_groups=True) if has_table else {}
@@ -96,7 +97,7 @@ def stock_features(dataset: Any) -> dict[str, Feature]:
     return features
 
 
-def add_features(dataset: Any, features: dict[str, Feature]) -> None:
+def add_features(dataset: Any, features: Mapping[str, Feature]) -> None:
     """Give a training set the features, in their order."""
     dataset.field2bucketnum = {}
     for name, feature in features.items():
@@ -111,7 +112,7 @@ def add_features(dataset: Any, features: dict[str, Feature]) -> None:
     dataset.feat_name_list = ["inter_feat", "user_feat", "item_feat"]
 
 
-def padded_columns(features: dict[str, Feature], side: Side) -> dict[str, torch.Tensor]:
+def padded_columns(features: Mapping[str, Feature], side: Side) -> dict[str, torch.Tensor]:
     """One side's values, under RecBole's padding row."""
     columns = {name: feature.values for name, feature in features.items() if feature.side is side}
     return {name: torch.cat([torch.zeros_like(values[:1]), values]) for name, values in columns.items()}

@@ -10,7 +10,7 @@ from recbole_fairness.audit.results import ItemFigures
 from recbole_fairness.audit.unfairness import unfairness
 from recbole_fairness.errors import UserError
 from recbole_fairness.plugin.collector import SUBJECT, Subject
-from recbole_fairness.plugin.stock_data import changed
+from recbole_fairness.plugin.config import changed
 from recbole_fairness.process import own_randomness
 
 
@@ -37,21 +37,21 @@ class AuditMetric(AbstractMetric):
 
 class PaperProbe(AuditMetric):
     def measure(self, subject: Subject, attribute: str) -> float:
-        source = subject.served.source
-        vectors = subject.vectors[:, : source.backbone.paper_width]
+        served = subject.served
+        vectors = subject.vectors[:, : served.model.paper_width]
         if not subject.options.probe_epochs:
             raise UserError("The metric PaperProbe needs probe_epochs above 0.")
-        return subject.auditor.probe(attribute, vectors, source.train.counts, subject.options)().bacc
+        return subject.auditor.probe(attribute, vectors, served.population.train.counts, subject.options).run().bacc
 
 
 class VectorLeakage(AuditMetric):
     def measure(self, subject: Subject, attribute: str) -> float:
-        return subject.auditor.attack(attribute, "vectors", subject.vectors)().bacc
+        return subject.auditor.leak(attribute, "vectors", subject.vectors).bacc
 
 
 class ListLeakage(AuditMetric):
     def measure(self, subject: Subject, attribute: str) -> float:
-        return subject.auditor.attack(attribute, "lists", subject.lists)().bacc
+        return subject.auditor.leak(attribute, "lists", subject.lists).bacc
 
 
 class MGD(AuditMetric):
@@ -98,7 +98,7 @@ class ItemGroupMetric(AuditMetric):
 
     def figures(self, subject: Subject) -> dict[str, float]:
         subject.options.check_needed_by([type(self).__name__])
-        ((name, figures),) = item_figures(subject.served.source.item_groups, subject.lists, {}).items()
+        ((name, figures),) = item_figures(subject.served.population.item_groups, subject.lists, {}).items()
         return self.of(name, figures)
 
     def of(self, name: str, figures: ItemFigures) -> dict[str, float]:

@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import recbole.data.dataset
 import recbole.trainer
 from recbole.config import Config
 from recbole.evaluator import register
@@ -11,7 +10,6 @@ from recbole.evaluator import register
 from recbole_fairness.plugin.catalogue import general_models, lineage, register_model
 from recbole_fairness.plugin.collector import AuditCollector
 from recbole_fairness.plugin.config import RECBOLE, FairConfig, model_defaults
-from recbole_fairness.plugin.dataset import dataset_for
 from recbole_fairness.plugin.metrics import METRICS
 from recbole_fairness.plugin.models.adv_multvae import AdvMultVAE
 from recbole_fairness.plugin.models.fair import FairTrainer
@@ -22,7 +20,8 @@ from recbole_fairness.plugin.models.nfcf import NFCF
 from recbole_fairness.plugin.models.pfcn import PFCN
 from recbole_fairness.plugin.models.protomf import ProtoMF
 from recbole_fairness.plugin.models.protomf_trainer import ProtoMFTrainer
-from recbole_fairness.plugin.protecting import protect_if_asked
+from recbole_fairness.plugin.population import register_dataset
+from recbole_fairness.plugin.protecting import add_defaults, protect_if_asked
 
 _FAIR_MODELS = (AdvMultVAE, PFCN, FairGo, FOCF, NFCF)
 _OWN_MODELS = (ProtoMF, MostPop, *_FAIR_MODELS)
@@ -34,8 +33,8 @@ def register_plugin() -> None:
     recbole.trainer.ProtoMFTrainer = ProtoMFTrainer
     for model in _FAIR_MODELS:
         setattr(recbole.trainer, f"{model.__name__}Trainer", FairTrainer)
-    for name in general_models():
-        setattr(recbole.data.dataset, f"{name}Dataset", dataset_for)
+    for name, general in general_models().items():
+        register_dataset(name, general)
     for metric in METRICS:
         name = metric.__name__.lower()
         register.metrics_dict[name] = metric
@@ -58,6 +57,7 @@ def _load_own_defaults() -> None:
             for parent in lineage(model)[:-1]:
                 config._update_internal_config_dict(str(RECBOLE / "properties" / "model" / f"{parent}.yaml"))
             config.internal_config_dict.update(model_defaults(model))
+        add_defaults(config)
 
     Config._load_internal_config_dict = load_with_plugin
 
@@ -69,7 +69,7 @@ def _protect_on_request() -> None:
     @functools.wraps(make)
     def make_protected(config: Config, *args: Any, **kwargs: Any) -> None:
         make(config, *args, **kwargs)
-        if not isinstance(config, FairConfig):  # a run has several variants of one base
+        if not isinstance(config, FairConfig):  # a run has resolved its settings already
             protect_if_asked(config)
 
     Config.__init__ = make_protected

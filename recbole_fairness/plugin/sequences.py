@@ -1,5 +1,6 @@
 """RecBole's sequential models: their training data, and a user's vector as the encoding of their history."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from recbole.utils import FeatureSource, FeatureType
 from torch import Tensor
 
 from recbole_fairness.data.backbone import Backbone
-from recbole_fairness.data.corpus import Corpus
+from recbole_fairness.data.population import PARTS, Population
 from recbole_fairness.data.scoring import Scorer
 from recbole_fairness.errors import UserError
 from recbole_fairness.plugin.tracing import traced
@@ -17,11 +18,11 @@ from recbole_fairness.plugin.tracing import traced
 _USERS_AT_ONCE = 256
 
 
-def _in_order(corpus: Corpus, *parts: str) -> tuple[Tensor, Tensor, Tensor]:
+def _in_order(population: Population, *parts: str) -> tuple[Tensor, Tensor, Tensor]:
     """Users and items, by user and then time, and where each user's rows start."""
-    users, items = (torch.cat([corpus.rows[part][key] for part in parts]) for key in ("user", "item"))
+    users, items = (torch.cat([population.rows[part][key] for part in parts]) for key in ("user", "item"))
     order = users.argsort(stable=True)
-    return users[order], items[order], torch.searchsorted(users[order], torch.arange(len(corpus.user_ids) + 1))
+    return users[order], items[order], torch.searchsorted(users[order], torch.arange(len(population.user_ids) + 1))
 
 
 def _windows(items: Tensor, starts: Tensor, ends: Tensor, longest: int) -> tuple[Tensor, Tensor]:
@@ -31,10 +32,12 @@ def _windows(items: Tensor, starts: Tensor, ends: Tensor, longest: int) -> tuple
     return (items[places.clamp(max=len(items) - 1)] + 1) * (places < ends[:, None]), lengths
 
 
-def as_sequences(dataset: Any, corpus: Corpus) -> None:
-    """Turn a training set into RecBole's sequential one: a row for each item but a user's first, with those before."""
-    config, (users, items, starts) = dataset.config, _in_order(corpus, "train")
-    rows = (torch.arange(len(users)) > starts[users]).nonzero()[:, 0]
+def as_sequences(dataset: Any, population: Population, part: str) -> None:
+    """Turn a part into RecBole's sequential one: a row for each item but a user's first, with those before."""
+    config, (users, items, starts) = dataset.config, _in_order(population, *PARTS[: PARTS.index(part) + 1])
+    in_part = population.rows[part]["user"].bincount(minlength=population.n_users)
+    first_rows = torch.maximum(starts[:-1] + 1, starts[1:] - in_part)
+    rows = (torch.arange(len(users)) >= first_rows[users]).nonzero()[:, 0]
     dataset.max_item_list_len, dataset.item_list_length_field = (
         config["MAX_ITEM_LIST_LENGTH"],
         config["ITEM_LIST_LENGTH_FIELD"],
@@ -71,14 +74,30 @@ def _scorer(model: Any, users: Tensor, lists: Tensor, lengths: Tensor) -> Scorer
     return lambda rows: torch.cat([*map(some, rows.split(_USERS_AT_ONCE))])
 
 
-def sequential_backbone(model: Any, corpus: Corpus, with_vectors: bool = True) -> Backbone:
-    count, longest, device = len(corpus.user_ids), model.max_seq_length, torch.device(model.device)
+def _scorer_of(model: Any, population: Population, *parts: str) -> Scorer:
+    _, items, starts = _in_order(population, *parts)
+    windows = _windows(items, starts[:-1], starts[1:], model.max_seq_length)
+    return _scorer(model, torch.arange(population.n_users) + 1, *windows)
 
-    def scorer_of(*parts: str) -> Scorer:
-        _, items, starts = _in_order(corpus, *parts)
-        return _scorer(model, torch.arange(count) + 1, *_windows(items, starts[:-1], starts[1:], longest))
 
-    now, earlier, first = scorer_of("train", "valid"), scorer_of("train"), torch.zeros(1, dtype=torch.long)
+@torch.no_grad()
+def sequence_encoder(model: Any, population: Population) -> Callable[[Any], Tensor]:
+    """From a batch of RecBole's sequences to the model's vectors or, if it has none, its scores."""
+    found = traced(_scorer_of(model, population, "train", "valid"), population.n_users, torch.device(model.device))
+
+    @torch.no_grad()
+    def encode(batch: Any) -> Tensor:
+        scorer = _scorer(model, *(batch[key].cpu() for key in (model.USER_ID, model.ITEM_SEQ, model.ITEM_SEQ_LEN)))
+        rows = torch.arange(len(batch), device=model.device)
+        return found[0](scorer, rows) if found else scorer(rows)
+
+    return encode
+
+
+def sequential_backbone(model: Any, population: Population, with_vectors: bool = True) -> Backbone:
+    count, longest, device = population.n_users, model.max_seq_length, torch.device(model.device)
+    now, earlier = _scorer_of(model, population, "train", "valid"), _scorer_of(model, population, "train")
+    first = torch.zeros(1, dtype=torch.long)
     found = traced(now, count, device) if with_vectors else None
 
     @torch.no_grad()

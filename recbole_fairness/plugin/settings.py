@@ -106,7 +106,7 @@ class RecBoleSettings(Settings):
     save_dataloaders: _Unused
     dataloaders_save_path: _Unused
     eval_batch_size: _Unused
-    metric_decimal_place: _Unused
+    metric_decimal_place: int = Field(ge=0, le=16)
     valid_metric_bigger: _Unused
     loss_decimal_place: _Unused
     state: _Unused

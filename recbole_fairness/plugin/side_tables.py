@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from recbole_fairness.data.atomic import read_atomic
@@ -10,7 +11,7 @@ from recbole_fairness.errors import UserError, list_names
 
 
 def read_side_table(
-    config: Any, suffix: str, key: str, ids: list[str], names: list[str] | None, as_groups: bool = False
+    config: Any, suffix: str, key: str, ids: np.ndarray, names: list[str] | None, as_groups: bool = False
 ) -> pd.DataFrame:
     """The `.user` or `.item` file, one row for each of `ids`; empty cells where an id is missing.
 

@@ -7,7 +7,6 @@ from recbole_fairness.plugin.backbones import VECTOR_BACKBONES
 from recbole_fairness.plugin.catalogue import (
     UNSUPPORTED,
     context_aware_models,
-    find_model,
     general_models,
     is_context_aware,
     is_sequential,
@@ -28,11 +27,12 @@ _NO_VECTORS = {
 }
 
 
-def why_no_vectors(model: str) -> str:
+def why_no_vectors(model_class: type) -> str:
     """Empty for a model that has them."""
-    if is_context_aware(find_model(model)):
+    model = model_class.__name__
+    if is_context_aware(model_class):
         return "" if model == "DSSM" else "it scores the features of a user and an item together"
-    if model in VECTOR_BACKBONES or (is_sequential(find_model(model)) and model not in _NO_VECTORS):
+    if model in VECTOR_BACKBONES or (is_sequential(model_class) and model not in _NO_VECTORS):
         return ""
     return _NO_VECTORS.get(model, "none were given to register_backbone")
 
@@ -40,7 +40,7 @@ def why_no_vectors(model: str) -> str:
 def check_model_takes(model_class: type, options: Options) -> None:
     model = model_class.__name__
     for name in options.acting_on(Target.VECTORS):
-        if reason := why_no_vectors(model):
+        if reason := why_no_vectors(model_class):
             raise NotApplicableError(
                 f"--debias={name} changes user vectors, and {model} has none: {reason}. For {model}, "
                 "use blind_lists or another debiaser of lists; 'recbole-fair models' lists the others."
@@ -54,7 +54,7 @@ def models_table() -> Table:
     families = {"general": general_models(), "sequential": sequential_models(), "context-aware": context_aware_models()}
     for kind, models in families.items():
         for name in sorted(models, key=str.lower):
-            reason = UNSUPPORTED.get(name) or why_no_vectors(name)
+            reason = UNSUPPORTED.get(name) or why_no_vectors(models[name])
             takes = "nothing" if name in UNSUPPORTED else "lists" if reason else "vectors and lists"
             rows.append(
                 [name, "fair training" if getattr(models[name], "trains_on_labels", 0) else kind, takes, reason]

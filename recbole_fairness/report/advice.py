@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from recbole_fairness.audit.observations import DEEP_LIST
-from recbole_fairness.audit.results import OUTSIDE, Leak, Results, Situation, Verdict
+from recbole_fairness.audit.results import Leak, Results, Situation, Verdict
 from recbole_fairness.audit.settings import InUseSettings
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.report.headline import is_hidden, outputs_of, served_variant
@@ -96,9 +96,8 @@ def _retraining(name: str) -> str:
 
 
 def _command(results: Results, name: str, kinds: list[str]) -> str:
-    verb = "fit a fix with" if results.protocol.model == OUTSIDE else "run"
     masks = ["mask"] if results.variants[BASE].attributes[name].direct_use else []
-    return f"{verb} --debias={','.join([*masks, *(REMEDIES[kind] for kind in kinds)])}"
+    return f"use --debias={','.join([*masks, *(REMEDIES[kind] for kind in kinds)])}"
 
 
 def not_tested(results: Results, settings: InUseSettings) -> list[str]:
@@ -109,7 +108,7 @@ def not_tested(results: Results, settings: InUseSettings) -> list[str]:
 
 
 def _not_tested_in_use(results: Results, in_use: bool) -> list[str]:
-    is_audit = results.protocol.model == OUTSIDE and list(results.variants) == [BASE]
+    is_audit = list(results.variants) == [BASE] and not results.references
     if not (is_audit or results.protocol.hides):
         return []
     if not in_use:

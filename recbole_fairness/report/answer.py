@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from recbole_fairness.audit.results import OUTSIDE, ItemFigures, KnownItems, Leak, Reading, Results, Situation, Verdict
+from recbole_fairness.audit.results import ItemFigures, KnownItems, Leak, Reading, Results, Situation, Verdict
 from recbole_fairness.data.groups import MANY_UNLABELLED
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.item_groups import NEAR_ENOUGH
@@ -181,8 +181,7 @@ def _accuracy(reading: Reading, situation: Situation = Situation.PLAIN) -> str:
 def _cost(results: Results, served: Hidden, name: str) -> list[str]:
     base, variant = results.variants[BASE], results.variants[served]
     if not variant.ranking:
-        needed = "--test, and --item_vectors or --candidates" if results.protocol.model == OUTSIDE else "test items"
-        return [f"The cost was not measured. That takes {needed}."]
+        return ["The cost was not measured. That takes --test, and --item_vectors or --candidates."]
     aims = [f"Hiding {listed(served.attributes)}"] if results.protocol.hides else []
     if "item_exposure" in results.protocol.debias:
         aims.append("giving items their shares" if aims else "Giving items their shares")

@@ -12,9 +12,10 @@ from recbole_fairness.audit.exposure_gaps import item_gaps, list_exposure
 from recbole_fairness.audit.features import Features
 from recbole_fairness.audit.observations import Shown
 from recbole_fairness.audit.results import Fit
+from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.groups import ENOUGH_TO_JUDGE, SMALLEST_GROUP, UNKNOWN
 from recbole_fairness.data.hidden import BASE, Hidden
-from recbole_fairness.data.source import Source
+from recbole_fairness.data.population import Population
 from recbole_fairness.methods.supervision import Curve
 from recbole_fairness.report.prototypes import Prototype, describe_prototypes
 
@@ -39,7 +40,8 @@ class UserMap(NamedTuple):
 
 @dataclass(frozen=True)
 class Details:
-    source: Source
+    population: Population
+    model: Backbone
     shown: dict[Hidden, Shown]
     fits: list[Fit] = field(default_factory=list)
     training_curve: Curve = field(default_factory=list)
@@ -57,11 +59,11 @@ class Details:
         return {name: curve for name, curve in curves.items() if len(curve) > 1}
 
     def prototypes(self) -> list[Prototype]:
-        return describe_prototypes(self.source)
+        return describe_prototypes(self.population, self.model)
 
     def skewed_items(self, name: str) -> dict[Hidden, list[SkewedItem]]:
         """Before and after, the items whose share of lists differs most between groups."""
-        attribute, n_items = self.source.attributes[name], len(self.source.item_ids)
+        attribute, n_items = self.population.attributes[name], len(self.population.item_ids)
         lists = zip(self._before_and_after(), self._rows("lists"), strict=False)
         shares = {variant: list_exposure(own, attribute.codes, n_items) for variant, own in lists}
         gaps = {variant: item_gaps(share) for variant, share in shares.items()}
@@ -69,7 +71,7 @@ class Details:
         def entry(variant: Hidden, item: int) -> SkewedItem:
             most, least = int(shares[variant][:, item].argmax()), int(shares[variant][:, item].argmin())
             signed = [float(share[most, item] - share[least, item]) for share in shares.values()]
-            return SkewedItem(self.source.item(item).name, attribute.groups[most], signed)
+            return SkewedItem(self.population.item(item).name, attribute.groups[most], signed)
 
         return {
             variant: [
@@ -80,7 +82,7 @@ class Details:
 
     def user_map(self, name: str) -> UserMap:
         """Across: the direction in which the base's group means differ most. Up: the main one of the rest."""
-        attribute, variants = self.source.attributes[name], self._before_and_after()
+        attribute, variants = self.population.attributes[name], self._before_and_after()
         known = (attribute.codes != UNKNOWN).nonzero()[:, 0]
         users = known[torch.randperm(len(known), generator=torch.Generator().manual_seed(0))]
         # The axes come from other users than those drawn, or chance differences would look like structure.
@@ -107,14 +109,14 @@ class Details:
 
     def weights(self, name: str) -> dict[str, list[float]]:
         """For each group and prototype, the mean similarity after hiding over that before."""
-        attribute, hidden = self.source.attributes[name], self._before_and_after()[-1]
+        attribute, hidden = self.population.attributes[name], self._before_and_after()[-1]
         before, after = self.shown[BASE].vectors, self.shown[hidden].vectors
-        if not self.source.backbone.prototypes or before is None or after is None or before.equal(after):
+        if not self.model.prototypes or before is None or after is None or before.equal(after):
             return {}
         members = {group: (attribute.codes == code).to(after.device) for code, group in enumerate(attribute.groups)}
         members = {group: rows for group, rows in members.items() if rows.sum() >= SMALLEST_GROUP}
         return {
-            group: (after[rows].mean(dim=0) / before[rows].mean(dim=0))[: self.source.backbone.prototypes].tolist()
+            group: (after[rows].mean(dim=0) / before[rows].mean(dim=0))[: self.model.prototypes].tolist()
             for group, rows in members.items()
         }
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pydantic import Field
 
 from recbole_fairness.audit.results import GroupSizes
-from recbole_fairness.data.corpus import Item
+from recbole_fairness.data.population import Item
 from recbole_fairness.report.prototypes import Prototype
 from recbole_fairness.report.tables import Table
 from recbole_fairness.settings import Record

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from recbole_fairness.audit.results import GroupSizes
-from recbole_fairness.data.corpus import Item
+from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.heads import DotHead
-from recbole_fairness.data.source import Source
+from recbole_fairness.data.population import Item, Population
 from recbole_fairness.settings import Record
 
 _ITEMS_EACH = 3
@@ -34,16 +34,15 @@ class Prototype(Record):
         return "; ".join(item.name for item in self.items)
 
 
-def describe_prototypes(source: Source) -> list[Prototype]:
+def describe_prototypes(population: Population, backbone: Backbone) -> list[Prototype]:
     """For each user prototype: the items that it speaks for most, and the groups of its closest tenth of users."""
-    backbone = source.backbone
     if not backbone.prototypes:
         return []
     assert backbone.vectors is not None and isinstance(backbone.head, DotHead)
     similarities = backbone.vectors[:, : backbone.prototypes].cpu()
     # Rare items have extreme coordinates that mean little, and nobody would recognise them.
-    common = source.train.popularity.cpu().argsort(descending=True, stable=True)[
-        : min(_COMMON_ITEMS, len(source.item_ids) // 2 + 1)
+    common = population.train.popularity.cpu().argsort(descending=True, stable=True)[
+        : min(_COMMON_ITEMS, len(population.item_ids) // 2 + 1)
     ]
     affinity = backbone.head.item_vectors[:, : backbone.prototypes].cpu()[common]
     nearest = common[affinity.topk(min(_ITEMS_EACH, len(common)), dim=0).indices]
@@ -51,13 +50,13 @@ def describe_prototypes(source: Source) -> list[Prototype]:
 
     def shares(users: Tensor) -> dict[str, dict[str, float]]:
         found = {}
-        for name, attribute in source.attributes.items():
+        for name, attribute in population.attributes.items():
             codes = attribute.codes[users]
             counts = codes[codes != UNKNOWN].bincount(minlength=len(attribute.groups))
             found[name] = dict(zip(attribute.groups, (counts / counts.sum().clamp(min=1)).tolist(), strict=True))
         return found
 
     return [
-        Prototype(prototype=p + 1, items=[*map(source.item, nearest[:, p].tolist())], groups=shares(closest[:, p]))
+        Prototype(prototype=p + 1, items=[*map(population.item, nearest[:, p].tolist())], groups=shares(closest[:, p]))
         for p in range(backbone.prototypes)
     ]

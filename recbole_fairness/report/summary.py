@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from recbole_fairness.audit.results import (
     AUDIT_VERSION,
     KINDS,
-    OUTSIDE,
     AttributeFigures,
     Cost,
     GroupCost,
@@ -29,7 +28,7 @@ _ITEM_GROUPS_SHOWN = 20
 
 def variant_label(name: str, results: Results) -> str:
     if name == BASE:
-        return "audited" if results.protocol.model == OUTSIDE and len(results.variants) == 1 else "base"
+        return "audited" if len(results.variants) == 1 else "base"
     return f"hide {name}" if results.protocol.hides else "item exposure"
 
 
@@ -117,7 +116,7 @@ def overview(results: Results) -> Table:
 
 def title_of(results: Results) -> str:
     protocol = results.protocol
-    subject = results.dataset.name if protocol.model == OUTSIDE else f"{protocol.model} on {results.dataset.name}"
+    subject = " on ".join(filter(None, [protocol.model, results.dataset.name]))
     if protocol.release:
         return f"Release {protocol.release} of {subject}"
     return f"{subject}, debias {','.join(protocol.debias)}"

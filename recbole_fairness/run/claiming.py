@@ -8,9 +8,8 @@ from datetime import datetime
 from pathlib import Path
 
 from recbole_fairness.errors import UserError, caution
-from recbole_fairness.files import LOCK, MANIFEST, file_hash, replace_folder, write_json
-from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.manifest import CONFIG, LOG
+from recbole_fairness.files import LOCK, MANIFEST, empty_folder, file_hash, replace_folder, write_json
+from recbole_fairness.run.folder import CONFIG, LOG, RunFolder
 
 _REPLACES = "replaces.json"
 
@@ -69,11 +68,9 @@ def undone_if_refused(path: Path, *, keep_folder: bool) -> Iterator[None]:
     try:
         yield
     except UserError:
-        for entry in path.iterdir():
-            remove = shutil.rmtree if entry.is_dir() else Path.unlink
-            remove(entry)
+        empty_folder(path)
         if not keep_folder:
-            path.rmdir()
+            shutil.rmtree(path)
         raise
 
 
@@ -94,5 +91,5 @@ def to_be_replaced(path: Path) -> Path | None:
 
 
 def take_place(path: Path, target: Path) -> None:
-    replace_folder(path, target)
+    replace_folder(path, target, private=True)
     (target / _REPLACES).unlink()

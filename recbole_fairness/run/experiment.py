@@ -1,7 +1,6 @@
 """One run: data, training, debiasing, audit and report. Each stage leaves files that a resumed run takes up."""
 
 import logging
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,30 +10,27 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
+from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
 from recbole_fairness.audit.results import Results
-from recbole_fairness.data.corpus import Corpus
 from recbole_fairness.data.hidden import BASE
-from recbole_fairness.data.source import Source
+from recbole_fairness.data.population import Population
 from recbole_fairness.data.spreadsheets import write_csv
-from recbole_fairness.errors import UserError
-from recbole_fairness.files import keep_private, locked, write_json, write_text
-from recbole_fairness.fix.fitting import Fitter
-from recbole_fairness.fix.from_model import source_of
-from recbole_fairness.fix.measuring import Evaluation, HostMetrics, evaluating
-from recbole_fairness.fix.outputs import popularity_on_validation
-from recbole_fairness.fix.variants import fit_variant, variants_of
+from recbole_fairness.errors import Caution, UserError, own_filters
+from recbole_fairness.files import keep_private, locked, write_bytes, write_json, write_text
+from recbole_fairness.fix.evaluation import Context, Evaluation
+from recbole_fairness.fix.fitting import variants_of
+from recbole_fairness.fix.outputs import popular_lists
+from recbole_fairness.fix.stored_model import MASKED, Training
+from recbole_fairness.fix.variants import fit_variant
 from recbole_fairness.plugin.catalogue import trains_on_labels
-from recbole_fairness.plugin.compat import no_stray_folders
 from recbole_fairness.plugin.config import RECBOLE_VERSION
-from recbole_fairness.plugin.trainers import trainer_for
+from recbole_fairness.plugin.trainers import DebiasTrainer, set_up_training
 from recbole_fairness.plugin.training import recbole_metrics
-from recbole_fairness.process import undisturbed
-from recbole_fairness.progress import Progress
+from recbole_fairness.process import repeatable_torch, undisturbed
+from recbole_fairness.progress import Progress, logging_to
 from recbole_fairness.report.advice import not_tested
 from recbole_fairness.report.cautions import about_learning, warnings_about
-from recbole_fairness.report.details import Details
 from recbole_fairness.report.run_page import run_page
-from recbole_fairness.run.base_model import obtain_base_model
 from recbole_fairness.run.claiming import (
     check_output,
     dated_folder,
@@ -45,15 +41,11 @@ from recbole_fairness.run.claiming import (
     undone_if_refused,
 )
 from recbole_fairness.run.finished import Run
-from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.loading import read_corpus, uses_stock_split
-from recbole_fairness.run.manifest import CONFIG, MODEL, PER_USER, REPORT, RESULTS, TENSORBOARD
+from recbole_fairness.run.folder import CONFIG, LOG, MODEL, PER_USER, REPORT, TENSORBOARD, RunFolder
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.measures import MeasureStore
 from recbole_fairness.run.per_user import per_user_table
 from recbole_fairness.run.plan import Plan, make_plan
-from recbole_fairness.run.process import logging_to, repeatable_torch
-from recbole_fairness.run.stage_files import StageFiles
-from recbole_fairness.run.stored_model import TrainedModel
 from recbole_fairness.yaml_files import write_yaml
 
 _NOT_PERSONAL = ("MostPop", "Pop", "Random")
@@ -87,13 +79,12 @@ def run_experiment(
         if output_dir or overwrite or settings.keys() - {"show_progress"}:
             raise UserError("--resume goes on with the run's own settings and folder, so it takes no others.")
         return Run(resume_run(Path(resume), settings), strict)
-    started = time.perf_counter()
     plan = make_plan(settings)
     if output_dir is not None:
         check_output(Path(output_dir), overwrite)
     progress = Progress(plan.run.show_progress)
     with progress.step("data"), progress.task("Reading the data"):
-        corpus = read_corpus(plan)
+        population = read_population(plan)
     was_there = output_dir is not None and Path(output_dir).exists()
     target = (
         dated_folder(plan.run.model, plan.run.dataset, *plan.options.debias) if output_dir is None else Path(output_dir)
@@ -102,10 +93,10 @@ def run_experiment(
         check_output(target, overwrite)  # again, as another process may have come first
         if is_unused(target):
             with undone_if_refused(target, keep_folder=was_there):
-                carry_out(plan, RunFolder(target), progress, corpus, started=started)
+                carry_out(plan, RunFolder(target), progress, population)
         else:
             with locked(path := stand_in_for(target)), undone_if_refused(path, keep_folder=False):
-                carry_out(plan, RunFolder(path), progress, corpus, started=started)
+                carry_out(plan, RunFolder(path), progress, population)
                 take_place(path, target)
     return Run(target, strict)
 
@@ -132,92 +123,94 @@ def carry_out(
     plan: Plan,
     folder: RunFolder,
     progress: Progress,
-    corpus: Corpus | None = None,
+    population: Population | None = None,
     shared_measures: Path | None = None,
-    started: float | None = None,
 ) -> None:
-    """Do the stages that `folder` does not have yet. The caller holds its lock."""
-    started = started or time.perf_counter()
-    run, config = plan.run, plan.config()
+    """Do the steps that `folder` does not have yet. The caller holds its lock."""
+    options, finished = plan.options, MeasureStore(folder, plan.base_run, shared_measures)
+    with working_in(folder, plan):
+        population = _kept_population(plan, folder, population, progress)
+        with trainer_in(folder, plan, population, progress) as (trainer, train_data):
+            trainer.fit(train_data, population.valid, verbose=False, saved=False)
+            base = trainer.model.served.base
+            with progress.step("debias"):
+                variants = {hidden: fit_variant(trainer.fitter, base, hidden) for hidden in variants_of(options)}
+        with progress.step("audit"):
+            context = Context(hidden_by_model=options.attribute if trains_on_labels(plan.run.model) else ())
+            evaluation = Evaluation.of(options, base, variants, context, depth=max(plan.values["topk"]))
+            metrics = partial(recbole_metrics, trainer.config, relevant=base.population.test, train=population.train)
+            results = evaluation.results(progress, host_metrics=metrics, finished=finished)
+            _describe(results, plan, evaluation, trainer.training)
+            finished.save()
+        with progress.step("report"):
+            write_csv(folder.path / PER_USER, per_user_table(evaluation, results.variants))
+            page = run_page(results, evaluation.details(trainer.training.curve), plan.stored(folder.path))
+            write_text(folder.path / REPORT, page)
+        results.seconds = progress.timings()
+        folder.finish(results)
+
+
+@contextmanager
+def working_in(folder: RunFolder, plan: Plan) -> Iterator[None]:
+    """First notes what a resumed run needs to know."""
     keep_private(folder.path)
     if not folder.has(CONFIG):
         write_yaml(folder.path / CONFIG, plan.stored(folder.path))
     if plan.base_run is not None and not folder.has(MODEL):
         write_json(folder.path / _PENDING_BASE, {"base": str(plan.base_run.path.resolve())})
-    with logging_to(folder.path), repeatable_torch(run.threads, run.reproducibility):
-        progress.console.print(f"Run folder: {folder.path}", soft_wrap=True)
-        with progress.step("data"):
-            if not folder.has_corpus:
-                folder.write_corpus(corpus or read_corpus(plan), uses_stock_split(plan))
-            corpus = folder.corpus()
-        sizes = "{name}: {users:,} users, {items:,} items; {train:,} train, {valid:,} valid, {test:,} test."
-        for note in (*plan.notes, *corpus.notes, sizes.format(**dict(corpus.sizes()))):
-            progress.say(note)
-        with progress.step("train"):
-            base = obtain_base_model(plan, folder, corpus, progress)
-        source = source_of(plan.options, corpus, base.backbone, base.temperature, config["device"])
-        metrics = HostMetrics(measure=partial(recbole_metrics, config), depth=max(config["topk"]))
-        store = MeasureStore(folder, plan.base_run, shared_measures)
-        with evaluating(source, plan.options, host_metrics=metrics, store=store) as evaluation:
-            with progress.step("audit"):
-                evaluation.order_base(plan.options.attribute, by_model=trains_on_labels(run.model))
-            # The pool attacks the base meanwhile.
-            with progress.step("debias"), fitting_in(folder, plan, base, source, progress) as fitter:
-                fit = partial(fit_variant, fitter, source, before_halves=evaluation.order_served)
-                variants = {hidden: fit(hidden) for hidden in variants_of(plan.options)}
-            with progress.step("audit"):
-                evaluation.order(variants)
-                results = _results(plan, corpus, base, evaluation, progress)
-                store.save()
-                write_csv(folder.path / PER_USER, per_user_table(evaluation, results.variants))
-        with progress.step("report"):
-            _write_report(plan, folder, base, evaluation, results)
-        seconds = progress.seconds | {"total": time.perf_counter() - started}
-        results.seconds = {stage: round(taken, 2) for stage, taken in seconds.items()}
-        for warning in results.warnings:
-            logging.getLogger(__name__).info("Warning: %s", warning)
-        write_json(folder.path / RESULTS, results.as_json())
-        folder.finish()
-        keep_private(folder.path)
+    with logging_to(folder.path / LOG), repeatable_torch(plan.run.threads, plan.run.reproducibility):
+        yield
+
+
+def _kept_population(plan: Plan, folder: RunFolder, read: Population | None, progress: Progress) -> Population:
+    """As the folder holds it, so that a resumed run has the same."""
+    progress.console.print(f"Run folder: {folder.path}", soft_wrap=True)
+    with progress.step("data"):
+        if not folder.has_population:
+            folder.write_population(read or read_population(plan), plan.has_stock_split)
+        population = plan.options.applied_to(folder.population())
+    sizes = "{name}: {users:,} users, {items:,} items; {train:,} train, {valid:,} valid, {test:,} test."
+    for note in (*plan.notes, *population.notes, sizes.format(**dict(population.sizes))):
+        progress.say(note)
+    return population
 
 
 @contextmanager
-def fitting_in(
-    folder: RunFolder, plan: Plan, base: TrainedModel, source: Source, progress: Progress
-) -> Iterator[Fitter]:
-    """Stages that the folder already has are read, and not fitted again."""
-    store = StageFiles(folder=folder, options=plan.options, device=source.device)
-    with SummaryWriter(folder.path / TENSORBOARD) as writer:
-        with no_stray_folders(writer):  # the base is stored as tensors, so the trainer needs no model
-            trainer = trainer_for(plan.options.chain)(plan.config(), None)
-        for point in base.curve:
-            figures = {name: value for name, value in point.items() if name != "epoch"}
-            trainer.plot(plan.run.model, figures, int(point["epoch"]))
-        yield Fitter(options=plan.options, progress=progress, store=store, trainer=trainer.fit_stage)
+def trainer_in(
+    folder: RunFolder, plan: Plan, population: Population, progress: Progress
+) -> Iterator[tuple[DebiasTrainer, Any]]:
+    """A protected model's trainer, which keeps its work in the folder, and its training data."""
+    if plan.base_run is not None and not folder.has(MODEL):
+        for path in [*plan.base_run.path.glob(f"{MASKED}/*.safetensors"), plan.base_run.path / MODEL]:
+            write_bytes(folder.path / path.relative_to(plan.base_run.path), path.read_bytes())
+    # The trainer's warnings are among the run's own.
+    with SummaryWriter(folder.path / TENSORBOARD) as writer, own_filters(action="ignore", category=Caution):
+        trainer, train_data = set_up_training(plan.protected_config(), population, folder.store, writer)
+        trainer.progress = progress
+        yield trainer, train_data
 
 
-def _write_report(plan: Plan, folder: RunFolder, base: TrainedModel, evaluation: Evaluation, results: Results) -> None:
-    variants = {hidden: output.variant for hidden, output in evaluation.outputs.items()}
-    shown = {hidden: evaluation.shown(hidden) for hidden in variants}
-    fits = [fit for variant in variants.values() for fit in variant.fits]
-    page = run_page(results, Details(evaluation.source, shown, fits, base.curve), plan.stored(folder.path))
-    write_text(folder.path / REPORT, page)
-
-
-def _results(plan: Plan, corpus: Corpus, base: TrainedModel, evaluation: Evaluation, progress: Progress) -> Results:
-    options, results = plan.options, evaluation.measure(progress, plan.run.model, corpus.attributes)
-    results.protocol.split = plan.split
+def _describe(results: Results, plan: Plan, evaluation: Evaluation, training: Training) -> None:
+    """Add what only a run knows, and the warnings."""
+    results.protocol.model, results.protocol.split = plan.run.model, plan.split
     results.protocol.versions["recbole"] = RECBOLE_VERSION
-    variants = results.variants
-    fitting = {name: sum(f.seconds for f in own.fits if f.held_out_half is None) for name, own in variants.items()}
-    results.processor_seconds = {
-        name: round(taken, 2) for name, taken in (fitting | {BASE: base.seconds}).items() if taken
+    fitting = {
+        name: sum(f.seconds for f in own.fits if f.held_out_half is None) for name, own in results.variants.items()
     }
-    unlearned = []
-    if len(corpus.valid) and plan.run.model not in _NOT_PERSONAL:
-        of_model = evaluation.outputs[BASE].validation["ndcg@10"]
-        unlearned = about_learning(of_model, popularity_on_validation(evaluation.source))
+    results.processor_seconds = {
+        name: round(taken, 2) for name, taken in (fitting | {BASE: training.seconds}).items() if taken
+    }
+    population, unlearned = evaluation.base.population, []
+    if len(population.valid) and plan.run.model not in _NOT_PERSONAL:
+        of_popularity = per_user_quality(popular_lists(evaluation.base.at_validation(), CUTOFF), population.valid)
+        unlearned = about_learning(evaluation.outputs[BASE].validation["ndcg@10"], of_popularity["ndcg@10"])
     results.has_learnt_little = bool(unlearned)
-    results.warnings = [*corpus.warnings, *base.warnings, *unlearned, *warnings_about(results, evaluation.needs_label)]
-    results.not_tested = not_tested(results, options)
-    return results
+    results.warnings = [
+        *population.warnings,
+        *training.warnings,
+        *unlearned,
+        *warnings_about(results, evaluation.needs_label),
+    ]
+    results.not_tested = not_tested(results, plan.options)
+    for warning in results.warnings:
+        logging.getLogger(__name__).info("Warning: %s", warning)

@@ -1,5 +1,14 @@
 """Why a user gets their list, and what the debiaser changed."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from recbole_fairness.data.preferences import Choices
+
+if TYPE_CHECKING:
+    from recbole_fairness.run.finished import Run
+
 import torch
 from torch import Tensor
 
@@ -12,53 +21,48 @@ from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.methods.base import Target
 from recbole_fairness.report.explanation import Entry, Explanation, OwnPrototype, Part, SplitScore
 from recbole_fairness.report.prototypes import describe_prototypes
-from recbole_fairness.run.query import Query
-from recbole_fairness.run.served import Served
 
 
 @torch.no_grad()
-def explain(served: Served, query: Query, item_id: object) -> Explanation:
-    corpus = served.corpus
-    user = served.indices("user", query.users or ())
-    served.check_length(min(query.k, len(corpus.item_ids)))
-    name = served.hidden(query.hide)
-    base, debiased = served.recommenders[BASE], served.recommenders[name]
-    strengths = served.choices(query).strengths
+def explain(run: Run, user_id: object, item_id: object, choices: Choices, k: int) -> Explanation:
+    population, user, strengths = run.population, run.indices("user", [user_id]), choices.strengths
+    name = choices.variants[int(user)]
+    base, debiased = run.variants[BASE], run.variants[name]
 
     def list_from(recommender: Recommender) -> list[int]:
-        items, _ = recommender.lists(user, query.k, strengths)
+        items, _ = recommender.lists(user, k, strengths)
         return items[items != NO_ITEM].tolist()
 
     before, after = list_from(base), list_from(debiased)
 
     def entry(item: int) -> Entry:
         rank, base_rank = (items.index(item) + 1 if item in items else None for items in (after, before))
-        return Entry(**dict(served.source.item(item)), rank=rank, base_rank=base_rank)
+        return Entry(**dict(run.population.item(item)), rank=rank, base_rank=base_rank)
 
-    outcomes = served.outcomes(name, user, strengths, k=query.k)
-    served.clear(name, ["lists"], outcomes, strict=False)  # it shows the base's list too, and is for the run's owner
+    # It shows the base's list too, and is for the run's owner.
+    outcomes = run.let_out(name, debiased.rows(user, strengths), "lists", k=k, strict=False)
     prototypes = []
-    if described := describe_prototypes(served.source):
+    if described := describe_prototypes(population, base.model):
         old, new = base.vectors(user)[0].tolist(), debiased.vectors(user, strengths)[0].tolist()
         prototypes = [
             OwnPrototype(**dict(own), similarity=was, debiased_similarity=now, weight=now / was if was else 1.0)
             for own, was, now in zip(described, old, new, strict=False)
         ]
     return Explanation(
-        user_id=corpus.user_ids[int(user)],
+        user_id=population.user_ids[int(user)],
         protection=outcomes[0].sentence,
         entries=[entry(item) for item in after],
         entered=[entry(item) for item in after if item not in before],
         left=[entry(item) for item in before if item not in after],
         prototypes=sorted(prototypes, key=lambda prototype: -prototype.similarity),
-        item=None if item_id is None else _split_score(served, debiased, user, item_id, strengths),
+        item=None if item_id is None else _split_score(run, debiased, user, item_id, strengths),
     )
 
 
-def _split_score(served: Served, debiased: Recommender, user: Tensor, item_id: object, strengths: Tensor) -> SplitScore:
+def _split_score(run: Run, debiased: Recommender, user: Tensor, item_id: object, strengths: Tensor) -> SplitScore:
     """ProtoMF's score is a sum with one term for each prototype; other models have no such parts."""
-    item = int(served.indices("item", [item_id]))
-    base, backbone = served.recommenders[BASE], served.base.backbone
+    item = int(run.indices("item", [item_id]))
+    base, backbone = run.variants[BASE], run.variants[BASE].model
     for model in filter(None, (backbone, debiased.masked)):
         if isinstance(model.scores, KeptScores) and not model.scores.pairs.contains(user, torch.tensor([[item]])):
             raise UserError(
@@ -75,9 +79,9 @@ def _split_score(served: Served, debiased: Recommender, user: Tensor, item_id: o
         if debiased.chain.acting_on(Target.SCORES):
             parts.append(Part(part="exposure correction", base=0.0, debiased=score - float(new.sum())))
     return SplitScore(
-        **dict(served.source.item(item)),
+        **dict(run.population.item(item)),
         score=score,
         base_score=float(base.scores(user)[0, item]),
-        already_seen=bool(served.corpus.seen.contains(user, torch.tensor([[item]]))),
+        already_seen=bool(run.population.seen.contains(user, torch.tensor([[item]]))),
         parts=sorted(parts, key=lambda part: -abs(part.debiased)),
     )

@@ -1,65 +1,133 @@
 """The run folder: its settings, data and results. docs/runs.md describes the format."""
 
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor
 
-from recbole_fairness.audit.results import Results
-from recbole_fairness.data.corpus import PARTS, Corpus
+from recbole_fairness.audit.results import RESULTS_FORMAT, Results
 from recbole_fairness.data.features import Feature, Kind, Side
 from recbole_fairness.data.groups import Attribute
-from recbole_fairness.files import write_json
-from recbole_fairness.fix.options import FileSettings, Options
-from recbole_fairness.formats.upgrades import upgraded_data_facts, upgraded_results, upgraded_run_settings
-from recbole_fairness.run.manifest import CONFIG, DATA, DATA_FACTS, FORMAT, RESULTS, RunFiles
+from recbole_fairness.data.population import PARTS, Population
+from recbole_fairness.errors import UserError
+from recbole_fairness.files import MANIFEST, FolderKind, keep_private, write_json
+from recbole_fairness.fix.options import Options, without_file_settings
+from recbole_fairness.formats.upgrades import (
+    RETIRED_LISTS,
+    upgraded_data_facts,
+    upgraded_results,
+    upgraded_run_settings,
+)
 from recbole_fairness.run.settings_file import read_settings
+from recbole_fairness.store import FolderStore
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
 
+FORMAT = 2
 
-class RunFolder(RunFiles):
+CONFIG, RESULTS, REPORT = "config.yaml", "results.json", "report.html"
+LOG, TENSORBOARD = "run.log", "tensorboard"
+MODEL, MEASURES, PER_USER = "model.safetensors", "measures.json", "per_user.csv"
+DATA_FACTS, DATA = "data.json", "data.safetensors"
+
+_RUN = FolderKind(
+    noun="run", format=FORMAT, needed=(CONFIG, RESULTS, MODEL, DATA, DATA_FACTS), optional=(RETIRED_LISTS,)
+)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def finished(cls, path: Path) -> Self:
+        """A finished run, with every file that serving needs as it was written."""
+        folder = cls(path)
+        folder.check_is_run()
+        if not folder.is_finished:
+            raise UserError(
+                f"The run {path} is unfinished, or its {MANIFEST} is gone. Try: recbole-fair --resume {path}"
+            )
+        _RUN.check(path)
+        return folder
+
+    def check_is_run(self) -> None:
+        if not any(self.has(name) for name in (CONFIG, MANIFEST)):
+            reason = f"it has no {CONFIG}" if self.path.exists() else "it does not exist"
+            raise UserError(f"{self.path} is not a run folder: {reason}.")
+        for name in filter(self.has, (MANIFEST, DATA_FACTS)):
+            _RUN.check_format(self.path, name)
+        if self.has(RESULTS):
+            replace(_RUN, format=RESULTS_FORMAT).check_format(self.path, RESULTS)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.has(MANIFEST)
+
+    def manifest(self) -> dict[str, Any]:
+        """Empty for a run that is unfinished."""
+        return self.json(MANIFEST) if self.is_finished else {}
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).is_file()
+
+    def json(self, name: str) -> dict[str, Any]:
+        return _RUN.read_json(self.path, name)
+
+    def finish(self, results: Results) -> None:
+        """Clear away what only an unfinished run needs, and seal the rest."""
+        write_json(self.path / RESULTS, results.as_json())
+        shutil.rmtree(self.path / "unfinished", ignore_errors=True)
+        for leftover in self.path.rglob(".partial-*"):
+            leftover.unlink()
+        read_later = filter(self.has, (CONFIG, RESULTS, DATA_FACTS, PER_USER, MEASURES))
+        tensor_files = sorted(self.path.rglob("*.safetensors"))
+        _RUN.seal(self.path, [*(self.path / name for name in read_later), *tensor_files])
+        keep_private(self.path)
+
     def settings(self) -> dict[str, Any]:
         return upgraded_run_settings(read_settings(self.path / CONFIG))
 
     def options(self) -> Options:
-        """A model may have a setting of the same name as one for files."""
-        return Options.stored(
-            {key: value for key, value in self.settings().items() if key not in FileSettings.model_fields}
-        )
+        return Options.stored(without_file_settings(self.settings()))
 
     def results(self) -> Results:
         return Results.model_validate(upgraded_results(self.json(RESULTS)))
 
-    def state_file(self, of: Path) -> Path:
-        """Where the trainer that will write the file `of` keeps its last epoch."""
-        return self.path / "unfinished" / of.name
+    @property
+    def store(self) -> FolderStore:
+        return FolderStore(self.path)
 
     @property
-    def has_corpus(self) -> bool:
+    def has_population(self) -> bool:
         return self.has(DATA_FACTS)
 
-    def write_corpus(self, corpus: Corpus, stock_split: bool) -> None:
+    def write_population(self, population: Population, stock_split: bool) -> None:
         tensors: dict[str, Tensor] = prefixed(
-            "attribute", {name: a.codes.int() for name, a in corpus.attributes.items()}
+            "attribute", {name: a.codes.int() for name, a in population.attributes.items()}
         )
-        tensors |= prefixed("number", {name: a.values for name, a in corpus.attributes.items() if a.values is not None})
-        for part, columns in corpus.rows.items():
+        tensors |= prefixed(
+            "number", {name: a.values for name, a in population.attributes.items() if a.values is not None}
+        )
+        for part, columns in population.rows.items():
             tensors |= prefixed(part, {k: v if v.is_floating_point() else v.int() for k, v in columns.items()})
-        tensors |= prefixed("feature", {name: feature.values for name, feature in corpus.features.items()})
+        tensors |= prefixed("feature", {name: feature.values for name, feature in population.features.items()})
         write_tensors(self.path / DATA, tensors)
-        plain = ("name", "fingerprint", "notes", "warnings", "user_ids", "item_ids", "repeatable")
-        facts = {"format": FORMAT, "stock_split": stock_split, **{key: getattr(corpus, key) for key in plain}}
-        facts["titles"] = corpus.item_attributes.get("title")
-        facts["item_columns"] = {name: own for name, own in corpus.item_attributes.items() if name != "title"}
-        facts["groups"] = {name: attribute.groups for name, attribute in corpus.attributes.items()}
-        facts["features"] = [[name, own.side, own.kind, own.size] for name, own in corpus.features.items()]
+        facts: dict[str, Any] = {"format": FORMAT, "stock_split": stock_split, "name": population.sizes.name}
+        facts |= {key: getattr(population, key) for key in ("fingerprint", "notes", "warnings", "repeatable")}
+        facts |= {"user_ids": population.user_ids.tolist(), "item_ids": population.item_ids.tolist()}
+        facts["titles"] = population.item_columns.get("title")
+        facts["item_columns"] = {name: own for name, own in population.item_columns.items() if name != "title"}
+        facts["groups"] = {name: attribute.groups for name, attribute in population.attributes.items()}
+        facts["features"] = [[name, own.side, own.kind, own.size] for name, own in population.features.items()]
         write_json(self.path / DATA_FACTS, facts, indent=None)
 
     @property
     def has_stock_split(self) -> bool:
         return bool(self.json(DATA_FACTS)["stock_split"])
 
-    def corpus(self) -> Corpus:
+    def population(self) -> Population:
         facts, (stored, _) = upgraded_data_facts(self.json(DATA_FACTS)), read_tensors(self.path / DATA)
         tensors = {name: value if value.is_floating_point() else value.long() for name, value in stored.items()}
         attributes = {
@@ -73,4 +141,4 @@ class RunFolder(RunFiles):
             name: Feature(side=Side(side), kind=Kind(kind), size=size, values=tensors[f"feature/{name}"])
             for name, side, kind, size in facts.pop("features")
         }
-        return Corpus(rows=rows, features=features, attributes=attributes, item_attributes=columns, **facts)
+        return Population.of_split(rows=rows, features=features, attributes=attributes, item_columns=columns, **facts)

@@ -9,6 +9,7 @@ from typing import Any
 from recbole_fairness.errors import UserError
 from recbole_fairness.formats.upgrades import is_of_an_old_run, upgraded_settings
 from recbole_fairness.run.settings_file import read_settings
+from recbole_fairness.settings import merge
 from recbole_fairness.yaml_files import SHIPPED, parse_yaml
 
 # Text that YAML would take for something else: a data set called 007, the interval [5,100], a comma.
@@ -45,37 +46,6 @@ def flag_value(key: str, text: str) -> Any:
 
 def flag_settings(flags: Mapping[str, str]) -> dict[str, Any]:
     return {key: text if key == "config_files" else flag_value(key, text) for key, text in flags.items()}
-
-
-def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. Nested settings merge key by key, and `a.b: 1` means `a: {b: 1}`."""
-    merged: dict[str, Any] = {}
-    for layer in layers:
-        for key, value in layer.items():
-            first, *path = str(key).split(".")
-            for name in reversed(path):
-                value = {name: value}
-            merged[first] = _merge_value(first, merged.get(first), _plain(value))
-    return merged
-
-
-def _merge_value(key: str, old: Any, new: Any) -> Any:
-    # A split has one mode, so a new one takes the old one's place.
-    if not (isinstance(old, dict) and isinstance(new, dict)) or key == "split":
-        return new
-    if new.get("bins", old.get("bins")) != old.get("bins") and "bins" in old:  # the old labels named the old bins
-        old = {name: value for name, value in old.items() if name != "labels"}
-    return old | {name: _merge_value(name, old.get(name), value) for name, value in new.items()}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(entry) for entry in value]
-    if isinstance(value, Path):
-        return str(value)
-    return value.item() if hasattr(value, "item") else value
 
 
 def config_paths(names: str | Path | Iterable[str | Path] | None) -> list[Path]:

@@ -9,8 +9,7 @@ from typing import Any
 
 from recbole_fairness.files import write_json
 from recbole_fairness.methods import supervision
-from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.manifest import MEASURES
+from recbole_fairness.run.folder import MEASURES, RunFolder
 from recbole_fairness.tensors import digest
 
 

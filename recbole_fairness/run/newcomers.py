@@ -1,7 +1,20 @@
 """Serving someone who was not in training, from their items."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from recbole_fairness.data.attributes import label_texts
+from recbole_fairness.data.hidden import Hidden
+from recbole_fairness.data.population import Population
+from recbole_fairness.errors import unknown_name
+from recbole_fairness.methods.base import LabelUse
+
+if TYPE_CHECKING:
+    from recbole_fairness.run.finished import Run
+
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,8 +31,6 @@ from recbole_fairness.errors import UserError
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.rows import NEW_USER, Rows
 from recbole_fairness.process import undisturbed
-from recbole_fairness.run.query import Query
-from recbole_fairness.run.served import Served
 
 _NEW_USER = "new"
 
@@ -44,46 +55,41 @@ def fold_in(backbone: Backbone, items: Tensor, temperature: float) -> Tensor:
     return mean + position.detach() @ root
 
 
-def recommend_for_history(served: Served, query: Query) -> pd.DataFrame:
-    items = served.indices("item", query.history)
+def recommend_for_history(
+    run: Run, history: Sequence[object], groups: Mapping[str, str], variant: Hidden, strength: float, k: int
+) -> pd.DataFrame:
+    items, served, n_items = run.indices("item", history), run.variants[variant], len(run.population.item_ids)
     if not len(items):
         raise UserError("The history needs at least one item.")
-    name = served.hidden(query.hide) if query.strength else BASE
-    chain, backbone = served.recommenders[name].chain, served.base.backbone
-    seen = items[:0] if served.corpus.repeatable else items
+    seen = items[:0] if run.population.repeatable else items
     rows = Rows(
-        segments=_segment(served, chain, query.groups),
+        segments=_segment(run, served.chain, groups),
         users=torch.tensor([NEW_USER]),
-        strengths=torch.tensor([float(query.strength)]),
-        seen=Interactions.of(torch.zeros_like(seen), seen, 1, len(served.corpus.item_ids)),
+        strengths=torch.tensor([float(strength)]),
+        seen=Interactions.of(torch.zeros_like(seen), seen, 1, n_items),
         seen_rows=torch.tensor([0]),
     )
-    history = Interactions.of(torch.zeros_like(items), items, 1, len(served.corpus.item_ids))
-    encoded = _encoded(served, items)
+    encoded = _encoded(run, items)
     with torch.no_grad():
-        incoming = (
-            encoded if backbone.head is None else backbone.head.scores(chain.move(encoded, replace(rows, seen=history)))
-        )
-        scores = chain.adjust(incoming, rows)
+        scores = served.scores_from(encoded, rows, Interactions.of(torch.zeros_like(items), items, 1, n_items))
     scores[0, seen] = -torch.inf
-    outcomes = chain.outcomes(rows, k=query.k)
-    served.clear(name, ["lists"], outcomes, strict=query.strict)
-    return served.table(np.array([_NEW_USER], dtype=object), *top_k(scores, query.k), outcomes.sentences())
+    outcomes = run.let_out(variant, rows, "lists", k=k)
+    return run.table(np.array([_NEW_USER], dtype=object), *top_k(scores, k), outcomes.sentences())
 
 
-def _encoded(served: Served, items: Tensor) -> Tensor:
+def _encoded(run: Run, items: Tensor) -> Tensor:
     """One row: the newcomer's base vector or, for a model that has none, their base scores."""
-    backbone = served.base.backbone
+    backbone = run.variants[BASE].model
     if backbone.encode is not None:
         return backbone.encode(items)
     if backbone.head is not None:
-        return fold_in(backbone, items.unique(), served.base.temperature)
-    raise UserError(f"{served.results.protocol.model} can only score the users that it was trained on.")
+        return fold_in(backbone, items.unique(), run.variants[BASE].temperature)
+    raise UserError(f"{run.figures.protocol.model} can only score the users that it was trained on.")
 
 
-def _segment(served: Served, chain: Chain, groups: Mapping[str, str]) -> Tensor:
+def _segment(run: Run, chain: Chain, groups: Mapping[str, str]) -> Tensor:
     """The newcomer's segment where the chain needs it. Base lists are never passed off as protected."""
-    codes = {attribute: served.group_code(attribute, str(group)) for attribute, group in groups.items()}
+    codes = {attribute: _group_code(run.population, attribute, str(group)) for attribute, group in groups.items()}
     for method, stage in chain.stages.items():
         if stage.per_user:
             raise UserError(
@@ -93,13 +99,23 @@ def _segment(served: Served, chain: Chain, groups: Mapping[str, str]) -> Tensor:
     if not chain.stages:
         return torch.tensor([UNKNOWN])
     missing = [attribute for attribute in chain.hidden.attributes if attribute not in codes]
-    if missing and chain.needs_label:
+    if missing and LabelUse.NEEDED in chain.label_uses:
         raise UserError(
             f"This debiaser cannot protect someone without knowing their {missing[0]}. "
-            f"Add --group {missing[0]}=GROUP ({', '.join(served.corpus.attributes[missing[0]].groups)}), "
+            f"Add --group {missing[0]}=GROUP ({', '.join(run.population.attributes[missing[0]].groups)}), "
             "or --hide=none for the unprotected list."
         )
     segment = chain.segments_of(torch.tensor([[codes.get(name, UNKNOWN) for name in chain.hidden.attributes]]))
-    if segment == UNKNOWN and chain.needs_label:
+    if segment == UNKNOWN and LabelUse.NEEDED in chain.label_uses:
         raise UserError("No training user has this combination of groups, so the debiaser cannot protect it.")
     return segment
+
+
+def _group_code(population: Population, attribute: str, group: str) -> int:
+    if attribute not in population.attributes:
+        raise unknown_name("attribute", attribute, population.attributes)
+    groups = population.attributes[attribute].groups
+    wanted, *folded = label_texts([group, *groups]).str.casefold()
+    if wanted not in folded:
+        raise unknown_name(f"group of {attribute}", group, groups)
+    return folded.index(wanted)

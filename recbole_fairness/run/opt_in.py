@@ -1,5 +1,12 @@
 """The audit of a run in which each user chooses what to hide."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from recbole_fairness.run.finished import Run
+
 import numpy as np
 import torch
 
@@ -10,24 +17,23 @@ from recbole_fairness.audit.results import BeforeAndAfter, OptIn
 from recbole_fairness.data.groups import halves_of
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.preferences import Choices
-from recbole_fairness.run.served import Served
 
 
-def audit_opt_in(served: Served, choices: Choices) -> OptIn:
-    source, options = served.source, served.options
-    shown = _shown(served, choices, max(options.list_length, CUTOFF))
+def audit_opt_in(run: Run, choices: Choices) -> OptIn:
+    population, options = run.population, run.options
+    shown = _shown(run, choices, max(options.list_length, CUTOFF))
     at_length = Shown(shown.vectors, shown.cut(options.list_length).lists)
     found = audit_choices(
         choices,
         at_length,
-        source.attributes,
-        halves_of(source.attributes, options.seed, options.only_audited),
+        population.attributes,
+        halves_of(population.attributes, options.seed, options.only_audited),
         options,
         options.seed,
     )
-    assert source.test is not None and shown.lists is not None
-    base_lists, _ = served.recommenders[BASE].lists(source.users, CUTOFF)
-    before, after = (per_user_quality(lists, source.test)["ndcg@10"] for lists in (base_lists, shown.lists))
+    assert shown.lists is not None
+    base_lists, _ = run.variants[BASE].lists(population.users, CUTOFF)
+    before, after = (per_user_quality(lists, population.test)["ndcg@10"] for lists in (base_lists, shown.lists))
     hiding = choices.hiding().numpy()
     for name, users in (("opted_in", hiding), ("others", ~hiding)):
         if not np.isnan(before[users]).all():
@@ -35,11 +41,11 @@ def audit_opt_in(served: Served, choices: Choices) -> OptIn:
     return found
 
 
-def _shown(served: Served, choices: Choices, k: int) -> Shown:
-    k, known = min(k, len(served.corpus.item_ids)), served.base.backbone.vectors
+def _shown(run: Run, choices: Choices, k: int) -> Shown:
+    k, known = min(k, len(run.population.item_ids)), run.variants[BASE].model.vectors
     lists, vectors = torch.empty(len(choices.variants), k, dtype=torch.long), None if known is None else known.clone()
     for name in set(choices.variants):
-        users, recommender = torch.from_numpy(choices.variants == name).nonzero()[:, 0], served.recommenders[name]
+        users, recommender = torch.from_numpy(choices.variants == name).nonzero()[:, 0], run.variants[name]
         lists[users] = recommender.lists(users, k, choices.strengths)[0]
         if vectors is not None:
             vectors[users] = recommender.vectors(users, choices.strengths)

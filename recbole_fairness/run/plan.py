@@ -13,10 +13,10 @@ from recbole_fairness.data.features import ONLY_FOR_PAIRS
 from recbole_fairness.data.importing import check_dataset_name
 from recbole_fairness.data.item_settings import ItemSettings
 from recbole_fairness.data.kept_scores import KEPT
-from recbole_fairness.data.known import dataset_defaults
+from recbole_fairness.data.population import Population
 from recbole_fairness.errors import UserError, list_names, unknown_name
-from recbole_fairness.fix.options import ChainSettings, Options
-from recbole_fairness.methods.registry import all_methods, all_settings, chain_of, declared_defaults, settings_of
+from recbole_fairness.fix.options import ChainSettings, Options, without_file_settings
+from recbole_fairness.methods.registry import all_methods, all_settings, chain_of, settings_of
 from recbole_fairness.plugin.catalogue import (
     find_model,
     is_context_aware,
@@ -25,8 +25,12 @@ from recbole_fairness.plugin.catalogue import (
     trains_on_labels,
 )
 from recbole_fairness.plugin.checkpoints import Checkpoint, read_checkpoint
-from recbole_fairness.plugin.config import RECBOLE, FairConfig, model_defaults, recbole_defaults
-from recbole_fairness.plugin.dataset import FIELD_SETTINGS, HOW_TO_ADD_TIMES
+from recbole_fairness.plugin.config import FairConfig, changed
+from recbole_fairness.plugin.dataset import AS_IN_A_RUN, FIELD_SETTINGS, HOW_TO_ADD_TIMES
+from recbole_fairness.plugin.defaults import add_implied, data_folder, known_settings, unsaid_settings
+from recbole_fairness.plugin.population import Split
+from recbole_fairness.plugin.protected import Protected, base_config
+from recbole_fairness.plugin.protecting import ProtectedName
 from recbole_fairness.plugin.settings import (
     UNSUPPORTED,
     RecBoleSettings,
@@ -38,9 +42,10 @@ from recbole_fairness.plugin.support import check_model_takes, why_no_vectors
 from recbole_fairness.process import undisturbed
 from recbole_fairness.retired import refuse_retired
 from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.layers import merge, user_layer
+from recbole_fairness.run.layers import user_layer
 from recbole_fairness.run.settings_file import relative_to
-from recbole_fairness.settings import Effect, Settings, shipped_defaults
+from recbole_fairness.settings import Effect, Settings, merge, shipped_defaults
+from recbole_fairness.store import Store
 
 
 class RunSettings(Settings):
@@ -102,20 +107,22 @@ class Plan:
     values: Mapping[str, Any]
     """Every setting, as RecBole and `config.yaml` take them."""
     base_run: RunFolder | None = None
-    checkpoint: Checkpoint | None = None
+    has_stock_split: bool = False
+    """Whether the data is read by stock RecBole, as it was for a base from there."""
     names_data: bool = True
     """Whether the user said where the data or its labels are. If not, a base run's copy serves."""
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, values: Mapping[str, Any], **more: Any) -> Self:
-        return cls(run=RunSettings.pick(values), options=Options.of_run(values), values=values, **more)
-
-    @classmethod
     def stored_in(cls, folder: RunFolder) -> Self:
         stored = folder.settings()
         values = known_settings(stored["model"]) | stored | {"use_gpu": False}
-        return cls(run=RunSettings.pick(values), options=folder.options(), values=values)
+        return cls(
+            run=RunSettings.pick(values),
+            options=folder.options(),
+            values=values,
+            has_stock_split=folder.has_stock_split,
+        )
 
     @property
     def data_folder(self) -> Path:
@@ -138,8 +145,16 @@ class Plan:
         return f"{'a ready-made split' if self.values['benchmark_filename'] else text}; {seen}"
 
     def config(self) -> FairConfig:
+        """Of the model without protection."""
         metrics = RecBoleSettings.pick(self.values).ranking_metrics()
-        return FairConfig({**self.values, "metrics": metrics}, self.data_folder)
+        return FairConfig({**self.values, "metrics": metrics, AS_IN_A_RUN: not self.has_stock_split}, self.data_folder)
+
+    def protected_config(self) -> FairConfig:
+        return changed(self.config(), model=ProtectedName(self.run.model, list(self.options.chain) or ["none"]))
+
+    def stored_model(self, population: Population, store: Store) -> Protected:
+        config = self.protected_config()
+        return Protected(config, Split(base_config(config), population), store)
 
     def deciding(self, *stages: Effect) -> dict[str, Any]:
         """The settings with these tags, but for those of debiasers that the chain does not have."""
@@ -153,21 +168,6 @@ class Plan:
         return relative_to(folder, {k: v for k, v in self.values.items() if k not in unread} | {"base": base})
 
 
-def data_folder(data_path: str, dataset: str) -> Path:
-    folder = Path(data_path).expanduser() / dataset
-    if dataset == "ml-100k" and not any(folder.glob("*.inter")):
-        return RECBOLE / "dataset_example" / dataset
-    return folder
-
-
-def known_settings(model: str) -> dict[str, Any]:
-    find_model(model)
-    own = merge(recbole_defaults(model), shipped_defaults(), model_defaults(model))
-    for key in own.keys() & declared_defaults().keys():
-        raise UserError(f"The setting '{key}' of a registered debiaser is also one of {model}. Rename it.")
-    return own | declared_defaults()
-
-
 @undisturbed()
 def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
     """Precedence, low to high: RecBole, `properties/`, the data set's YAML, the base, files, flags."""
@@ -178,44 +178,36 @@ def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
     check_dataset_name(dataset)
     defaults = known_settings(model)
     refuse_retired(key for key in said if key not in defaults)
+    refuse_retired([f"scaling_scope={said.get('scaling_scope')}"])
     if inherited and model != inherited["model"]:
         raise UserError(f"The base is a {inherited['model']} model, but --model is {model}.")
     inherited = {key: value for key, value in inherited.items() if key in defaults}
-    of_dataset = _dataset_layer(model, dataset, str(outline.get("data_path", defaults["data_path"])))
-    for key in (*of_dataset, *said):
+    for key in said:
         if key not in defaults:
             raise unknown_name(f"setting for {model}:", key, defaults, show_all=False)
 
-    unsaid = merge(defaults, of_dataset) | inherited
+    unsaid = unsaid_settings(model, dataset, outline.get("data_path")) | inherited
     values = _checked(merge(unsaid, said, {"dataset": dataset}), defaults)
-    if values.get("loss_type") == "CE" and is_sequential(find_model(model)) and "train_neg_sample_args" not in said:
-        values["train_neg_sample_args"] = None  # RecBole refuses its own default here
-    if "load_col" not in said | inherited:
-        _load_named_fields(values, defaults)
-    if not inherited:
-        _load_labels(values, defaults)
-        _refuse_unsupported(values, defaults)
+    add_implied(values, said, is_trained=bool(inherited))
     if inherited:
         _keep_to_base(values, _checked(unsaid, defaults), said.get("model_seed"))
+    else:
+        _refuse_unsupported(values, defaults)
 
-    plan = Plan.of(
-        values,
+    plan = Plan(
+        run=RunSettings.pick(values),
+        options=Options.resolve(without_file_settings(values), said),
+        values=values,
         base_run=base_run,
-        checkpoint=checkpoint,
+        has_stock_split=base_run.has_stock_split
+        if base_run
+        else bool(checkpoint and not checkpoint.values.get(AS_IN_A_RUN)),
         names_data=any(key in said for key in keys_of(values, Effect.PLACE, Effect.SOURCE)),
         notes=tuple(_without_effect(values, defaults, given)),
     )
-    plan.options.check_form(said)
     _check_combination(plan)
     plan.config()
     return plan
-
-
-def _dataset_layer(model: str, dataset: str, data_path: str) -> dict[str, Any]:
-    layer = dataset_defaults(dataset, data_folder(data_path, dataset))
-    if is_sequential(find_model(model)) and "eval_args" in layer:  # a data set's split is that of general models
-        layer["eval_args"] = {key: value for key, value in layer["eval_args"].items() if key != "split"}
-    return layer
 
 
 def _keep_to_base(values: dict[str, Any], of_base: Mapping[str, Any], said_seed: object) -> None:
@@ -227,20 +219,6 @@ def _keep_to_base(values: dict[str, Any], of_base: Mapping[str, Any], said_seed:
     if said_seed not in (None, seed):
         raise UserError(f"The base was made with the seed {seed}, so model_seed cannot be {said_seed}.")
     values["model_seed"] = None if seed == values["seed"] else seed
-
-
-def _load_named_fields(values: dict[str, Any], defaults: Mapping[str, Any]) -> None:
-    """The default columns follow USER_ID_FIELD and its like."""
-    names = {defaults[key]: values[key] for key in FIELD_SETTINGS}
-    if isinstance(columns := (values["load_col"] or {}).get("inter"), list):
-        values["load_col"]["inter"] = [own for name in columns if (own := names.get(name, name))]
-
-
-def _load_labels(values: dict[str, Any], defaults: Mapping[str, Any]) -> None:
-    is_named = values["LABEL_FIELD"] != defaults["LABEL_FIELD"]
-    labels = values["threshold"] or [values["LABEL_FIELD"]] * is_named
-    if isinstance(columns := (values["load_col"] or {}).get("inter"), list):
-        columns += [name for name in labels if name not in columns]
 
 
 def _refuse_unsupported(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
@@ -297,7 +275,6 @@ def _checked(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]
 
 def _check_combination(plan: Plan) -> None:
     model = plan.run.model
-    plan.options.check()
     for key in _shared_settings(model) & settings_of(plan.options.chain, plan.options.as_published):
         raise UserError(f"{model} and the debiaser both read the setting '{key}'. Rename the model's.")
     check_model_takes(find_model(model), plan.options)
@@ -321,7 +298,7 @@ def _check_context_aware(plan: Plan) -> None:
     if values.get("phase", "teacher_training") != "teacher_training":
         raise UserError(f"Only the phase teacher_training of {model} is supported, since the others unpickle a file.")
     deepest = max(plan.options.candidate_count, plan.options.list_length, *values["topk"])
-    if deepest > KEPT and why_no_vectors(model):
+    if deepest > KEPT and why_no_vectors(find_model(model)):
         raise UserError(f"{model} keeps each user's {KEPT} best items, so no setting can ask for {deepest:,}.")
 
 

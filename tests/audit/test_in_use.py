@@ -11,8 +11,8 @@ from scipy import stats
 from sklearn.metrics import roc_curve
 
 from recbole_fairness import audit_arrays
+from recbole_fairness.audit.audit import leaks_of
 from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.leaks import order_leaks
 from recbole_fairness.audit.observations import Observations, Release, Shown
 from recbole_fairness.audit.packing import unpack
 from recbole_fairness.audit.scores import tpr_at_1pct
@@ -44,7 +44,7 @@ def leaks(labels, served, base, seed=0, **more):
 
     settings = AttackSettings.defaults(attackers=["lda"], attack_folds=3)
     auditor = Auditor({"a": torch.tensor(labels)}, torch.arange(len(labels)) % 2, settings, seed)
-    found = order_leaks(auditor, Observations(served=shown(served), base=shown(base), in_use=["a"], **more))["a"]()
+    found = leaks_of(auditor, Observations(served=shown(served), base=shown(base), in_use=["a"], **more), "a")
     return found.vector_leakage or found.list_leakage
 
 

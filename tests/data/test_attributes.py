@@ -7,7 +7,7 @@ from helpers import toy_tables, write_atomic_files
 from recbole_fairness import UserError, run_experiment
 from recbole_fairness.data.attributes import AttributeSpec, make_attribute
 from recbole_fairness.run.layers import flag_settings
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
 
@@ -62,7 +62,7 @@ def with_column(tmp_path, values):
 )
 def test_names_of_groups_are_the_text_as_typed(tmp_path, values, typed, groups):
     plan = make_plan(with_column(tmp_path, values) | flag_settings(typed) | {"attribute": "own"})
-    assert set(read_corpus(plan).attributes["own"].groups) == groups
+    assert set(read_population(plan).attributes["own"].groups) == groups
 
 
 def test_a_group_is_found_in_any_spelling_of_its_number(toy, tmp_path):

@@ -13,7 +13,7 @@ from recbole_fairness.data.tables import TEXT
 from recbole_fairness.data.values import time_texts
 from recbole_fairness.errors import LIMITS
 from recbole_fairness.plugin.config import RECBOLE
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
 
@@ -58,7 +58,7 @@ def ml_100k():
     folder = RECBOLE / "dataset_example" / "ml-100k"
     tables = [pd.read_csv(folder / f"ml-100k.{suffix}", sep="\t") for suffix in ("inter", "user")]
     interactions, users = (table.rename(columns=lambda name: name.partition(":")[0]) for table in tables)
-    return interactions.astype({"rating": float}), users, read_corpus(make_plan({"dataset": "ml-100k"}))
+    return interactions.astype({"rating": float}), users, read_population(make_plan({"dataset": "ml-100k"}))
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def a_part(ml_100k, tmp_path_factory):
         header = (RECBOLE / "dataset_example" / "ml-100k" / f"ml-100k.{suffix}").read_text().partition("\n")[0]
         source.to_csv(folder / f"part.{suffix}", sep="\t", index=False, header=header.split("\t"))
     settings = {"dataset": "part", "data_path": str(folder.parent), "config_files": "dataset_configs/ml-100k.yaml"}
-    return interactions, users, read_corpus(make_plan(settings))
+    return interactions, users, read_population(make_plan(settings))
 
 
 @pytest.mark.parametrize(("data", "way"), [("ml_100k", "iso dates.csv"), *(("a_part", way) for way in WAYS)])
@@ -79,12 +79,14 @@ def test_ml_100k_saved_in_any_way_gives_the_same_split_and_groups(cli, request, 
     WAYS[way](interactions, f"i {way}")
     WAYS[way](users, f"u {way}")
     cli(*import_flags("mine", f"i {way}", f"u {way}"), "--min_rating=4")
-    corpus = read_corpus(make_plan({"dataset": "mine"}))
+    population = read_population(make_plan({"dataset": "mine"}))
     # Equal rows in equal order are all that training reads, so NDCG is equal too.
-    assert (corpus.user_ids, corpus.item_ids) == (clean.user_ids, clean.item_ids)
-    assert all(corpus.rows[part][key].equal(clean.rows[part][key]) for part in corpus.rows for key in ("user", "item"))
+    assert (population.user_ids, population.item_ids) == (clean.user_ids, clean.item_ids)
+    assert all(
+        population.rows[part][key].equal(clean.rows[part][key]) for part in population.rows for key in ("user", "item")
+    )
     for name, attribute in clean.attributes.items():
-        assert (corpus.attributes[name].groups, corpus.attributes[name].codes.tolist()) == (
+        assert (population.attributes[name].groups, population.attributes[name].codes.tolist()) == (
             attribute.groups,
             attribute.codes.tolist(),
         )
@@ -170,7 +172,7 @@ def test_the_import_accounts_for_its_rows_and_says_when_the_split_is_random(cli,
     users[1:].to_csv("u.csv", index=False)
     printed = cli(*import_flags()).out
     assert all(part in printed for part in ("Dropped 1 rows without", "Not used: device", "random", "1 ids are not in"))
-    first, again, other = (read_corpus(make_plan({"dataset": "mine", "seed": seed})) for seed in (1, 1, 2))
+    first, again, other = (read_population(make_plan({"dataset": "mine", "seed": seed})) for seed in (1, 1, 2))
     assert pairs(first, "test") == pairs(again, "test") != pairs(other, "test")
     assert "random" in first.warnings[0]
     assert "u000" in first.user_ids

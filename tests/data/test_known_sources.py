@@ -11,7 +11,7 @@ import requests
 from helpers import QUICK, flags, pairs, toy_tables
 
 from recbole_fairness.data import movielens
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
 
@@ -49,8 +49,8 @@ def test_zip_and_folder_give_the_same_files(cli, archive):
     assert all(
         path.read_bytes() == Path("other/ml-1m", path.name).read_bytes() for path in Path("dataset/ml-1m").iterdir()
     )
-    corpus = read_corpus(make_plan({"dataset": "ml-1m"}))
-    assert corpus.item_attributes["title"][0] == f'"Léon": Part {corpus.item_ids[0]} (1994)'
+    population = read_population(make_plan({"dataset": "ml-1m"}))
+    assert population.item_columns["title"][0] == f'"Léon": Part {population.item_ids[0]} (1994)'
 
 
 def test_a_failed_download_says_what_to_do_and_a_retry_works(cli, archive, server, monkeypatch):
@@ -81,10 +81,12 @@ def test_lfm2b_db(cli, with_counts):
     rows = [(u, (u - step) % 32, 1 if step == 9 else 2)[: 2 + with_counts] for u in range(32) for step in range(10)]
     Path("sampled_100000_items_inter.txt").write_text("".join("\t".join(map(str, row)) + "\n" for row in rows))
     cli("import", "lfm2b-db", ".")
-    corpus = read_corpus(make_plan({"dataset": "lfm2b-db", "config_files": "paper/ProtoMF.yaml paper/lfm2b-db.yaml"}))
-    assert corpus.attributes["age"].sizes == {"<=18": 4, "19-32": 8, "33-39": 8, ">=40": 4}
-    assert pairs(corpus, "test") == {(str(u), str((u - 9 + with_counts) % 32)) for u in range(32)}
-    assert corpus.item_attributes["title"][1] == '"Band - Song 1'
+    population = read_population(
+        make_plan({"dataset": "lfm2b-db", "config_files": "paper/ProtoMF.yaml paper/lfm2b-db.yaml"})
+    )
+    assert population.attributes["age"].sizes == {"<=18": 4, "19-32": 8, "33-39": 8, ">=40": 4}
+    assert pairs(population, "test") == {(str(u), str((u - 9 + with_counts) % 32)) for u in range(32)}
+    assert population.item_columns["title"][1] == '"Band - Song 1'
 
 
 def test_a_download_is_tried_again_after_a_pause(cli, monkeypatch):

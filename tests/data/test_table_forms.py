@@ -8,7 +8,7 @@ import pytest
 from helpers import toy_tables
 
 from recbole_fairness.data.tables import as_text, read_chunks
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
 
@@ -59,7 +59,7 @@ def test_one_flat_table_imports_and_a_user_with_two_labels_is_reported(cli):
     flat.loc[flat.index[flat.user_id == "u050"][:2], "gender"] = ["F", "M"]
     flat.to_csv("flat.csv", index=False)
     assert "u050" in cli("import", "table", "--name=flat", "--interactions=flat.csv").out
-    gender = read_corpus(make_plan({"dataset": "flat"})).attributes["gender"]
+    gender = read_population(make_plan({"dataset": "flat"})).attributes["gender"]
     assert (gender.sizes, gender.unknown) == (dict(users.drop(50).gender[4:].value_counts()), 5)
 
 

@@ -12,9 +12,8 @@ import pytest
 from helpers import ON_OUTPUTS, QUICK, lenient
 
 from recbole_fairness import Fix, audit_arrays
-from recbole_fairness.data.source import sample_rows
-from recbole_fairness.fix import from_source as fitting
-from recbole_fairness.fix import tasks
+from recbole_fairness.data.population import sample_rows
+from recbole_fairness.fix import from_recommender, tasks
 from recbole_fairness.methods.registry import DEBIASERS
 
 VECTORS, CANDIDATES = "--vectors=vectors.npz", "--candidates=candidates.csv"
@@ -161,10 +160,10 @@ def test_the_audit_says_whom_it_covers_and_estimates_the_leak_of_users_without_a
 @lenient
 def test_the_audit_samples_users_outside_a_fits_sample_too(shop, monkeypatch):
     monkeypatch.setattr(tasks, "MOST_USERS_RANKED", 200)
-    audited, sample = [], fitting.audited_part
-    monkeypatch.setattr(fitting, "audited_part", lambda *given: audited.append(sample(*given)) or audited[-1])
+    audited, sample = [], from_recommender.audited_part
+    monkeypatch.setattr(from_recommender, "audited_part", lambda *given: audited.append(sample(*given)) or audited[-1])
     shop.fit(*BRIEF_LISTS, CANDIDATES, "--audit_users=200")
-    assert np.isin(audited[0].numbers, sample_rows(600, 200)).mean() == pytest.approx(1 / 3, abs=0.1)
+    assert np.isin(audited[0].population.numbers, sample_rows(600, 200)).mean() == pytest.approx(1 / 3, abs=0.1)
 
 
 @lenient

@@ -132,8 +132,8 @@ def test_a_fair_model_is_attacked_in_use(toy):
 def test_focf_evens_out_the_groups_errors_on_each_item(toy):
     def value_unfairness(weight):
         run, vectors = trained(toy, "FOCF", fair_weight=weight, train_batch_size=8192, embedding_size=2)
-        corpus, items = RunFolder(run.path).corpus(), np.load(f"{run.path.name}/item_vectors.npz")["vectors"]
-        liked, codes = corpus.train.matrix().toarray(), corpus.attributes["gender"].codes.numpy()
+        population, items = RunFolder(run.path).population(), np.load(f"{run.path.name}/item_vectors.npz")["vectors"]
+        liked, codes = population.train.matrix().toarray(), population.attributes["gender"].codes.numpy()
         # How often training meets a pair: a liked item once, and for each of those one of the others.
         met = liked + (1 - liked) * (liked.sum(axis=1) / (1 - liked).sum(axis=1))[:, None]
         errors = [np.average((vectors @ items.T - liked)[codes == g], 0, met[codes == g]) for g in (0, 1)]

@@ -18,11 +18,12 @@ from recbole_fairness.data.kept_scores import KeptScores
 from recbole_fairness.data.scoring import ScoreStream
 from recbole_fairness.plugin.catalogue import context_aware_models, make_model
 from recbole_fairness.plugin.context import FedModel
-from recbole_fairness.plugin.corpus import TrainingSet
+from recbole_fairness.plugin.defaults import known_settings
+from recbole_fairness.plugin.population import Split
 from recbole_fairness.process import undisturbed
 from recbole_fairness.report.advice import next_steps
-from recbole_fairness.run.loading import read_corpus
-from recbole_fairness.run.plan import known_settings, make_plan
+from recbole_fairness.run.loading import read_population
+from recbole_fairness.run.plan import make_plan
 
 SMALL = {"embedding_size": 8, "mlp_hidden_size": [16], "cin_layer_size": [4], "low_rank": 4, "order_list": [4]}
 
@@ -52,12 +53,12 @@ def direct_use(run, variant):
 
 def fed_model(settings):
     plan = make_plan(settings)
-    corpus = read_corpus(plan)
+    population = read_population(plan)
     with undisturbed():
-        model = make_model(plan.config(), TrainingSet(plan.config(), corpus), 0)
+        model = make_model(plan.config(), Split(plan.config(), population))
     for parameter in model.parameters():
         parameter.data.add_(0.1 * torch.randn_like(parameter))
-    return FedModel.of(model, corpus)
+    return FedModel.of(model, population)
 
 
 def test_mask_ends_the_direct_use_and_serves_what_was_audited(masked, monkeypatch):
@@ -141,14 +142,14 @@ def test_numbers_that_are_taken_as_categories_are_named(tmp_path, decimal_mark, 
     rows, users, items = toy_tables()
     users["income"] = [f"{number}{decimal_mark}5" for number in range(len(users))]
     data = write_atomic_files(tmp_path, "shop", rows, users, items)
-    notes = read_corpus(make_plan(data | {"model": "FM", "user_features": ["income"]})).notes
+    notes = read_population(make_plan(data | {"model": "FM", "user_features": ["income"]})).notes
     assert any("'income' is not all plain numbers" in note for note in notes) == is_noted
 
 
 def test_by_default_the_columns_with_few_values_are_read(shop):
-    corpus = read_corpus(make_plan(shop | {"model": "FM"}))
-    assert list(corpus.features) == ["user_id", "item_id", "gender", "age", "genres"]
-    assert "FM reads of each user: the id, gender, age" in " ".join(corpus.notes)
+    population = read_population(make_plan(shop | {"model": "FM"}))
+    assert list(population.features) == ["user_id", "item_id", "gender", "age", "genres"]
+    assert "FM reads of each user: the id, gender, age" in " ".join(population.notes)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +188,11 @@ def test_one_flat_table_keeps_the_columns_of_users_and_of_items(cli):
     table = rows.merge(users).assign(brand=lambda own: own["item_id"].str[-1], device=np.arange(len(rows)) % 3)
     table.to_csv("orders.csv", index=False)
     assert "Not used: device" in cli("import", "table", "--name=flat", "--interactions=orders.csv").out
-    assert list(read_corpus(make_plan({"model": "FM", "dataset": "flat"})).features)[2:] == ["gender", "age", "brand"]
+    assert list(read_population(make_plan({"model": "FM", "dataset": "flat"})).features)[2:] == [
+        "gender",
+        "age",
+        "brand",
+    ]
 
 
 def stock_checkpoint(name, data, **settings):

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from recbole_fairness import UserError
 from recbole_fairness.data.splitting import ceiling_split
 from recbole_fairness.plugin.config import RECBOLE
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
 
 def load(**settings):
-    return read_corpus(make_plan(settings))
+    return read_population(make_plan(settings))
 
 
 def test_ml_100k_follows_the_papers_protocol():
@@ -33,8 +33,8 @@ def test_ml_100k_follows_the_papers_protocol():
         for u, own in rows.sort_values(["t", "i"]).groupby("u")
         for i in own.i.tail(math.ceil(len(own) / 10))
     }
-    corpus = load(dataset="ml-100k", shuffle_ties=False)
-    assert corpus.sizes().as_json() == {
+    population = load(dataset="ml-100k", shuffle_ties=False)
+    assert population.sizes.as_json() == {
         "name": "ml-100k",
         "users": 938,
         "items": 1008,
@@ -42,7 +42,7 @@ def test_ml_100k_follows_the_papers_protocol():
         "valid": 5857,
         "test": 5857,
     }
-    assert pairs(corpus, "test") == last
+    assert pairs(population, "test") == last
 
 
 @given(st.lists(st.integers(3, 200), min_size=1, max_size=5))
@@ -58,8 +58,8 @@ def test_nanoseconds_order_the_split_and_the_earliest_liked_repeat_is_kept(tmp_p
     rows += [(0, 1, 1, start), (1, 6, 5, start + 99)]
     table = pd.DataFrame(rows, columns=["user_id", "item_id", "rating", "timestamp"])
     data = write_atomic_files(tmp_path, "fine", table, pd.DataFrame({"user_id": range(8), "gender": list("FM" * 4)}))
-    corpus = load(**data, audit_attribute=[], val_interval={"rating": "[4,5]"}, item_inter_num_interval=None)
-    assert pairs(corpus, "test") == {(str(u), "1") for u in range(8)}
+    population = load(**data, audit_attribute=[], val_interval={"rating": "[4,5]"}, item_inter_num_interval=None)
+    assert pairs(population, "test") == {(str(u), "1") for u in range(8)}
 
 
 def test_untidy_atomic_files_read_like_clean_ones(toy, tmp_path):
@@ -72,9 +72,12 @@ def test_untidy_atomic_files_read_like_clean_ones(toy, tmp_path):
             .replace("\n", "\t\r\n")
             .encode()
         )
-    corpus, clean = load(**data), load(**toy)
-    assert (corpus.fingerprint, corpus.item_attributes["title"]) == (clean.fingerprint, clean.item_attributes["title"])
-    assert corpus.attributes["gender"].codes.equal(clean.attributes["gender"].codes)
+    population, clean = load(**data), load(**toy)
+    assert (population.fingerprint, population.item_columns["title"]) == (
+        clean.fingerprint,
+        clean.item_columns["title"],
+    )
+    assert population.attributes["gender"].codes.equal(clean.attributes["gender"].codes)
 
 
 @pytest.mark.parametrize(
@@ -95,9 +98,9 @@ def test_a_time_column_without_times_gives_a_random_split(tmp_path):
 
 
 def test_recboles_own_splits_stay_available(toy):
-    sizes = load(**toy, eval_args={"split": {"LS": "valid_and_test"}}).sizes().as_json()
+    sizes = load(**toy, eval_args={"split": {"LS": "valid_and_test"}}).sizes.as_json()
     assert sizes["valid"] == sizes["test"] == sizes["users"]
-    shuffled = load(**toy, eval_args={"split": {"RS": [6, 2, 2]}, "order": "RO", "group_by": "none"}).sizes().as_json()
+    shuffled = load(**toy, eval_args={"split": {"RS": [6, 2, 2]}, "order": "RO", "group_by": "none"}).sizes.as_json()
     assert shuffled["test"] == int(0.2 * sum(sizes[part] for part in ("train", "valid", "test")))
 
 
@@ -107,12 +110,14 @@ def test_a_ready_made_split_is_taken_as_it_is(tmp_path):
     for name, rows in parts.items():
         data = write_atomic_files(tmp_path, "toy", rows, users)
         Path("toy/toy.inter").rename(f"toy/toy.{name}.inter")
-    corpus = load(**data, benchmark_filename=list(parts))
-    assert all(pairs(corpus, name) == set(zip(rows.user_id, rows.item_id, strict=True)) for name, rows in parts.items())
+    population = load(**data, benchmark_filename=list(parts))
+    assert all(
+        pairs(population, name) == set(zip(rows.user_id, rows.item_id, strict=True)) for name, rows in parts.items()
+    )
 
 
 def test_a_filter_on_a_user_column_drops_those_users(toy):
     columns = {"user": ["user_id", "gender"]}
-    corpus = load(**toy, load_col=columns, val_interval={"gender": ["F"]}, attribute="age", audit_attribute=[])
+    population = load(**toy, load_col=columns, val_interval={"gender": ["F"]}, attribute="age", audit_attribute=[])
     users = toy_tables()[1]
-    assert set(corpus.user_ids) == set(users.user_id[users.gender == "F"])
+    assert set(population.user_ids) == set(users.user_id[users.gender == "F"])

@@ -12,10 +12,10 @@ from recbole.data.transform import construct_transform
 from recbole_fairness import UserError, run_experiment
 from recbole_fairness.plugin.backbones import backbone_of, stock_scorer
 from recbole_fairness.plugin.catalogue import make_model
-from recbole_fairness.plugin.corpus import TrainingSet
+from recbole_fairness.plugin.population import Split
 from recbole_fairness.plugin.support import models_table
 from recbole_fairness.process import undisturbed
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
 WITH_VECTORS = [
@@ -29,11 +29,11 @@ VARIATIONS = [
 BY_WEIGHTS = ["EASE", "ItemKNN", "SLIMElastic", "ADMMSLIM", "MostPop"]
 
 
-def stock_sequential_scores(config, model, corpus, users):
+def stock_sequential_scores(config, model, population, users):
     """From histories that are put together here, one by one."""
     longest, lists = config["MAX_ITEM_LIST_LENGTH"], []
     for user in users:
-        own = [rows["item"][rows["user"] == user] + 1 for rows in (corpus.rows["train"], corpus.rows["valid"])]
+        own = [rows["item"][rows["user"] == user] + 1 for rows in (population.rows["train"], population.rows["valid"])]
         lists.append(torch.cat(own)[-longest:])
     padded = torch.stack([torch.nn.functional.pad(own, (0, longest - len(own))) for own in lists])
     rows = Interaction({"user_id": users + 1, "item_id_list": padded, "item_length": torch.tensor([*map(len, lists)])})
@@ -44,19 +44,21 @@ def stock_sequential_scores(config, model, corpus, users):
 @pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in WITH_VECTORS + BY_WEIGHTS] + VARIATIONS)
 def test_a_backbone_gives_the_stock_models_scores_at_any_batch_size(toy, name, settings):
     plan = make_plan(toy | brief_training(name) | settings)
-    config, corpus = plan.config(), read_corpus(plan)
+    config, population = plan.config(), read_population(plan)
     try:
         with undisturbed():
-            model = make_model(config, TrainingSet(config, corpus), 0)
+            model = make_model(config, Split(config, population))
     except UserError as error:
         assert "needs a package" in str(error)
         pytest.skip(str(error))
     for parameter in model.parameters():
         parameter.data.add_(0.1 * torch.randn_like(parameter))
-    backbone, users, items = backbone_of(model, corpus), torch.arange(3, 23), torch.tensor([5, 0, 5, 17])
+    backbone, users, items = backbone_of(model, population), torch.arange(3, 23), torch.tensor([5, 0, 5, 17])
     with torch.no_grad():
         expected = (
-            stock_sequential_scores(config, model, corpus, users) if backbone.earlier else stock_scorer(model)(users)
+            stock_sequential_scores(config, model, population, users)
+            if backbone.earlier
+            else stock_scorer(model)(users)
         )
         close = functools.partial(torch.allclose, atol=1e-4 * float(expected.abs().max()))
         assert not close(expected, expected.mean().expand_as(expected))

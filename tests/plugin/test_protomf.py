@@ -9,20 +9,20 @@ from recbole_fairness import run_experiment
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.methods.losses import Batch, RankingLoss
 from recbole_fairness.plugin.catalogue import make_model
-from recbole_fairness.plugin.corpus import TrainingSet
 from recbole_fairness.plugin.models.protomf import _LearningHead, _Tower
 from recbole_fairness.plugin.models.row_adam import RowAdam
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.plugin.population import Split
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
 
 def protomf(toy, **settings):
     plan = make_plan(toy | settings)
-    corpus, config = read_corpus(plan), plan.config()
-    model = make_model(config, TrainingSet(config, corpus), 0).eval()
+    population, config = read_population(plan), plan.config()
+    model = make_model(config, Split(config, population)).eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
-    return model, {name: value.numpy() for name, value in model.state_dict().items()}, corpus
+    return model, {name: value.numpy() for name, value in model.state_dict().items()}, population
 
 
 @pytest.mark.parametrize("variant", ["UI", "U", "I"])
@@ -50,8 +50,8 @@ def test_each_of_the_four_regularisers(toy):
     weights = {"user_prototype_reg": 1, "user_batch_reg": 2, "item_prototype_reg": 3, "item_batch_reg": 5}
     losses = []
     for settings in (weights, dict.fromkeys(weights, 0)):
-        model, w, corpus = protomf(toy, **settings)
-        losses.append(model.batch_loss(Batch(torch.arange(30)), RankingLoss(corpus.train, 10, 1000)).item())
+        model, w, population = protomf(toy, **settings)
+        losses.append(model.batch_loss(Batch(torch.arange(30)), RankingLoss(population.train, 10, 1000)).item())
     users = 1 + cosine_similarity(w["users.embedding.weight"][1:31], w["users.prototypes"])
     items = 1 + cosine_similarity(w["items.embedding.weight"][1:], w["items.prototypes"])
     reward = users.max(0).mean() + 2 * users.max(1).mean() + 3 * items.max(0).mean() + 5 * items.max(1).mean()

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 import yaml
 from helpers import BRIEF, QUICK, lenient, served_recall, slow, toy_tables, write_atomic_files
 from recbole.quick_start import run_recbole
@@ -13,24 +12,22 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import scale
 
-from recbole_fairness import Audience, UserError, audit_arrays, load_run, run_experiment
+from recbole_fairness import UserError, audit_arrays, load_run, run_experiment
 from recbole_fairness.audit.results import Results
-from recbole_fairness.fix.fitting import Purpose, Slot
+from recbole_fairness.data.hidden import Hidden
+from recbole_fairness.fix.chain import Chain
+from recbole_fairness.fix.fitting import Purpose, entry_of
 from recbole_fairness.report.cautions import warnings_about
-from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
-from recbole_fairness.run.stage_files import StageFiles
 
 SMALL = {"MAX_ITEM_LIST_LENGTH": 5, "hidden_size": 16, "epochs": 2, "learning_rate": 0.01}
 
 
 def test_the_next_item_is_audited_as_history_serves_it(toy):
     run = run_experiment(**toy | SMALL | BRIEF | {"model": "GRU4Rec", "debias": "shift"})
-    served = run._served
-    files, users = StageFiles(folder=RunFolder(run.path), options=served.options, device="cpu"), torch.arange(240)
-    earlier, _ = files.read(Slot(hidden="gender", name="shift", purpose=Purpose.BEFORE_LAST_ITEM))
-    as_new = earlier(served.source.backbone.vectors, Audience(served.recommenders["gender"].segments[users]))
+    stored = run.folder.store.read(entry_of(run.options, Hidden("gender"), Purpose.BEFORE_LAST_ITEM))
+    as_new = run.variants["base"].behind(Chain.restored(*stored, Hidden("gender"), run.options)).all_vectors
     labels = toy_tables()[1]["gender"]
     expected = audit_arrays(labels, vectors=as_new, seed=2020, attackers=["lda"], attack_folds=2)["vector_leakage"]
     found = run.results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]["next_item"]
@@ -110,5 +107,5 @@ def test_a_column_of_histories_and_dropped_repeats_are_warned_of(tmp_path):
     again = rows.head(50).assign(timestamp=1_700_000_000)
     data = write_atomic_files(tmp_path, "again", pd.concat([rows, again]).assign(item_id_list="001"), users)
     for model, is_warned in (("GRU4Rec", True), ("BPR", False)):
-        warnings = " ".join(read_corpus(make_plan(data | {"model": model})).warnings)
+        warnings = " ".join(read_population(make_plan(data | {"model": model})).warnings)
         assert ("item_id_list is not used" in warnings) == ("--rm_dup_inter" in warnings) == is_warned

@@ -16,9 +16,9 @@ from recbole.sampler import Sampler
 from recbole.trainer import Trainer
 
 from recbole_fairness import UserError, run_experiment
-from recbole_fairness.plugin.corpus import TrainingSet
+from recbole_fairness.plugin.population import Split
 from recbole_fairness.plugin.sampling import QuickSampler
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 from recbole_fairness.yaml_files import SHIPPED
 
@@ -128,7 +128,7 @@ def test_a_checkpoint_with_recboles_own_settings_for_ml_100k_is_taken():
 @pytest.mark.parametrize("distribution", ["uniform", "popularity"])
 def test_the_quick_sampler_draws_the_stock_samplers_items(toy, distribution):
     plan = make_plan(toy | {"model": "BPR"})
-    dataset = TrainingSet(plan.config(), read_corpus(plan))
+    dataset = Split(plan.config(), read_population(plan))
     drawn = []
     for kind in (Sampler, QuickSampler):
         sampler = kind("train", dataset, distribution).set_phase("train")

@@ -76,7 +76,7 @@ def test_run_recbole_evaluates_and_saves_the_same_base_behind_its_debiaser(plain
     assert torch.equal(model.base.user_embedding.weight, load_data_and_model(base_file)[1].user_embedding.weight)
     assert Trainer(config, model).evaluate(test_data, load_best_model=False) == after["test_result"]
     logged = {tag for folder in Path("log_tensorboard").iterdir() for tag in curves(folder)}
-    assert {"adv for gender/ranking loss", "Loss/Train"} <= logged
+    assert {"adv for gender/ranking loss", "BPR/loss"} <= logged
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,14 @@ def test_get_trainer_goes_by_the_debiaser(plain, debias, trainer):
         ("BPR", {"debias": "avd"}, "Did you mean 'adv'"),
         ("BPR", {"debias": "mask"}, "nothing to mask"),
         ("EASE", {"debias": "adv"}, "EASE has none"),
-        ("FM", {"debias": "blind_lists"}, "need a general recommender"),
+        ("FM", {"debias": "blind_lists"}, "Set eval_args.mode to full"),
+        (
+            "BPR",
+            {"debias": "leace", "eval_args": {"mode": "labeled"}, "metrics": ["AUC"]},
+            "Set eval_args.mode to full",
+        ),
+        ("EASE", {"metrics": ["NDCG", "VectorLeakage"]}, "EASE has no user vectors"),
+        ("BPR", {"base": "missing.pth"}, "Without debias, base has no effect"),
     ],
 )
 def test_a_setting_that_cannot_take_effect_is_refused(plain, model, settings, message):
@@ -253,8 +260,8 @@ def test_so_does_that_of_another_model_with_a_random_split_and_debiased_lists(to
     run = run_experiment(**toy | BRIEF | data | settings | {"debias": "leace,blind_lists", "in_use": False})
     run.export_checkpoint("model.pth")
     assert_opens_as(run, "model.pth", "gender")
-    with pytest.raises(UserError, match="holds a protected model"):
-        run_experiment(base="model.pth", **QUICK)
+    again = run_experiment(base="model.pth", **QUICK | BRIEF)
+    assert again.results["variants"]["base"]["ranking"] == pytest.approx(run.results["variants"]["base"]["ranking"])
     write_atomic_files(tmp_path, "toy", *toy_tables(seed=1))
     with pytest.raises((UserError, RuntimeError), match=r"other data|size mismatch"):
         load_data_and_model("model.pth")

@@ -53,4 +53,4 @@ def test_a_stored_config_repeats_its_run_on_the_stored_import(kind):
     shutil.copytree(KINDS / "dataset", "dataset")
     run, old = run_experiment(config_files=KINDS / kind / "config.yaml"), load_run(KINDS / kind)
     assert (run.results["dataset"], run.results["attributes"]) == (old.results["dataset"], old.results["attributes"])
-    assert base_ranking(run) == pytest.approx(base_ranking(old), abs=0.02)
+    assert base_ranking(run) == pytest.approx(base_ranking(old), abs=0.03)

@@ -9,15 +9,15 @@ import torch
 from helpers import BRIEF, PUBLISHED, QUICK, flags, lenient, toy_tables, warned, write_atomic_files
 
 from recbole_fairness import Fix, audit_arrays, run_experiment
+from recbole_fairness.audit.audit import leaks_of
 from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.leaks import order_leaks
 from recbole_fairness.audit.observations import Observations, Shown
 from recbole_fairness.audit.results import Results
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.verdicts import join_verdicts
 from recbole_fairness.report.cautions import _about_leak
 from recbole_fairness.run.finished import load_run
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
 
@@ -72,7 +72,7 @@ def test_a_report_has_one_base_figure_and_no_word_of_a_probe_that_was_not_run(cl
 
 def test_data_without_times_says_how_to_add_them(tmp_path):
     rows, users, _ = toy_tables()
-    (warning,) = read_corpus(
+    (warning,) = read_population(
         make_plan(write_atomic_files(tmp_path, "toy", rows.drop(columns="timestamp"), users))
     ).warnings
     assert "--time_column" in warning
@@ -83,7 +83,7 @@ def test_a_rise_of_the_joint_leak_alone_draws_a_warning_and_the_verdict():
     labels, first, noise = (torch.tensor(own) for own in rng.integers(2, size=(3, 600)))
     served, base = (Shown(own[:, None].float(), first[:, None]) for own in (labels ^ first, noise))
     auditor = Auditor({"a": labels}, torch.arange(600) % 2, AttackSettings.defaults(attackers=["trees"]), 0)
-    leaks = order_leaks(auditor, Observations(served=served, base=base))["a"]()
+    leaks = leaks_of(auditor, Observations(served=served, base=base), "a")
     assert [leak.verdict for leak in leaks.by_kind().values()] == ["at_chance", "at_chance", "worse"]
     (warning,) = _about_leak("a", "both", leaks.joint_leakage)
     assert "a leakage rose in the vectors and lists together" in warning

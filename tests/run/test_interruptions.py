@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import PUBLISHED, QUICK, figures, slow
+from helpers import PUBLISHED, QUICK, brief_training, figures, slow
 
 from recbole_fairness import UserError, load_run, run_experiment
-from recbole_fairness.plugin import supervision
+from recbole_fairness.plugin import training
 from recbole_fairness.tensors import read_tensors
 
 KILLED = """
@@ -29,22 +29,22 @@ run_experiment(output_dir="run", **json.loads(sys.argv[3]))
 """
 
 
-@pytest.mark.parametrize("file", ["unfinished/variant0-stage0", *slow("unfinished/model", "measures.json")])
+@pytest.mark.parametrize("file", ["unfinished/adv", *slow("unfinished/model", "measures.json")])
 def test_a_killed_run_resumes_to_the_figures_of_an_unbroken_one(toy, file):
     settings = toy | PUBLISHED | {"debias": "adv,leace"}
     assert subprocess.run([sys.executable, "-c", KILLED, file, "5", json.dumps(settings)]).returncode == -signal.SIGKILL
     with pytest.raises(UserError, match="--resume"):
         load_run("run")
     if file.startswith("unfinished"):
-        assert read_tensors(Path(f"run/{file}.safetensors"))[1][0]["start_epoch"] == 4
+        assert read_tensors(next(Path("run").glob(f"{file}*.safetensors")))[1][0]["start_epoch"] == 4
     assert figures(run_experiment(resume="run")) == figures(run_experiment(**settings))
     assert not list(Path("run").rglob(".partial*"))
 
 
-@pytest.mark.parametrize("model", ["BPR", "MultiVAE", "LightGCN"])
+@pytest.mark.parametrize("model", ["BPR", "MultiVAE", "LightGCN", "DiffRec"])
 def test_ctrl_c_then_resume_with_recboles_own_trainer(toy, cli, monkeypatch, model):
-    settings, epochs = toy | {"model": model, "epochs": 6}, []
-    unbroken, start = run_experiment(**settings), supervision._Supervised._start_epoch
+    settings, epochs = toy | brief_training(model) | {"epochs": 6}, []
+    unbroken, start = run_experiment(**settings), training._Supervised._start_epoch
 
     def interrupt_once(trainer, data, epoch):
         start(trainer, data, epoch)
@@ -53,7 +53,7 @@ def test_ctrl_c_then_resume_with_recboles_own_trainer(toy, cli, monkeypatch, mod
             raise KeyboardInterrupt
 
     monkeypatch.setattr("recbole_fairness.methods.supervision.SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(supervision._Supervised, "_start_epoch", interrupt_once)
+    monkeypatch.setattr(training._Supervised, "_start_epoch", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         run_experiment(output_dir="run", **settings)
     cli("--resume", "run")
@@ -63,7 +63,7 @@ def test_ctrl_c_then_resume_with_recboles_own_trainer(toy, cli, monkeypatch, mod
 
 def test_a_run_interrupted_before_it_has_copied_its_base_resumes(base, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
-        patch.setattr("recbole_fairness.run.base_model.write_bytes", lambda *_: (_ for _ in ()).throw(OSError("full")))
+        patch.setattr("recbole_fairness.run.experiment.write_bytes", lambda *_: (_ for _ in ()).throw(OSError("full")))
         run_experiment(output_dir="run", base=base.path, debias="leace", **QUICK)
     assert run_experiment(resume="run").results["variants"]["base"] == base.results["variants"]["base"]
 
@@ -76,7 +76,7 @@ def test_a_run_interrupted_before_it_has_copied_its_base_resumes(base, monkeypat
         "config.yaml",
         "results.json",
         "manifest.json",
-        "debiasers/variant0-stage0.safetensors",
+        "debiasers/variant0.safetensors",
     ],
 )
 def test_a_damaged_run_is_refused(debiased, cli, name):

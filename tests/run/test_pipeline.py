@@ -1,7 +1,6 @@
 import json
 import shutil
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +24,8 @@ from helpers import (
 )
 
 from recbole_fairness import Fix, UserError, register_debiaser, run_experiment
-from recbole_fairness.audit.pool import AttackPool
 from recbole_fairness.audit.results import Results
 from recbole_fairness.files import locked
-from recbole_fairness.fix import variants
-from recbole_fairness.fix.measuring import Evaluation
 from recbole_fairness.methods.base import Debiaser
 from recbole_fairness.methods.registry import DEBIASERS
 from recbole_fairness.report.cautions import warnings_about
@@ -153,17 +149,17 @@ def test_an_attribute_that_is_not_hidden_gets_the_probe_and_new_users_once_it_is
 )
 def test_changing_only_the_test_interactions_changes_no_fitted_weight(toy, base, tmp_path, settings):
     interactions, users, _ = toy_tables()
-    corpus = RunFolder(base.path).corpus()
-    test, own = pairs(corpus, "test"), set(zip(interactions.user_id, interactions.item_id, strict=True))
+    population = RunFolder(base.path).population()
+    test, own = pairs(population, "test"), set(zip(interactions.user_id, interactions.item_id, strict=True))
     for row in interactions.itertuples():
         if (row.user_id, row.item_id) in test:
-            new = next(item for item in corpus.item_ids if (row.user_id, item) not in own)
+            new = next(item for item in population.item_ids if (row.user_id, item) not in own)
             own.add((row.user_id, new))
             interactions.loc[row.Index, "item_id"] = new
     unfiltered = {"item_inter_num_interval": None}
     runs = []
     for name, rows in (("one", toy_tables()[0]), ("other", interactions)):
-        data = write_atomic_files(tmp_path / name, "toy", rows[rows.item_id.isin(corpus.item_ids)], users)
+        data = write_atomic_files(tmp_path / name, "toy", rows[rows.item_id.isin(population.item_ids)], users)
         runs.append(run_experiment(**toy | BRIEF | data | unfiltered | settings | {"in_use": False, "epochs": 6}))
     first, second = map(fitted, runs)
     assert runs[0].results["variants"]["base"]["ranking"] != runs[1].results["variants"]["base"]["ranking"]
@@ -199,31 +195,10 @@ def test_a_run_writes_only_its_folder_without_pickle_or_absolute_paths(toy, tmp_
 
 
 def test_attacking_in_worker_processes_gives_the_same_figures(base, monkeypatch):
-    monkeypatch.setattr("recbole_fairness.audit.pool._USERS_WORTH_A_POOL", 1)
+    monkeypatch.setattr("recbole_fairness.audit.attacks._USERS_WORTH_WORKERS", 1)
     runs = [run_experiment(base=base.path, seed=3, **QUICK | {"threads": threads}) for threads in (1, 2)]
     one, two = (run.results["variants"]["base"]["attributes"]["age"] for run in runs)
     assert all(one[key] == two[key] for key in ("paper_probe", "vector_leakage"))
-
-
-def test_attacks_that_start_before_the_half_fits_are_the_audits_own(base, monkeypatch):
-    monkeypatch.setattr("recbole_fairness.audit.pool._USERS_WORTH_A_POOL", 1)
-    events = []
-    fit_on_halves = variants._fit_on_halves
-    monkeypatch.setattr(variants, "_fit_on_halves", lambda *given: events.append("halves") or fit_on_halves(*given))
-    monkeypatch.setattr(AttackPool, "order", lambda _, work: events.append("ordered") or partial(run, work))
-
-    def run(work):
-        events.append("collected")
-        return work()
-
-    settings = QUICK | {"base": base.path, "seed": 4, "threads": 2, "debias": "leace,exposure", "in_use": True}
-    with monkeypatch.context() as patch:
-        patch.setattr(Evaluation, "order_served", lambda *_: None)
-        run_experiment(**settings)
-    late, events = events, []
-    run_experiment(**settings)
-    assert events.index("halves") > late.index("halves")
-    assert events.count("ordered") == events.count("collected") == late.count("ordered")
 
 
 def test_a_base_of_other_data_is_refused_even_when_the_sizes_agree(base, tmp_path):

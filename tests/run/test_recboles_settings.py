@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import BRIEF, QUICK, figures, pairs, toy_tables, write_atomic_files
+from helpers import BRIEF, QUICK, figures, pairs, toy_tables, trained_base, write_atomic_files
 
 from recbole_fairness import UserError, run_experiment
-from recbole_fairness.methods.supervision import Supervision
 from recbole_fairness.plugin.config import recbole_defaults
+from recbole_fairness.plugin.defaults import known_settings
 from recbole_fairness.plugin.pretrained import load_tensors
-from recbole_fairness.plugin.training import train_model
-from recbole_fairness.run.loading import read_corpus
-from recbole_fairness.run.plan import keys_of, known_settings, make_plan
+from recbole_fairness.run.loading import read_population
+from recbole_fairness.run.plan import keys_of, make_plan
 from recbole_fairness.settings import Effect
 
 OTHER_VALUES = {
@@ -62,11 +61,9 @@ def clicks(tmp_path_factory):
 def outcome(settings):
     """The data and the weights after one epoch."""
     plan = make_plan(settings)
-    corpus = read_corpus(plan)
-    torch.manual_seed(0)
-    np.random.seed(0)  # for the sampler of RecBole
-    model = train_model(plan.config(), corpus, Supervision(plan.options.training_seed, "rate"), 10**6)
-    return [column.tolist() for column in (*corpus.rows["train"].values(), *model.state_dict().values())]
+    population = read_population(plan)
+    model = trained_base(plan, population)
+    return [column.tolist() for column in (*population.rows["train"].values(), *model.state_dict().values())]
 
 
 def other_than(key, default):
@@ -99,12 +96,12 @@ def test_no_setting_of_the_data_or_the_training_is_ignored_without_a_word(clicks
 def test_rows_that_are_labelled_0_are_no_likings(clicks, model, saying):
     rows, settings = clicks
     unfiltered = {"user_inter_num_interval": None, "item_inter_num_interval": None}
-    corpus = read_corpus(make_plan(settings | unfiltered | saying | {"model": model}))
+    population = read_population(make_plan(settings | unfiltered | saying | {"model": model}))
     liked = rows[rows["clicked"] == 1]
-    assert set().union(*(pairs(corpus, part) for part in corpus.rows)) == set(
+    assert set().union(*(pairs(population, part) for part in population.rows)) == set(
         zip(liked.user_id, liked.item_id, strict=True)
     )
-    assert f"Dropped {len(rows) - len(liked):,} of" in corpus.notes[0]
+    assert f"Dropped {len(rows) - len(liked):,} of" in population.notes[0]
 
 
 def test_a_discretization_is_refused(clicks):
@@ -114,8 +111,8 @@ def test_a_discretization_is_refused(clicks):
 
 def test_ties_in_time_do_not_favour_any_ids(clicks):
     def lean(**more):
-        corpus = read_corpus(make_plan(clicks[1] | more))
-        return float(corpus.rows["test"]["item"].double().mean() - corpus.rows["train"]["item"].double().mean())
+        population = read_population(make_plan(clicks[1] | more))
+        return float(population.rows["test"]["item"].double().mean() - population.rows["train"]["item"].double().mean())
 
     assert abs(lean()) < 4
     assert lean(shuffle_ties=False) > 20
@@ -139,8 +136,8 @@ def test_the_next_command_after_importing_a_numeric_trait_runs(cli):
     rows.to_csv("rows.csv", index=False)
     users[["user_id"]].assign(trait=np.random.default_rng(0).random(len(users))).to_csv("traits.csv", index=False)
     assert "continuous" in cli("import", "table", "--interactions=rows.csv", "--users=traits.csv", "--name=traits").out
-    corpus = read_corpus(make_plan({"dataset": "traits", "debias": "blind,blind_lists"}))
-    assert corpus.attributes["trait"].values is not None
+    population = read_population(make_plan({"dataset": "traits", "debias": "blind,blind_lists"}))
+    assert population.attributes["trait"].values is not None
 
 
 class Trap:
@@ -149,12 +146,12 @@ class Trap:
 
 
 def test_a_pretrained_file_gives_its_tensors_and_runs_no_code(toy):
-    corpus = read_corpus(plan := make_plan(toy | {"model": "FISM", "epochs": 1}))
-    weights = train_model(plan.config(), corpus, Supervision(0, "rate"), 10**6).state_dict()
+    population = read_population(plan := make_plan(toy | {"model": "FISM", "epochs": 1}))
+    weights = trained_base(plan, population).state_dict()
     stored = {"config": plan.config(), "state_dict": weights, "other_parameter": [Trap(), np.ones(2)]}
     torch.save(stored, "fism.pth", pickle_protocol=4)
     assert all(torch.equal(own, weights[name]) for name, own in load_tensors("fism.pth")["state_dict"].items())
     plan = make_plan(toy | {"model": "NAIS", "epochs": 1, "pretrain_path": "fism.pth", "learning_rate": 1e-12})
-    model = train_model(plan.config(), corpus, Supervision(0, "rate"), 10**6)
+    model = trained_base(plan, population)
     assert torch.allclose(model.item_src_embedding.weight, weights["item_src_embedding.weight"])
     assert not Path("sprung").exists()

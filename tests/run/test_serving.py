@@ -19,19 +19,19 @@ LISTS = ["user_id", "rank", "item_id", "score"]
 
 
 @pytest.fixture(scope="module")
-def corpus(base):
-    return RunFolder(base.path).corpus()
+def population(base):
+    return RunFolder(base.path).population()
 
 
-def seen_by(corpus, user):
-    return [item for owner, item in sorted(pairs(corpus, "train") | pairs(corpus, "valid")) if owner == user]
+def seen_by(population, user):
+    return [item for owner, item in sorted(pairs(population, "train") | pairs(population, "valid")) if owner == user]
 
 
 @pytest.mark.parametrize("debias", ["exposure", *slow("adv", "shift")])
 @lenient
-def test_the_recommend_file_reproduces_the_results(cli, debiased, corpus, debias):
-    run, test = debiased(debias), pairs(corpus, "test")
-    seen = pairs(corpus, "train") | pairs(corpus, "valid")
+def test_the_recommend_file_reproduces_the_results(cli, debiased, population, debias):
+    run, test = debiased(debias), pairs(population, "test")
+    seen = pairs(population, "train") | pairs(population, "valid")
     for variant, measures in run.results["variants"].items():
         cli(
             "recommend",
@@ -146,20 +146,20 @@ def test_partial_opt_in_is_audited(cli, base):
     assert run.audit_preferences(table.assign(hide="none"))["who_hides"]["list_leakage"] is None
 
 
-def test_a_newcomer_gets_a_list_like_that_of_the_user_with_the_same_items(base, corpus):
+def test_a_newcomer_gets_a_list_like_that_of_the_user_with_the_same_items(base, population):
     overlaps = []
-    for user, other in zip(corpus.user_ids[:20], corpus.user_ids[20:], strict=False):
-        new = set(base.recommend_for_history(seen_by(corpus, user))["item_id"])
-        assert not new & set(seen_by(corpus, user))
+    for user, other in zip(population.user_ids[:20], population.user_ids[20:], strict=False):
+        new = set(base.recommend_for_history(seen_by(population, user))["item_id"])
+        assert not new & set(seen_by(population, user))
         overlaps.append([len(new & set(base.recommend(known)["item_id"])) for known in (user, other)])
     own, others = np.mean(overlaps, axis=0)
     assert own > others + 2
 
 
 @pytest.mark.parametrize("model", ["EASE", "ItemKNN", "MultiVAE", "MostPop"])
-def test_models_that_read_histories_serve_newcomers_exactly(toy, corpus, model):
+def test_models_that_read_histories_serve_newcomers_exactly(toy, population, model):
     run = run_experiment(**toy | {"model": model, "epochs": 1})
-    train = [item for user, item in pairs(corpus, "train") if user == "u050"]
+    train = [item for user, item in pairs(population, "train") if user == "u050"]
     new, known = (
         t.set_index("item_id")["score"] for t in (run.recommend_for_history(train, k=999), run.recommend("u050"))
     )
@@ -167,8 +167,8 @@ def test_models_that_read_histories_serve_newcomers_exactly(toy, corpus, model):
 
 
 @lenient
-def test_base_lists_are_never_passed_off_as_protected(cli, debiased, corpus):
-    history = f"--history={','.join(corpus.item_ids[:4])}"
+def test_base_lists_are_never_passed_off_as_protected(cli, debiased, population):
+    history = f"--history={','.join(population.item_ids[:4])}"
     weights, offsets = (debiased(name, as_published=True).path for name in ("adv", "exposure"))
     assert "cannot protect someone new" in cli("recommend", weights, history, status=2).err
     assert "--group gender=" in cli("recommend", offsets, history, status=2).err
@@ -179,9 +179,9 @@ def test_base_lists_are_never_passed_off_as_protected(cli, debiased, corpus):
 
 
 @pytest.mark.parametrize("debias", ["adv", "exposure"])
-def test_an_explanation_adds_up(cli, debiased, corpus, debias):
+def test_an_explanation_adds_up(cli, debiased, population, debias):
     run = debiased(debias)
-    found = json.loads(cli("explain", run.path, "--user=u050", f"--item={corpus.item_ids[3]}", "--json").out)
+    found = json.loads(cli("explain", run.path, "--user=u050", f"--item={population.item_ids[3]}", "--json").out)
     before, after = (run.recommend("u050", hide=hide)["item_id"].tolist() for hide in ("none", None))
     assert [entry["item_id"] for entry in found["list"]] == after
     assert {entry["item_id"] for entry in found["left"]} == set(before) - set(after)
@@ -193,7 +193,7 @@ def test_an_explanation_adds_up(cli, debiased, corpus, debias):
         run.export("base", hide="none")
         run.export("served")
         old, new = (np.load(f"{name}/user_vectors.npz")["vectors"] for name in ("base", "served"))
-        weights = (new / old)[corpus.user_ids.index("u050")]
+        weights = (new / old)[population.user_ids.index("u050")]
         assert np.ptp([own["weight"] for own in found["prototypes"]]) > 0.01
         assert all(
             p["weight"] == pytest.approx(float(weights[p["prototype"] - 1]), abs=1e-5) for p in found["prototypes"]
@@ -202,14 +202,14 @@ def test_an_explanation_adds_up(cli, debiased, corpus, debias):
 
 @pytest.mark.parametrize("model", ["ProtoMF", "SimpleX"])
 @lenient
-def test_exported_vectors_reproduce_the_lists(cli, toy, corpus, model):
+def test_exported_vectors_reproduce_the_lists(cli, toy, population, model):
     run = run_experiment(**toy | {"model": model, "debias": "shift", "epochs": 3})
     cli("export", run.path, "--output=out")
     users, items = np.load("out/user_vectors.npz"), np.load("out/item_vectors.npz")
-    assert (users["user_id"].tolist(), items["item_id"].tolist()) == (corpus.user_ids, corpus.item_ids)
+    assert (users["user_id"].tolist(), items["item_id"].tolist()) == (population.user_ids, population.item_ids)
     for row in range(0, 240, 20):
-        user = corpus.user_ids[row]
-        seen = seen_by(corpus, user)
+        user = population.user_ids[row]
+        seen = seen_by(population, user)
         ranked = [
             item for item in items["item_id"][np.argsort(-items["vectors"] @ users["vectors"][row])] if item not in seen
         ]

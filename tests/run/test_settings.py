@@ -14,7 +14,7 @@ from recbole_fairness.compare.file import GridFile
 from recbole_fairness.methods.registry import DEBIASERS
 from recbole_fairness.plugin.catalogue import general_models
 from recbole_fairness.plugin.config import recbole_defaults
-from recbole_fairness.run.loading import read_corpus
+from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 from recbole_fairness.settings import shipped_defaults
 from recbole_fairness.yaml_files import format_yaml, parse_yaml
@@ -31,11 +31,11 @@ def test_a_model_and_a_debiaser_share_no_setting(toy, tmp_path):
 
 def test_a_misspelt_column_is_refused(toy):
     with pytest.raises(UserError, match="Did you mean 'timestamp'"):
-        read_corpus(make_plan(toy | {"load_col.inter": ["user_id", "item_id", "timestmp"]}))
+        read_population(make_plan(toy | {"load_col.inter": ["user_id", "item_id", "timestmp"]}))
 
 
 def test_a_filter_that_drops_most_users_warns_and_names_its_setting(toy):
-    (warning,) = read_corpus(make_plan(toy | {"user_inter_num_interval": "[24,inf)"})).warnings
+    (warning,) = read_population(make_plan(toy | {"user_inter_num_interval": "[24,inf)"})).warnings
     assert "% of the users" in warning
     assert "--user_inter_num_interval" in warning
 
@@ -70,7 +70,7 @@ def test_any_value_of_a_setting_is_refused_or_stored_so_that_it_reads_back(key, 
 def test_the_default_columns_follow_the_field_settings(tmp_path):
     rows, users = (table.rename(columns={"user_id": "session_id"}) for table in toy_tables()[:2])
     plan = make_plan(write_atomic_files(tmp_path, "toy", rows, users) | {"USER_ID_FIELD": "session_id"})
-    assert len(read_corpus(plan).user_ids) == 240
+    assert len(read_population(plan).user_ids) == 240
 
 
 def test_recboles_setting_for_the_tail_is_taken(toy):

@@ -15,6 +15,7 @@ from torch.nn import functional
 from recbole_fairness.data.linear_algebra import covariance, matrix_power
 from recbole_fairness.methods.blind.network import Network, dependence
 from recbole_fairness.methods.scores.dual import MAX_OFFSET, Solution
+from recbole_fairness.methods.supervision import Supervision
 
 _ROUNDS, _STEP = 12, 0.48
 _LONGEST_STEP, _LEAST_MASS = 1.0, 1e-30
@@ -102,7 +103,15 @@ def _margins(merit: Tensor, depth: int) -> Tensor:
 
 
 def fit_pull(
-    items: Tensor, merit: Tensor, context: Tensor, leans: Tensor, *, factors: Tensor, depth: int, steps: int
+    items: Tensor,
+    merit: Tensor,
+    context: Tensor,
+    leans: Tensor,
+    *,
+    factors: Tensor,
+    depth: int,
+    steps: int,
+    supervision: Supervision,
 ) -> Network:
     """The network whose move, times an item's `factors`, is a further bonus.
 
@@ -122,7 +131,7 @@ def fit_pull(
         return dependence(summary, leans[batch]) + _PRICE_OF_BONUS * bonus.var(dim=1).mean()
 
     start = Network.at_rest(context, leans, outputs=factors.shape[1])
-    return start.trained(loss, n_users=len(items), batch_size=_BATCH, steps=steps)
+    return start.trained(loss, lambda: torch.randperm(len(items))[:_BATCH].to(items.device), steps, supervision)
 
 
 def _membership(merit: Tensor, bonus: Tensor, depth: int) -> Tensor:

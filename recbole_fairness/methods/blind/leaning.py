@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, Self, TypeVar
 import torch
 from torch import Tensor
 
-from recbole_fairness.methods.base import Audience, Debiaser, Task
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
 from recbole_fairness.methods.blind.candidates import Candidates
 from recbole_fairness.methods.blind.guessing import Guess, learn_guess
 from recbole_fairness.methods.blind.network import Network
@@ -24,8 +24,7 @@ class Leaning(Debiaser):
     """A debiaser whose bonuses are in proportion to each user's standardised leans."""
 
     acts_on: ClassVar[Literal["features", "vectors", "scores"]] = "scores"
-    is_blind: ClassVar[bool] = True
-    may_follow_label: ClassVar[bool] = False
+    label_use: ClassVar[LabelUse] = LabelUse.NONE
 
     candidate_factors: Tensor
     history_factors: Tensor

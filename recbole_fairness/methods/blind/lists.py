@@ -73,7 +73,14 @@ class BlindLists(Leaning):
         pull_factors = _at_unit_spread(factors, candidates.items).float()
         steps = settings.blind_list_steps if depths[0] >= _PULLED_FROM else 0
         network = fit_pull(
-            candidates.items, candidates.merit, context, leans, factors=pull_factors, depth=depths[0], steps=steps
+            candidates.items,
+            candidates.merit,
+            context,
+            leans,
+            factors=pull_factors,
+            depth=depths[0],
+            steps=steps,
+            supervision=task.supervision,
         )
         moves = network(context.double(), leans.double()).float()
         pulls = by_parts(lambda rows: pulled(moves[rows], pull_factors, candidates.items[rows]), len(moves))

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recbole_fairness.methods.training import descend
+from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.methods.training import Descent, learn
 from recbole_fairness.methods.vectors.critics import kernel_distances
 
 _HIDDEN = 64
@@ -46,18 +48,19 @@ class Network:
         directions = functional.linear(hidden, self.second[:-1].flatten(1).T) + self.second[-1].flatten()
         return (leans[:, :, None] * directions.unflatten(1, self.second.shape[1:])).sum(dim=1)
 
-    def trained(self, loss: Callable[[Self, Tensor], Tensor], *, n_users: int, batch_size: int, steps: int) -> Self:
+    def trained(
+        self,
+        loss: Callable[[Self, Tensor], Tensor],
+        draw_users: Callable[[], Tensor],
+        steps: int,
+        supervision: Supervision,
+    ) -> Self:
         """In double precision. `loss` takes the network and a batch of users."""
-        learner = type(self)(first=self.first.requires_grad_(), second=self.second.requires_grad_())
-        optimizer = torch.optim.Adam([learner.first, learner.second], _RATE, eps=1e-10)
-
-        def loss_at(step: int) -> Tensor:
-            optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
-            return loss(learner, torch.randperm(n_users)[:batch_size].to(self.first.device))
-
-        if steps and self.second.numel():
-            descend(range(steps), loss_at, [optimizer])
-        return learner.frozen()
+        network = type(self)(first=self.first.requires_grad_(), second=self.second.requires_grad_())
+        optimizer = torch.optim.Adam([network.first, network.second], _RATE, eps=1e-10)
+        if self.second.numel():
+            learn(Descent(partial(loss, network), draw_users, [optimizer], steps), supervision)
+        return network.frozen()
 
     def frozen(self) -> Self:
         """A copy in double precision."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from recbole_fairness.audit.results import FitPath, PathPoint
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.data.groups import UNKNOWN, judged
-from recbole_fairness.data.source import sample_rows
+from recbole_fairness.data.population import sample_rows
 from recbole_fairness.methods.base import Debiaser, Task
 
 _ATTACKS = AttackSettings(attackers=["lda", "qda", "whitened_mlp", "kernel"], attack_folds=5, floor_refits=0)

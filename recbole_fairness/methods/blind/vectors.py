@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.linear_algebra import regression
-from recbole_fairness.methods.base import Audience, Debiaser, Task
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
 from recbole_fairness.methods.blind.critics import AdversaryCritic, Critic, KernelCritic
 from recbole_fairness.methods.blind.game import Game
 from recbole_fairness.methods.blind.guessing import learn_guess
@@ -77,8 +77,7 @@ class Blind(Debiaser):
     All is in double precision, so that a user's vector does not depend on who is served with them.
     """
 
-    is_blind: ClassVar[bool] = True
-    may_follow_label: ClassVar[bool] = False
+    label_use: ClassVar[LabelUse] = LabelUse.NONE
     critic: ClassVar[type[Critic]] = AdversaryCritic
     scales_similarities: ClassVar[bool] = False
     """Whether, for a model with prototypes, the served similarities determine all that is served."""

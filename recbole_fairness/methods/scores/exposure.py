@@ -12,7 +12,7 @@ from recbole_fairness.audit.exposure_gaps import item_gaps, membership
 from recbole_fairness.data.groups import Segments
 from recbole_fairness.data.scoring import ScoreStream, probabilities
 from recbole_fairness.errors import UserError
-from recbole_fairness.methods.base import Audience, Debiaser, Task
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
 from recbole_fairness.methods.scores.directions import ScoreDirections, main_directions
 from recbole_fairness.methods.scores.dual import MAX_OFFSET, Solution, solve_dual
 from recbole_fairness.methods.scores.program import attempt_program, check_program_size
@@ -46,13 +46,10 @@ class ExposureSettings(ProgramSettings):
 @dataclass(frozen=True)
 class ExposureOffsets(Debiaser):
     acts_on: ClassVar[Literal["features", "vectors", "scores"]] = "scores"
+    label_use: ClassVar[LabelUse] = LabelUse.NEEDED
 
     offsets: Tensor
     """Segments x items, on the scale of the scores."""
-
-    @property
-    def needs_label(self) -> bool:
-        return True
 
     @classmethod
     def check(cls, settings: ExposureSettings, n_users: int, n_items: int) -> None:

@@ -18,7 +18,7 @@ from torch import Tensor
 from recbole_fairness.data.item_groups import NEAR_ENOUGH, ItemGroups, rank_weights
 from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.errors import UserError, list_names
-from recbole_fairness.methods.base import Audience, Debiaser, Task
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
 from recbole_fairness.settings import Settings
 
 _CANDIDATES_A_PLACE = 5
@@ -38,17 +38,13 @@ class ItemExposureSettings(Settings):
 class ItemExposure(Debiaser):
     acts_on: ClassVar[Literal["features", "vectors", "scores"]] = "scores"
     hides: ClassVar[bool] = False
-    may_follow_label: ClassVar[bool] = False
+    label_use: ClassVar[LabelUse] = LabelUse.NONE
     needs_item_groups: ClassVar[bool] = True
 
     prices: Tensor
     """One for each group, on the scale of the scores."""
     offsets: Tensor
     """For each item, the mean price of its groups."""
-
-    @property
-    def is_label_free(self) -> bool:
-        return True
 
     @classmethod
     def fit(cls, task: Task, settings: ItemExposureSettings) -> Self:

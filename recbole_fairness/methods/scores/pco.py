@@ -1,5 +1,7 @@
 """Algorithm 1 of Zhang et al., and `pco` as published: a network that learns the program's solution."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Protocol
 
@@ -9,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_fairness.data.scoring import ScoreStream, probabilities
-from recbole_fairness.methods.base import Audience, Debiaser, Task
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
 from recbole_fairness.methods.scores.dual import Solution
 from recbole_fairness.methods.scores.exposure import ExposureProblem, ExposureSettings, ProgramSettings, offsets_of
-from recbole_fairness.methods.training import Learner, descend, learn
+from recbole_fairness.methods.training import Learner, learn
 
 
 class ProgressiveSettings(ProgramSettings):
@@ -58,12 +60,8 @@ class ScoreNetwork(Debiaser):
     """Segments x items, on the scale of the scores; likewise."""
 
     @property
-    def needs_label(self) -> bool:
-        return len(self.by_cell) > 0
-
-    @property
-    def is_label_free(self) -> bool:
-        return not self.needs_label
+    def label_use(self) -> LabelUse:
+        return LabelUse.NEEDED if len(self.by_cell) else LabelUse.NONE
 
     @classmethod
     def check(cls, settings: PcoSettings, n_users: int, n_items: int) -> None:
@@ -80,7 +78,7 @@ class ScoreNetwork(Debiaser):
 
     def __call__(self, values: Tensor, audience: Audience) -> Tensor:
         hidden = torch.addmm(self.first_bias, values @ self.reader - self.centre, self.first)
-        if not self.needs_label:
+        if self.label_use is LabelUse.NONE:
             return torch.addmm(values, self._coordinates(hidden), self.writer)
         coordinates = self._coordinates(hidden + offsets_of(self.by_cell, audience.segments))
         shifted = values + offsets_of(self.item_bias, audience.segments)
@@ -169,30 +167,25 @@ class ProgressiveFit(Learner):
     The student takes scores and their users, and gives new scores. It starts by changing nothing.
     """
 
-    resumable = False  # the rounds' solutions are not saved, and the whole fit takes seconds
-
     def __init__(self, program: Program, student: nn.Module, settings: ProgressiveSettings, rounds: int) -> None:
         super().__init__()
         self.program, self.student, self.settings, self.epochs = program, student, settings, rounds
         self.tolerance = program.tolerance()
         self.solutions: list[Solution] = []
+        self.optimizers = [torch.optim.Adam(self.parameters(), settings.pco_learning_rate)]
 
     def facts(self) -> dict[str, float | bool]:
         """Of the worst round."""
         return max(self.solutions, key=lambda found: (not found.converged, found.violation)).facts()
 
-    def optimizers(self) -> list[torch.optim.Optimizer]:
-        return [torch.optim.Adam(self.parameters(), self.settings.pco_learning_rate)]
-
-    def run_epoch(self, epoch: int, optimizers: list[torch.optim.Optimizer]) -> float:
+    def batches(self, epoch: int) -> Iterator[Tensor]:
         self.project()
         settings, users = self.settings, self.program.users
         size = min(settings.pco_batch_size, self.program.stream.users_at_once)
         for done in range(settings.pco_epochs):
-            optimizers[0].param_groups[0]["lr"] = settings.pco_learning_rate * (1 - done / settings.pco_epochs)
+            self.optimizers[0].param_groups[0]["lr"] = settings.pco_learning_rate * (1 - done / settings.pco_epochs)
             order = torch.randperm(len(users), device=users.device)
-            loss = descend(users[order].tensor_split(-(-len(users) // size)), self.loss, optimizers)
-        return loss
+            yield from users[order].tensor_split(math.ceil(len(users) / size))
 
     def project(self) -> None:
         self.taught = {name: value.detach().clone() for name, value in self.student.named_parameters()}
@@ -205,7 +198,7 @@ class ProgressiveFit(Learner):
         """The student, as it was at the last projection."""
         return torch.func.functional_call(self.student, self.taught, (scores, users))
 
-    def loss(self, users: Tensor) -> Tensor:
+    def calculate_loss(self, users: Tensor) -> Tensor:
         """Cross-entropy of the student's softmax against the last projection's."""
         stream, sharpness = self.program.stream, 1 / self.program.temperature
         with torch.no_grad():

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.linear_algebra import RELATIVE_FLOOR, covariance, matrix_power
-from recbole_fairness.methods.base import Audience, Debiaser, Task
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
 from recbole_fairness.methods.blind.guessing import learn_guess
 from recbole_fairness.settings import Settings
 
@@ -20,15 +20,11 @@ from recbole_fairness.settings import Settings
 class LinearEraser(Debiaser):
     """x - (x - mean) @ reader @ writer. Curved boundaries can still tell the groups apart."""
 
-    may_follow_label: ClassVar[bool] = False
+    label_use: ClassVar[LabelUse] = LabelUse.NONE
 
     mean: Tensor
     reader: Tensor
     writer: Tensor
-
-    @property
-    def is_label_free(self) -> bool:
-        return True
 
     @classmethod
     def fit(cls, task: Task, settings: Settings) -> Self:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_fairness.methods.base import Task
-from recbole_fairness.methods.training import descend
+from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.methods.training import Descent, descend, learn
 from recbole_fairness.methods.vectors.unlearning import Moves, standardised
 from recbole_fairness.settings import Settings
 
@@ -56,28 +57,34 @@ class Lego(Moves):
         start, scale = standardised(task.vectors)
         bounds = [_Information(start.shape[1], codes) for codes in task.segments.codes()]
         moves = torch.stack([_calibrate(start, bound, settings, task) for bound in bounds])
-        mixed = moves[0] if len(moves) == 1 else _mix(start, moves, bounds, settings.lego_steps)
+        mixed = moves[0] if len(moves) == 1 else _mix(start, moves, bounds, settings.lego_steps, task.supervision)
         return cls(mixed * scale)
 
 
 def _calibrate(start: Tensor, bound: Callable[[Tensor], Tensor], settings: LegoSettings, task: Task) -> Tensor:
     moves = torch.zeros_like(start, requires_grad=True)
     optimizer = torch.optim.Adam([moves], settings.lego_learning_rate, fused=True)
-    for step in range(settings.lego_steps):
-        task.supervision.record(descend([start + moves], bound, [optimizer]), step, settings.lego_steps)
-        with torch.no_grad():
-            moves *= (settings.lego_radius / moves.square().mean().sqrt().clamp(min=1e-30)).clamp(max=1)
+
+    @torch.no_grad()
+    def keep_within_radius(*_: object) -> None:
+        moves.mul_((settings.lego_radius / moves.square().mean().sqrt().clamp(min=1e-30)).clamp(max=1))
+
+    optimizer.register_step_post_hook(keep_within_radius)
+    learn(Descent(bound, lambda: start + moves, [optimizer], settings.lego_steps, decays=False), task.supervision)
     return moves.detach()
 
 
-def _mix(start: Tensor, moves: Tensor, bounds: Sequence[Callable[[Tensor], Tensor]], steps: int) -> Tensor:
+def _mix(
+    start: Tensor, moves: Tensor, bounds: Sequence[Callable[[Tensor], Tensor]], steps: int, supervision: Supervision
+) -> Tensor:
     logits = start.new_zeros(len(moves), 1, 1).requires_grad_()
 
     def mixture() -> Tensor:
         return (logits.softmax(dim=0) * moves).sum(dim=0)
 
-    def loss(_: int) -> Tensor:
-        return torch.stack([bound(start + mixture()) for bound in bounds]).sum()
+    def loss(moved: Tensor) -> Tensor:
+        return torch.stack([bound(moved) for bound in bounds]).sum()
 
-    descend(range(steps), loss, [torch.optim.Adam([logits], _MIXING_RATE)])
+    optimizer = torch.optim.Adam([logits], _MIXING_RATE)
+    learn(Descent(loss, lambda: start + mixture(), [optimizer], steps, decays=False), supervision)
     return mixture().detach()

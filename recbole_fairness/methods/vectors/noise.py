@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from recbole_fairness.data.linear_algebra import covariance, matrix_power
-from recbole_fairness.methods.base import Audience, Debiaser, Task
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
 from recbole_fairness.settings import Settings
 
 
@@ -20,13 +20,9 @@ class NoiseSettings(Settings):
 @dataclass(frozen=True)
 class Noise(Debiaser):
     per_user: ClassVar[bool] = True
-    may_follow_label: ClassVar[bool] = False
+    label_use: ClassVar[LabelUse] = LabelUse.NONE
 
     noise: Tensor
-
-    @property
-    def is_label_free(self) -> bool:
-        return True
 
     @classmethod
     def fit(cls, task: Task, settings: NoiseSettings) -> Self:

@@ -1,22 +1,22 @@
 """`adv` and `mmd` as published (Melchiorre et al., 2024): weights for each user, by ranking loss + lambda x critic."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import torch
-from pydantic import Field, PositiveFloat, field_validator
+from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_fairness.audit.probe import cosine_rates
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.heads import Head
-from recbole_fairness.methods.base import Audience, Debiaser, Task
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
 from recbole_fairness.methods.losses import Batch, RankingLoss, Schedule, batches, with_start
 from recbole_fairness.methods.supervision import Figures
-from recbole_fairness.methods.training import Learner, descend, learn
+from recbole_fairness.methods.training import Learner, learn
 from recbole_fairness.methods.vectors.critics import Adversary, MaximumMeanDiscrepancy
-from recbole_fairness.retired import refuse_retired
 from recbole_fairness.settings import Settings
 
 _ADV_LAMBDA, _MMD_LAMBDA = 17.7, 250
@@ -41,12 +41,6 @@ class ScalingSettings(Settings):
     """Weight decay under `adamw`."""
     scaling_standardise: bool
     """Whether the critic sees standardised vectors."""
-
-    @field_validator("scaling_scope", mode="before")
-    @classmethod
-    def _not_retired(cls, scope: Any) -> Any:
-        refuse_retired([f"scaling_scope={scope}"])
-        return scope
 
 
 class AdversarySettings(ScalingSettings):
@@ -82,19 +76,11 @@ class MmdSettings(ScalingSettings):
 @dataclass(frozen=True)
 class ScalingWeights(Debiaser):
     per_user: ClassVar[bool] = True
+    label_use: ClassVar[LabelUse] = LabelUse.IN_PARAMETERS
     needs_training_data: ClassVar[bool] = True
 
     weights: Tensor
     """Users x scaled dimensions. These are the vector's first; the others pass unchanged."""
-
-    @property
-    def is_label_free(self) -> bool:
-        return True
-
-    @property
-    def moves_by_label(self) -> bool:
-        """Serving reads no label, but each user's weights were trained on theirs."""
-        return True
 
     @classmethod
     def fit(cls, task: Task, settings: AdversarySettings | MmdSettings) -> Self:
@@ -109,6 +95,8 @@ class ScalingWeights(Debiaser):
 
 class ScalingFit(Learner):
     """The weights while they are learned, with one critic for each attribute."""
+
+    resumable = True
 
     def __init__(self, task: Task, settings: AdversarySettings | MmdSettings) -> None:
         super().__init__()
@@ -144,8 +132,9 @@ class ScalingFit(Learner):
         self.centre, self.lens = scaled.new_zeros(width), torch.eye(width, device=scaled.device)
         if settings.scaling_standardise:
             self.centre, self.lens = scaled.mean(dim=0), torch.diag(1 / (_spread(scaled) * length))
+        self.optimizers = self._make_optimizers()
 
-    def optimizers(self) -> list[torch.optim.Optimizer]:
+    def _make_optimizers(self) -> list[torch.optim.Optimizer]:
         """The weights' optimiser, then the adversary's if there is one."""
         settings, rate = self.settings, self.learning_rate
         tuned = settings.scaling_optimizer == "tuned"
@@ -165,9 +154,9 @@ class ScalingFit(Learner):
         parameters, rate = self.critics.parameters(), settings.adv_head_learning_rate
         return [first, torch.optim.AdamW(parameters, rate, (momentum, 0.999), weight_decay=decay, fused=True)]
 
-    def run_epoch(self, epoch: int, optimizers: list[torch.optim.Optimizer]) -> float:
-        optimizers[0].param_groups[0]["lr"] = self.rates[epoch]
-        return descend(batches(self.task.train, self.settings.scaling_schedule, self.batch_size), self.loss, optimizers)
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        self.optimizers[0].param_groups[0]["lr"] = self.rates[epoch]
+        return batches(self.task.train, self.settings.scaling_schedule, self.batch_size)
 
     def _weights_of(self, users: Tensor) -> Tensor:
         if self.settings.scaling_optimizer == "tuned" and isinstance(self.settings, AdversarySettings):
@@ -175,7 +164,7 @@ class ScalingFit(Learner):
             return functional.embedding(users, self.weights, sparse=True)
         return self.weights.index_select(0, users)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def calculate_loss(self, batch: Batch) -> Tensor:
         users = batch.users
         weights = self._weights_of(users)
         if self.settings.scaling_optimizer == "tuned":

@@ -13,9 +13,10 @@ from torch.nn import functional
 from recbole_fairness.data.heads import item_vectors_of
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.linear_algebra import matrix_power
-from recbole_fairness.data.source import sample_rows
-from recbole_fairness.methods.base import Audience, Debiaser, Task
-from recbole_fairness.methods.training import descend
+from recbole_fairness.data.population import sample_rows
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
+from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.methods.training import Descent, learn
 from recbole_fairness.methods.vectors.score_metric import metric_for
 from recbole_fairness.settings import Settings
 
@@ -40,8 +41,7 @@ class Tower(Debiaser):
     """It hides nothing itself. The stages after it are fitted once on its output, which makes a user's code."""
 
     hides: ClassVar[bool] = False
-    is_blind: ClassVar[bool] = True
-    may_follow_label: ClassVar[bool] = False
+    label_use: ClassVar[LabelUse] = LabelUse.NONE
 
     rows: Tensor
     """For each item its row and a 1, or zeros until someone has seen it. The last is for padding."""
@@ -85,7 +85,7 @@ class Tower(Debiaser):
         counts = task.history.popularity
         pooling = pooling.with_new_items(counts > 0, counts, item_vectors_of(task.backbone.head))
         inputs = torch.cat([pooling._inputs(len(some), *history.pairs(some)) for some in _batches(history)])
-        first, second = _network(inputs, targets, metric, settings.tower_steps)
+        first, second = _network(inputs, targets, metric, settings.tower_steps, task.supervision)
         second = second * spread
         second[-1] += centre
         return replace(pooling, first=first, second=second)
@@ -177,7 +177,9 @@ def _ridge(pooled: "scipy.sparse.csr_matrix", targets: Tensor, rounds: int) -> T
     return torch.from_numpy(solution).to(targets)
 
 
-def _network(inputs: Tensor, targets: Tensor, metric: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+def _network(
+    inputs: Tensor, targets: Tensor, metric: Tensor, steps: int, supervision: Supervision
+) -> tuple[Tensor, Tensor]:
     """Both layers. The second starts by passing the pooled rows on."""
     width = targets.shape[1]
     centring = torch.eye(width + 2).to(inputs)
@@ -187,13 +189,13 @@ def _network(inputs: Tensor, targets: Tensor, metric: Tensor, steps: int) -> tup
     second = functional.pad(torch.eye(width), (0, 0, _HIDDEN, 2)).to(inputs).requires_grad_()
     optimizer = torch.optim.Adam([first, second], _RATE)
 
-    def loss_at(step: int) -> Tensor:
-        optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
-        batch = torch.randint(len(inputs), (_BATCH,)).to(inputs.device)
+    def draw_batch() -> Tensor:
+        return torch.randint(len(inputs), (_BATCH,)).to(inputs.device)
+
+    def loss(batch: Tensor) -> Tensor:
         errors = torch.cat([(inputs[batch] @ first).relu(), inputs[batch]], dim=1) @ second - targets[batch]
         return ((errors @ metric) * errors).sum(dim=1).mean()
 
-    if steps:
-        descend(range(steps), loss_at, [optimizer])
+    learn(Descent(loss, draw_batch, [optimizer], steps), supervision)
     of_hidden, of_inputs = second.detach().double().tensor_split([_HIDDEN])
     return centring @ first.detach().double(), torch.cat([of_hidden, centring @ of_inputs])

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from recbole_fairness.errors import UserError
-from recbole_fairness.methods.base import Audience, Debiaser, Task
-from recbole_fairness.methods.training import Learner, descend, learn
+from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
+from recbole_fairness.methods.training import Descent, learn
 from recbole_fairness.settings import Settings
 
 Loss = Callable[[Tensor], Tensor]
@@ -75,12 +75,9 @@ def published_hinge(task: Task, frame: Frame) -> Loss:
 @dataclass(frozen=True)
 class Moves(Debiaser):
     per_user: ClassVar[bool] = True
+    label_use: ClassVar[LabelUse] = LabelUse.NEEDED
 
     moves: Tensor
-
-    @property
-    def needs_label(self) -> bool:
-        return True
 
     def was_fitted_on(self, users: Tensor) -> Tensor:
         """Whoever had no label in the fit was given no move."""
@@ -89,26 +86,11 @@ class Moves(Debiaser):
     @classmethod
     def descending(cls, task: Task, frame: Frame, loss: Loss, steps: int, rate: float) -> Self:
         """Full-batch Adam."""
-        descent = _Descent(frame, loss, steps, rate)
-        learn(descent, task.supervision)
-        return cls(descent.moves.detach() * frame.scale * (task.segments.members >= 0)[:, None])
+        moves = torch.zeros_like(frame.start, requires_grad=True)
+        optimizer = torch.optim.Adam([moves], rate, eps=frame.epsilon, fused=True)
+        learn(Descent(loss, lambda: frame.start + moves, [optimizer], steps, decays=False), task.supervision)
+        return cls(moves.detach() * frame.scale * (task.segments.members >= 0)[:, None])
 
     def __call__(self, values: Tensor, audience: Audience) -> Tensor:
         assert audience.users is not None
         return values + self.moves[audience.users]
-
-
-class _Descent(Learner):
-    def __init__(self, frame: Frame, loss: Loss, steps: int, rate: float) -> None:
-        super().__init__()
-        self.frame = frame
-        self.loss = loss
-        self.epochs = steps
-        self.rate = rate
-        self.moves = nn.Parameter(torch.zeros_like(frame.start))
-
-    def optimizers(self) -> list[torch.optim.Optimizer]:
-        return [torch.optim.Adam([self.moves], self.rate, eps=self.frame.epsilon, fused=True)]
-
-    def run_epoch(self, epoch: int, optimizers: list[torch.optim.Optimizer]) -> float:
-        return descend([self.frame.start + self.moves], self.loss, optimizers)

@@ -13,7 +13,8 @@ from recbole_fairness.data.attributes import AttributeSettings
 from recbole_fairness.errors import UserError
 from recbole_fairness.methods.training import descend
 from recbole_fairness.methods.vectors.critics import Adversary
-from recbole_fairness.plugin.corpus import TrainingSet, corpus_of, stock_values, with_attributes
+from recbole_fairness.plugin.config import stock_values
+from recbole_fairness.plugin.population import Split, population_of, with_attributes
 
 _ADVERSARY_STEPS, _ADVERSARY_RATE, _USERS_JUDGED = 4, 0.01, 1536
 
@@ -31,11 +32,11 @@ class Labelled(GeneralRecommender):
 
     def read_labels(self, config: Any, dataset: Any) -> None:
         settings = AttributeSettings.pick(stock_values(config))
-        if isinstance(dataset, TrainingSet):
-            attributes = dataset.attributes
+        if isinstance(dataset, Split):
+            attributes = dataset.population.given_attributes
         else:
             attributes = with_attributes(
-                corpus_of(config, [dataset] * 3), config, settings, settings.attribute
+                population_of(config, [dataset] * 3), config, settings, settings.attribute
             ).attributes
         own = [attributes[name] for name in settings.attribute]
         self.classes = [len(attribute.groups) for attribute in own]

@@ -1,7 +1,6 @@
-"""From another system's `Source` to a fix, or to an audit. The fit and the evaluation are those of a run."""
+"""From another system's recommender to a fix, or to an audit. The fit and the evaluation are those of a run."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import pandas as pd
 import torch
@@ -14,13 +13,14 @@ from recbole_fairness.audit.results import Cause, Concern, OptIn, Results
 from recbole_fairness.data.groups import halves_of
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.data.population import sample_rows
 from recbole_fairness.data.preferences import Preferences
-from recbole_fairness.data.source import Source, sample_rows
 from recbole_fairness.errors import UserError, caution
-from recbole_fairness.fix.assembling import fix_of
+from recbole_fairness.fix.assembling import parts_of_fix
+from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.concerns import about_labels_in_use, leaks_in
+from recbole_fairness.fix.facts import Findings, FixFacts
 from recbole_fairness.fix.findings import audited_part, findings_on
-from recbole_fairness.fix.fitted import Findings, FittedFix
 from recbole_fairness.fix.fitting import Fitter
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.other_files import OtherFiles
@@ -50,30 +50,35 @@ def check_inputs(options: Options, *, has_vectors: bool, has_item_vectors: bool,
         )
 
 
-def fit_source(options: Options, source: Source, progress: Progress, *, audit: bool) -> FittedFix:
-    hidden = Hidden.of(source.attributes)
+def fit_recommender(
+    options: Options, base: Recommender, progress: Progress, *, audit: bool
+) -> tuple[Options, Chain, FixFacts, Findings | None]:
+    """The parts of a fix."""
+    hidden = Hidden.of(base.population.attributes)
     if options.has_budget:
-        source = with_validation(source)
-    options.check_labels_left(source.given_attributes.values())
+        base = with_validation(base)
+    options.check_labels_left(base.population.given_attributes.values())
     fitter = Fitter(options=options, progress=progress)
-    variant = fit_variant(fitter, source, hidden, audited_part(options, source)) if audit else None
-    chain, fits = (variant.served.chain, variant.fits) if variant else fitter.fit_chain(source, hidden)
-    fix = fix_of(options, Recommender(source, chain))
-    if variant is None:
+    if not audit:
+        chain, fits = fitter.fit_chain(base, hidden)
         for warning in about_fits(hidden, fits):
             caution(warning)
-        return fix
+        return *parts_of_fix(options, base.behind(chain)), None
+    audited = audited_part(options, base)
+    variant = fit_variant(fitter, base, hidden, audited)
+    options, chain, facts = parts_of_fix(options, base.behind(variant.served.chain))
     in_use = [*_about_scores(options, variant.served), *about_labels_in_use(chain)]
     findings = findings_on(
-        options, source, variant.served.source, {hidden: variant}, progress, more_concerns=lambda _: in_use
+        options, base.population, audited, {hidden: variant}, progress, more_concerns=lambda _: in_use
     )
-    return fix.with_findings(findings).with_facts(first_leaks=leaks_in(findings.results.variants[hidden], hidden))
+    facts.first_leaks = leaks_in(findings.results.variants[hidden], hidden)
+    return options, chain, facts, findings
 
 
-def with_validation(source: Source) -> Source:
+def with_validation(base: Recommender) -> Recommender:
     """Files have no validation items. So some users' test items become those, and no longer count as test items."""
-    test = source.test
-    if test is None:
+    test = base.population.test
+    if not len(test):
         raise UserError("max_loss is a budget of NDCG@10, so it needs test items and item vectors.")
     with_items = test.counts.nonzero()[:, 0]
     if len(with_items) < 2:
@@ -82,15 +87,15 @@ def with_validation(source: Source) -> Source:
     valid, rest = (
         Interactions.of(test.users[pairs], test.items[pairs], test.n_users, test.n_items) for pairs in (chosen, ~chosen)
     )
-    source.notes.append(
+    base.population.warnings.append(
         "max_loss was kept to on the test items of half of the users. The cost is that of the other half."
     )
-    return replace(source, valid=valid, test=rest, seen_at_validation=source.seen)
+    return base.with_population(valid=valid, test=rest)
 
 
-def audit_source(
+def audit_recommender(
     options: Options,
-    source: Source,
+    base: Recommender,
     others: OtherFiles,
     progress: Progress,
     *,
@@ -98,23 +103,27 @@ def audit_source(
     opt_in: OptIn | None = None,
 ) -> Findings:
     """`alone` holds the audits of vectors or lists by themselves, where they cover more users than both do."""
-    audited = audited_part(options, source)
-    context = others.context(pd.Index(audited.user_ids), source.sizes.name, options.list_length, source.notes)
-    return findings_on(options, source, audited, {}, progress, context=context, alone=alone, opt_in=opt_in)
+    audited = audited_part(options, base)
+    context = others.context(
+        pd.Index(audited.population.user_ids), base.population.sizes.name, options.list_length, base.population.warnings
+    )
+    return findings_on(options, base.population, audited, {}, progress, context=context, alone=alone, opt_in=opt_in)
 
 
-def audit_preferences(options: Options, source: Source, preferences: Preferences) -> OptIn:
+def audit_preferences(options: Options, base: Recommender, preferences: Preferences) -> OptIn:
     """How well an attacker can tell who hides something. What those users leak is the rest of the audit."""
-    audited = audited_part(options, source)
-    choices = preferences.of(pd.Index(audited.user_ids), Hidden.of(source.attributes))
-    candidates = audited.backbone.candidates
-    shown = Shown(audited.backbone.vectors, None if candidates is None else candidates[0][:, : options.list_length])
-    return audit_choices(choices, shown, {}, halves_of(audited.attributes, options.seed), options, options.seed)
+    audited = audited_part(options, base)
+    choices = preferences.of(pd.Index(audited.population.user_ids), Hidden.of(base.population.attributes))
+    candidates = audited.model.candidates
+    shown = Shown(audited.model.vectors, None if candidates is None else candidates[0][:, : options.list_length])
+    return audit_choices(
+        choices, shown, {}, halves_of(audited.population.attributes, options.seed), options, options.seed
+    )
 
 
-def numbers_in_input(source: Source) -> Tensor:
+def numbers_in_input(base: Recommender) -> Tensor:
     """Its vectors, or else its candidates' scores."""
-    backbone = source.backbone
+    backbone = base.model
     if backbone.vectors is not None:
         return backbone.vectors
     assert backbone.candidates is not None
@@ -125,12 +134,12 @@ def _about_scores(options: Options, served: Recommender) -> Iterator[Concern]:
     """The audit of lists sees their ranks. `apply` writes the scores beside those, so they are attacked too."""
     if not (served.chain.acting_on(Target.SCORES) and served.chain.hides):
         return
-    _, scores = served.lists(served.source.users, options.list_length)
+    _, scores = served.lists(served.population.users, options.list_length)
     scores = scores.nan_to_num(neginf=0)
     if (scores == scores[0]).all():
         return
-    auditor = Auditor.of(served.source.attributes, options.attacks_in_use(), options.seed)
-    for name in served.source.attributes:
-        leak = auditor.attack(name, "vectors", scores)()
+    auditor = Auditor.of(served.population.attributes, options.attacks_in_use(), options.seed)
+    for name in served.population.attributes:
+        leak = auditor.leak(name, "vectors", scores)
         if not leak.at_chance:
             yield Concern(output="lists", cause=Cause.SCORES_LEAK, attribute=name, leak=leak.bacc)

@@ -1,0 +1,83 @@
+"""The audit: list every attack, run them all, and sum their results up."""
+
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+from torch import Tensor
+
+from recbole_fairness.audit.attacks import Attack, Measured, run_attacks, workers_for
+from recbole_fairness.audit.auditor import Auditor
+from recbole_fairness.audit.leakage import strongest_of
+from recbole_fairness.audit.leaks import LeakPlan, can_be_attacked
+from recbole_fairness.audit.observations import Observations, View
+from recbole_fairness.audit.results import KINDS, AttributeFigures, Leaks, References
+from recbole_fairness.audit.verdicts import join_verdicts
+from recbole_fairness.data.hidden import Hidden
+from recbole_fairness.data.interactions import Interactions
+from recbole_fairness.progress import Progress
+
+
+class AttributePlan:
+    """All attacks on one attribute in what one variant serves."""
+
+    def __init__(self, auditor: Auditor, observations: Observations, name: str) -> None:
+        kinds = [kind for kind in KINDS if observations.served.view(kind) and can_be_attacked(auditor.labels[name])]
+        self.leaks = {kind: LeakPlan(auditor, observations, name, kind) for kind in kinds}
+        self.probe = self.probe_floor = None
+        if (probed := observations.probed) and "+" not in name and name not in observations.not_held_out:
+            self.probe = auditor.probe(name, *probed)
+            self.probe_floor = auditor.probe_floor(name, *probed) if name in observations.protected else None
+
+    @property
+    def attacks(self) -> list[Attack[Any]]:
+        on_outputs = [attack for plan in self.leaks.values() for attack in plan.attacks]
+        return [*on_outputs, *filter(None, (self.probe, self.probe_floor))]
+
+    def figures(self, measured: Measured) -> AttributeFigures:
+        tests = sum(len(plan.pairs) for plan in self.leaks.values())
+        leaks = {KINDS[kind]: plan.leak(measured, tests) for kind, plan in self.leaks.items()}
+        figures = AttributeFigures.model_validate(leaks)
+        join_verdicts(figures)
+        if self.probe:
+            figures.paper_probe = measured[self.probe]
+            figures.paper_probe.floor = measured[self.probe_floor].bacc if self.probe_floor else None
+        return figures
+
+
+class ReferencePlan:
+    """What the raw history reveals, and what lists do that differ only by leaving out seen items."""
+
+    def __init__(self, auditor: Auditor, name: str, history: Interactions, popular_lists: Tensor) -> None:
+        on_lists = auditor.attack(auditor.labels[name], View("lists", (popular_lists.cpu(),)))
+        self.attacks = [auditor.attack_history(name, history), on_lists]
+
+    def figures(self, measured: Measured) -> References:
+        history, lists = (strongest_of({"": measured[attack]}) for attack in self.attacks)
+        return References(history=history, popularity_lists=lists)
+
+
+def audit(
+    auditor: Auditor,
+    observed: Mapping[Hidden, Observations],
+    references: Mapping[str, ReferencePlan],
+    progress: Progress,
+    finished: MutableMapping[str, Any] | None = None,
+) -> tuple[dict[Hidden, dict[str, AttributeFigures]], dict[str, References]]:
+    """For each variant the figures of each attribute, and those of the references."""
+    plans = {
+        hidden: {name: AttributePlan(auditor, observations, name) for name in auditor.labels}
+        for hidden, observations in observed.items()
+    }
+    attacks = [attack for own in plans.values() for plan in own.values() for attack in plan.attacks]
+    attacks += [attack for plan in references.values() for attack in plan.attacks]
+    with progress.task("Auditing") as advance:
+        measured = run_attacks(attacks, workers=workers_for(len(auditor.halves)), finished=finished, advance=advance)
+    figures = {hidden: {name: plan.figures(measured) for name, plan in own.items()} for hidden, own in plans.items()}
+    return figures, {name: plan.figures(measured) for name, plan in references.items()}
+
+
+def leaks_of(auditor: Auditor, observations: Observations, name: str) -> Leaks:
+    """Of one attribute in one output, in this process."""
+    plan = AttributePlan(auditor, observations, name)
+    figures = plan.figures(run_attacks(plan.attacks))
+    return Leaks(**{KINDS[kind]: leak for kind, leak in figures.by_kind().items()})
