@@ -21,34 +21,18 @@ plugins:
           options: {show_root_heading: true, show_root_full_path: false, show_source: false, heading_level: 3, members_order: source}
 extra_css: [site.css]
 nav:
-  - Start:
-      - index.md
-      - tutorial.md
-      - glossary.md
-  - For a paper:
-      - paper.md
-      - recbole.md
-      - compare.md
-      - results.md
-      - peers.md
-      - data.md
-  - For a service:
-      - files.md
-      - production.md
-      - features.md
-      - runs.md
-  - For signing off:
-      - privacy.md
-      - audit.md
-  - Methods:
-      - blind.md
-      - methods.md
-      - items.md
-      - models.md
-  - Reference:
-      - settings.md
-      - python.md
-      - api.md
-      - performance.md
-      - architecture.md
-      - CHANGELOG.md
+  - index.md
+  - tutorial.md
+  - runs.md
+  - data.md
+  - production.md
+  - privacy.md
+  - audit.md
+  - methods.md
+  - compare.md
+  - results.md
+  - settings.md
+  - python.md
+  - api.md
+  - architecture.md
+  - CHANGELOG.md

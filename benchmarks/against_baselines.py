@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,6 @@ from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.plan import make_plan
 
 _STOCK_EPOCHS, _STOCK_EPOCHS_FULL = 4, 30
-_PUBLISHED_EPOCHS = 25
 _EXACT = {"exposure_shrinkage": 0, "exposure_item_shrinkage": 0}
 
 
@@ -80,35 +78,14 @@ def training(bench: Bench) -> Iterator[str]:
         yield f"ours passes {goal:.4f} after {seconds:.1f} s: {stock_seconds / seconds:.0f} times faster"
 
 
-def weights(critic: str, bench: Bench) -> Iterator[str]:
-    def fit(**settings: Any) -> tuple[float, str]:
-        with measured() as cost:
-            results = bench.run(base=bench.base, debias=critic, as_published=True, **settings).results
-        hidden = results["variants"]["gender"]
-        probe = hidden["attributes"]["gender"]["paper_probe"]
-        quality = f"probe {probe['bacc']:.3f}, NDCG@10 {hidden['ranking']['ndcg@10']:.4f}" if probe else ""
-        return results["seconds"]["debias"], f"{quality}, peak {cost.peak_bytes / 1e9:.2f} GB"
-
-    ours, quality = fit()
-    yield f"our schedule: {ours:.1f} s, {quality}"
-    if bench.full:
-        published, quality = fit(config_files="paper/scaling.yaml")
-        yield f"published: {published:.0f} s, {quality}"
-    else:
-        published = (
-            _PUBLISHED_EPOCHS * fit(config_files="paper/scaling.yaml", probe_epochs=0, **{f"{critic}_epochs": 1})[0]
-        )
-        yield f"published: {published:.0f} s, extrapolated from one epoch (--full shows its quality)"
-    yield f"{published / ours:.1f} times faster"
-
-
 def solve_exposure(run: Run) -> str:
     base, population = run.variants[BASE], run.population
     stream = base.stream()
     users, segments = torch.arange(len(population.user_ids)), Segments.of([population.attributes["gender"].codes])
+    settings = ExposureSettings.defaults(**_EXACT)
     with measured() as cost:
         problem = ExposureProblem(stream, users, segments, base.temperature)
-        solution = problem.solve(problem.tolerance(0), ExposureSettings.defaults(**_EXACT))
+        solution = problem.solve(problem.tolerance(settings), settings)
     size = f"{len(users):,} x {len(population.item_ids):,}"
     return f"dual solver, {size}: {cost}; {solution.rounds} rounds, violation {solution.violation:.1e}"
 
@@ -125,8 +102,9 @@ def solver(bench: Bench) -> Iterator[str]:
         stream = ScoreStream(scores.__getitem__, Interactions.of(users[:0], users[:0], n_users, n_items), 10**7)
         start = time.perf_counter()
         problem = ExposureProblem(stream, users, Segments.of([labels]), 1.0)
-        tolerance = problem.tolerance(0.5)
-        offsets = problem.solve(tolerance, ExposureSettings.defaults(exposure_precision=1e-7, **_EXACT)).offsets
+        settings = ExposureSettings.defaults(exposure_tolerance=0.5, exposure_precision=1e-7, **_EXACT)
+        tolerance = problem.tolerance(settings)
+        offsets = problem.solve(tolerance, settings).offsets
         ours = time.perf_counter() - start
         try:
             with replaced(program, "MAX_VARIABLES", p.size), measured() as cost:
@@ -161,8 +139,6 @@ def evaluation(bench: Bench) -> Iterator[str]:
 
 BENCHMARKS = {
     "training": training,
-    "mmd": partial(weights, "mmd"),
-    "adv": partial(weights, "adv"),
     "solver": solver,
     "evaluation": evaluation,
 }

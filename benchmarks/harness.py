@@ -62,6 +62,7 @@ class Bench:
     scratch: Path
     data_path: str
     base_path: Path | None
+    seed: int
     full: bool
     other_release: Path | None
     """A checkout of an earlier release, whose dependencies this environment has too."""

@@ -71,7 +71,9 @@ def scale(bench: Bench) -> Iterator[str]:
     for folder in sizes:
         given = _flags(folder, "users", "vectors", "item_vectors", "seen")
         released.append(
-            bench.command("release", folder / "series", *given, "--attribute=gender", f"--output={folder}/safe")
+            bench.command(
+                "release", folder / "series", "--new", *given, "--attribute=gender", f"--output={folder}/safe"
+            )
         )
     yield _grown("the first release", *released)
 

@@ -1,38 +1,22 @@
-"""A fix in a service: one request, and nightly retraining."""
+"""A fix in a service: the time of one user's request."""
 
 import json
 import statistics
-import subprocess
-import sys
 import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 import torch
-from als_model import AlsModel
-from harness import COMMAND, Bench
+from harness import Bench
 from scipy import sparse
-from scipy.stats import ortho_group
 from synthetic import population
 
-from recbole_fairness import Fix, audit_arrays
+from recbole_fairness import Fix
 
 _REQUESTS, _CANDIDATES, _SEEN = 500, 200, 100
-_RECOMMEND = """
-import statistics, sys, time, torch
-from recbole_fairness import load_run
-torch.set_num_threads(1)
-run, seconds = load_run(sys.argv[1]), []
-for user in run.recommend()["user_id"].unique()[::20]:
-    start = time.perf_counter()
-    run.recommend(user, k=int(sys.argv[2]))
-    seconds.append(time.perf_counter() - start)
-print(1000 * statistics.median(seconds))
-"""
 
 
 def _timed(serve: Callable[[int], np.ndarray]) -> tuple[float, np.ndarray]:
@@ -99,77 +83,4 @@ def one_request(bench: Bench) -> Iterator[str]:
     torch.set_num_threads(threads)
 
 
-def recommend(bench: Bench) -> Iterator[str]:
-    """Each release serves a run of its own making."""
-    if bench.other_release is None:
-        yield "give --other_release"
-        return
-    settings = "--debias=blind,blind_lists", "--attackers=lda", "--probe_epochs=0", f"--base={bench.base}"
-    runs = {checkout: bench.new_folder() for checkout in (bench.other_release, COMMAND.parent)}
-    for checkout, run in runs.items():
-        bench.command(*settings, f"--output_dir={run}", program=checkout / COMMAND.name)
-    for k in (10, 20):
-        before, now = (
-            float(subprocess.check_output([sys.executable, "-Wignore", "-c", _RECOMMEND, run, str(k)], cwd=checkout))
-            for checkout, run in runs.items()
-        )
-        yield f"k={k}: {before:.2f} ms before, {now:.2f} ms now: {now / before:.3f} of the time"
-
-
-def _read_together(model: AlsModel, releases: Sequence[pd.DataFrame]) -> str:
-    def leak(vectors: pd.DataFrame) -> float:
-        return audit_arrays(model.gender[vectors.index], vectors=vectors.to_numpy())["vector_leakage"]["bacc"]
-
-    with warnings.catch_warnings(action="ignore"):
-        alone = [leak(release) for release in releases]
-        together = leak(pd.concat(releases, axis=1, join="inner", ignore_index=True))
-    return f"each {', '.join(f'{own:.3f}' for own in alone)}; together {together:.3f} ({together - max(alone):+.3f})"
-
-
-def _four_nights(bench: Bench, models: Sequence[AlsModel]) -> Iterator[str]:
-    """Each way starts from the same first fix."""
-    first, ways = bench.new_folder(), {"carried over": [], "without noise": ["--carry_noise=0"], "fitted afresh": None}
-    brief = "--attackers=lda", "--in_use=false"
-    bench.command("fit", *models[0].fit_flags, *brief, "--debias=blind", f"--output={first}")
-    for way, flags in ways.items():
-        folders = [first]
-        for night, model in enumerate(models[1:]):
-            how = ["--debias=blind", f"--seed={night}"] if flags is None else [f"--previous={folders[-1]}", *flags]
-            folders.append(bench.new_folder())
-            bench.command("fit", *model.fit_flags, *brief, *how, f"--output={folders[-1]}", "--no-strict")
-        fixes = [Fix.load(folder, strict=False) for folder in folders]
-        releases = [fix.transform(model.vectors()) for fix, model in zip(fixes, models, strict=True)]
-        costs = [(fix.results_ or {})["variants"]["gender"]["cost"]["relative"] for fix in fixes[1:]]
-        yield f"  {way}: {_read_together(models[0], releases)}; the later three lose {np.mean(costs):.1%} of NDCG"
-
-
-def retraining(bench: Bench) -> Iterator[str]:
-    yield "four models from other seeds"
-    yield from _four_nights(bench, [AlsModel.train(bench, seed) for seed in range(1, 5)])
-    yield "four models from other seeds, each with 2% more of every history"
-    yield from _four_nights(bench, [AlsModel.train(bench, night + 1, 0.94 + 0.02 * night) for night in range(4)])
-
-
-def drift(bench: Bench) -> Iterator[str]:
-    first, retrained = (AlsModel.train(bench, seed) for seed in (1, 2))
-    users = first.vectors()
-    is_late = users.index.astype(int) > 4000
-    fix = Fix("blind", strict=False).fit(users[~is_late], first.gender[users.index[~is_late]], audit=False)
-    inputs = {
-        "later users of the same model": users[is_late],
-        "the least active of them": users[is_late].iloc[np.linalg.norm(users[is_late], axis=1).argsort()[:500]],
-        "a retrained model": retrained.vectors(),
-        "a rotated model": users @ ortho_group.rvs(users.shape[1], random_state=0),
-    }
-    for name, vectors in inputs.items():
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            fix.transform(vectors)
-        yield f"{name}: {'refused' if any('resembles' in str(own.message) for own in caught) else 'served'}"
-
-
-BENCHMARKS = {
-    "request": one_request,
-    "recommend": recommend,
-    "retraining": retraining,
-    "drift": drift,
-}
+BENCHMARKS = {"request": one_request}

@@ -22,7 +22,11 @@ class Service:
     alpha: float
     seed: int
 
-    def write(self, night: int, folder: Path) -> list[str]:
+    @property
+    def first_users(self) -> pd.Index:
+        return pd.Index(self.rows["user_id"][self.rows["night"] == 0].unique())
+
+    def write(self, night: int, folder: Path, labelled: pd.Index) -> list[str]:
         """Each night has its own seed, and the model widens half way. Returns the flags that name the files."""
         seen, test = self.rows[self.rows["night"] <= night], self.rows[self.rows["night"] == NIGHTS]
         (users, user_ids), (items, item_ids) = (pd.factorize(seen[name], sort=True) for name in ("user_id", "item_id"))
@@ -37,7 +41,8 @@ class Service:
         tables = {"seen": seen, "test": test[test["user_id"].isin(user_ids) & test["item_id"].isin(item_ids)]}
         for name, table in tables.items():
             table[["user_id", "item_id"]].to_parquet(folder / f"{name}.parquet", index=False)
-        self.labels.reindex(user_ids).rename_axis("user_id").reset_index().to_parquet(folder / "users.parquet")
+        labels = self.labels[self.labels.index.isin(labelled)]
+        labels.reindex(user_ids).rename_axis("user_id").reset_index().to_parquet(folder / "users.parquet")
         return [f"--attribute={self.labels.name}", *(f"--{path.stem}={path}" for path in folder.iterdir())]
 
 
@@ -48,7 +53,7 @@ def _tables(folder: Path) -> Iterator[pd.DataFrame]:
 
 
 def movielens(data_path: str, seed: int) -> Service:
-    """Histories grow by a third. A tenth of the users and of the items arrive on the later nights.
+    """Histories grow by a third. A tenth of the items arrive on the later nights, and so does a third of the users.
 
     The test is the last tenth of each history.
     """
@@ -56,9 +61,9 @@ def movielens(data_path: str, seed: int) -> Service:
     rows, rng = rows[rows["rating"].astype(float) > 3.5], np.random.default_rng(seed)
     place = rows["timestamp"].astype(float).groupby(rows["user_id"]).rank(method="first", pct=True)
     night = pd.Series(np.searchsorted(0.9 * np.linspace(0.75, 1, NIGHTS), place), rows.index)
-    for name in ("user_id", "item_id"):
+    for name, share in (("user_id", 1 / 3), ("item_id", 0.1)):
         ids = rows[name].unique()
-        arrivals = np.where(rng.random(len(ids)) < 0.1, rng.integers(1, NIGHTS, len(ids)), 0)
+        arrivals = np.where(rng.random(len(ids)) < share, rng.integers(1, NIGHTS, len(ids)), 0)
         night = np.maximum(night, rows[name].map(dict(zip(ids, arrivals, strict=True))))
     return Service(rows=rows.assign(night=night), labels=users.set_index("user_id")["gender"], alpha=2, seed=seed)
 

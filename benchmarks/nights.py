@@ -1,6 +1,5 @@
-"""Ten nightly releases with the default settings, attacked by the audit and by scikit-learn."""
+"""Nightly releases with the default settings. scikit-learn attacks the users whose labels the series never had."""
 
-import itertools
 import json
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -11,69 +10,66 @@ import numpy as np
 import pandas as pd
 from harness import Bench
 from nightly_models import NIGHTS, Service, movielens, ta_feng
-from outside_attack import attack, whitened
+from outside_attack import attack, by_item, whitened
 
-from recbole_fairness import audit_arrays
-
-_SEED = 21  # the defaults were chosen on 11 and 12
-_MOST_USERS_OUTSIDE, _WORST_PAIRS = 6000, 3
+_MOST_USERS_ATTACKED = 6000
 
 
-def _figures(folder: Path) -> dict:
-    *_, served = json.loads((folder / "results.json").read_text())["variants"].values()
-    return served
+def _last_record(series: Path) -> str:
+    record = json.loads((series / "nights.jsonl").read_text().splitlines()[-1])
+    leaks = ", ".join(f"{own['output']} {own['users']} {own['leak']:.3f}" for own in record["leaks"])
+    outcome = "passes" if record["passed"] else f"refused by default ({', '.join(record['reasons'])})"
+    loss = 1 - record["ndcg_after"] / record["ndcg_before"]
+    return f"{outcome}{', tightened' * record['tightened']}, loses {loss:.1%}; {leaks}"
 
 
-def _night(figures: dict) -> str:
-    (leak,) = (own["vector_leakage"] for own in figures["attributes"].values())
-    together = leak["in_use"]["two_releases"]
-    is_refused = any(own["cause"] in ("above_limit", "worse") for own in figures["concerns"])
-    parts = [f"{leak['bacc']:.3f} (base {leak['base_bacc']:.3f})"]
-    parts += [
-        f"with earlier nights {together['bacc']:.3f}" if together else f"new users {leak['new_users']['bacc']:.3f}"
-    ]
-    parts += [f"loses {figures['cost']['relative']:.1%} (the tower alone {figures['tower_cost']['relative']:.1%})"]
-    return ", ".join([*parts, "refused by default" if is_refused else "passes"])
+def _vectors(path: Path) -> pd.DataFrame:
+    with np.load(path) as stored:
+        return pd.DataFrame(stored["vectors"], stored["user_id"])
 
 
-def _joined(releases: Sequence[pd.DataFrame], labels: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def _by_svc(tables: Sequence[pd.DataFrame], labels: pd.Series, are_vectors: bool = True) -> str:
     """Whitening brings out what one release adds to another."""
-    rows = pd.concat([*releases, labels.dropna()], axis=1, join="inner")
-    rows = rows.sample(min(len(rows), _MOST_USERS_OUTSIDE), random_state=0)
-    return whitened(rows.iloc[:, :-1].to_numpy()), rows.iloc[:, -1].factorize()[0]
-
-
-def _outside(releases: Sequence[pd.DataFrame], labels: pd.Series) -> str:
-    found = attack(*_joined(releases, labels), ["svm", "network"])
-    return f"SVC {found['svm']:.3f}, MLP {found['network']:.3f}"
-
-
-def _quick_leak(releases: Sequence[pd.DataFrame], labels: pd.Series) -> float:
-    rows, groups = _joined(releases, labels)
-    return audit_arrays(groups, vectors=rows, attackers=["lda", "qda"])["vector_leakage"]["bacc"]
+    rows = pd.concat([*tables, labels.dropna()], axis=1, join="inner")
+    rows = rows.sample(min(len(rows), _MOST_USERS_ATTACKED), random_state=0)
+    features, groups = rows.iloc[:, :-1].to_numpy(), rows.iloc[:, -1].factorize()[0]
+    with warnings.catch_warnings(action="ignore"):
+        found = attack(whitened(features) if are_vectors else features, groups, ["svm"])
+    return f"{found['svm']:.3f} ({len(rows):,} users)"
 
 
 def nights(make: Callable[[str, int], Service], bench: Bench) -> Iterator[str]:
     """A night that fails is let through, so that the later ones can be measured too."""
-    service, folder, releases = make(bench.data_path, _SEED), bench.new_folder(), []
+    service, folder = make(bench.data_path, bench.seed), bench.new_folder()
     for night in range(NIGHTS):
-        flags, output = service.write(night, folder / str(night)), folder / f"{night}.npz"
-        cost = bench.command("release", folder / "series", *flags, f"--output={output}", "--no-strict")
-        with np.load(output) as stored:
-            releases.append(pd.DataFrame(stored["vectors"], stored["user_id"]))
-        found = _night(_figures(folder / "series"))
-        yield f"night {night + 1}, {len(releases[-1]):,} users, {cost.seconds:.0f} s: {found}"
-    brief = "--attackers=lda", "--in_use=false"
-    bench.command("fit", *flags, *brief, "--debias=blind", f"--output={folder}/alone")
-    yield f"blind, fitted on the last model alone, loses {_figures(folder / 'alone')['cost']['relative']:.1%}"
-    with warnings.catch_warnings(action="ignore"):
-        yield f"the last night: {_outside(releases[-1:], service.labels)}"
-        pairs = itertools.combinations(range(NIGHTS), 2)
-        leaks = {pair: _quick_leak([releases[night] for night in pair], service.labels) for pair in pairs}
-        for first, second in sorted(leaks, key=leaks.__getitem__)[-_WORST_PAIRS:]:
-            outside = _outside([releases[first], releases[second]], service.labels)
-            yield f"of the worst pairs, {first + 1} and {second + 1}: LDA or QDA {leaks[first, second]:.3f}, {outside}"
-        yield f"all ten: {_outside(releases, service.labels)}"
+        flags = service.write(night, folder / str(night), service.first_users)
+        outputs = f"--output={folder}/{night}.npz", f"--lists_output={folder}/{night}.parquet"
+        cost = bench.command("release", folder / "series", f"--new={night == 0}", *flags, *outputs, "--no-strict")
+        yield f"night {night + 1}, {cost.seconds:.0f} s: {_last_record(folder / 'series')}"
+    late = service.labels.drop(service.first_users, errors="ignore")
+    releases = [_vectors(folder / f"{night}.npz") for night in range(NIGHTS)]
+    yield f"late users, the last model's own vectors: {_by_svc([_vectors(folder / f'{night}/vectors.npz')], late)}"
+    yield f"their last vectors: {_by_svc(releases[-1:], late)}"
+    yield f"their last top ten: {_by_svc([by_item(pd.read_parquet(folder / f'{night}.parquet'))], late, False)}"
+    yield f"the first night's users, all ten nights: {_by_svc(releases, service.labels)}"
 
 
-BENCHMARKS = {"nights": partial(nights, movielens), "nights_ta_feng": partial(nights, ta_feng)}
+def tightening(bench: Bench) -> Iterator[str]:
+    """A series starts on 1,000 labels and gets 4,000. The other users never have one."""
+    service, folder = movielens(bench.data_path, bench.seed), bench.new_folder()
+    users = pd.Index(np.random.default_rng(bench.seed).permutation(service.rows["user_id"].unique()))
+    releases, unlabelled = [], service.labels[users[4000:]]
+    for night, labels in ((NIGHTS - 2, 1000), (NIGHTS - 1, 4000)):
+        flags, output = service.write(night, folder / str(night), users[:labels]), folder / f"{night}.npz"
+        bench.command("release", folder / "series", f"--new={not releases}", *flags, f"--output={output}")
+        releases.append(_vectors(output))
+        yield f"{labels:,} labels: {_last_record(folder / 'series')}"
+        yield f"  users without a label: {_by_svc(releases[-1:], unlabelled)}"
+    yield f"both nights together: {_by_svc(releases, unlabelled)}"
+
+
+BENCHMARKS = {
+    "nights": partial(nights, movielens),
+    "nights_ta_feng": partial(nights, ta_feng),
+    "tightening": tightening,
+}

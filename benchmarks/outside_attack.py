@@ -1,4 +1,4 @@
-"""AttackResult what a grid's runs serve with other libraries' classifiers, and set that beside the audit's headline.
+"""Attack what a grid's runs serve with other libraries' classifiers, and set that beside the audit's headline.
 
 python benchmarks/outside_attack.py runs/field/grid.json [--svm]
 
@@ -34,6 +34,14 @@ def whitened(vectors: np.ndarray) -> np.ndarray:
     turn = PCA(whiten=True, svd_solver="full").fit(vectors.astype(np.float64))
     spreads = np.sqrt(turn.explained_variance_)
     return turn.transform(vectors.astype(np.float64))[:, spreads > _ROUNDING * spreads[0]]
+
+
+def by_item(lists: pd.DataFrame) -> pd.DataFrame:
+    """Users x the commonest items, in which higher ranks weigh more."""
+    weighted = lists.assign(weight=1 / np.log2(lists["rank"] + 1) + 0.5)
+    common = weighted[lists["item_id"].isin(lists["item_id"].value_counts().index[:_COMMON_ITEMS])]
+    table = common.pivot(index="user_id", columns="item_id", values="weight")
+    return table.reindex(lists["user_id"].unique()).fillna(0)
 
 
 def _network(known: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> MLPClassifier:
@@ -73,11 +81,7 @@ def attack_run(path: Path, names: list[str]) -> list[dict[str, object]]:
     protocol, (hidden, figures) = run.results["protocol"], list(run.results["variants"].items())[-1]
     users = pd.read_csv(path / "per_user.csv", dtype=str).drop_duplicates("user_id").set_index("user_id")
     groups, lists = users[f"group_{hidden}"].dropna(), run.recommend()
-    lists = lists[lists["item_id"].isin(lists["item_id"].value_counts().index[:_COMMON_ITEMS])]
-    by_item = lists.assign(weight=1 / np.log2(lists["rank"] + 1) + 0.5).pivot(
-        index="user_id", columns="item_id", values="weight"
-    )
-    views = {"list_leakage": by_item.reindex(groups.index).fillna(0).to_numpy("float32")}
+    views = {"list_leakage": by_item(lists).reindex(groups.index).fillna(0).to_numpy("float32")}
     if protocol["vector_size"] and not set(protocol["debias"]) <= {"exposure", "pco", "blind_lists"}:
         with tempfile.TemporaryDirectory() as folder:
             run.export(folder)

@@ -1,7 +1,7 @@
-"""Time each stage beside its baseline, in one run. See docs/performance.md.
+"""The benchmarks of docs/results.md.
 
 python benchmarks/run.py              # all of them
-python benchmarks/run.py solver mmd   # some
+python benchmarks/run.py solver main  # some
 """
 
 import argparse
@@ -11,30 +11,15 @@ import tempfile
 from pathlib import Path
 
 import against_baselines
-import audit_in_use
-import blind_methods
-import floor_and_scale
 import in_parts
 import in_service
-import item_groups
 import nights
+import other_users
 import torch
-import unlearning
 import whole_commands
 from harness import Bench
 
-_MODULES = (
-    against_baselines,
-    floor_and_scale,
-    audit_in_use,
-    blind_methods,
-    in_parts,
-    in_service,
-    item_groups,
-    nights,
-    unlearning,
-    whole_commands,
-)
+_MODULES = (against_baselines, in_parts, in_service, nights, other_users, whole_commands)
 BENCHMARKS = {name: benchmark for module in _MODULES for name, benchmark in module.BENCHMARKS.items()}
 
 
@@ -43,10 +28,9 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
     parser.add_argument("--data_path", default="dataset", help="holds ml-1m")
     parser.add_argument("--base", type=Path, help="a run on ML-1M to reuse (default: a new one of ProtoMF)")
+    parser.add_argument("--seed", type=int, default=21, help="the defaults were chosen on seeds below 20")
     parser.add_argument("--full", action="store_true", help="slow baselines to their end, and the larger sizes")
-    parser.add_argument(
-        "--other_release", type=Path, help="for `release`, `lfm` and `recommend`: a checkout to compare with"
-    )
+    parser.add_argument("--other_release", type=Path, help="for `release` and `lfm`: a checkout to compare with")
     options = parser.parse_args()
     if unknown := set(options.names) - BENCHMARKS.keys():
         parser.error(f"unknown: {', '.join(unknown)}")
@@ -54,7 +38,12 @@ def main() -> None:
     print(f"{platform.machine()}, {os.cpu_count()} cores, {device}, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(
-            Path(scratch), os.path.abspath(options.data_path), options.base, options.full, options.other_release
+            Path(scratch),
+            os.path.abspath(options.data_path),
+            options.base,
+            options.seed,
+            options.full,
+            options.other_release,
         )
         for name in options.names or BENCHMARKS:
             print(f"\n{name}", flush=True)

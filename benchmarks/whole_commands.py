@@ -64,7 +64,7 @@ def _beside(name: str, old: Sequence[Cost], new: Sequence[Cost]) -> str:
 def release(bench: Bench) -> Iterator[str]:
     """The releases take turns. A script imports the package that lies beside it, so each runs its own code."""
     if bench.other_release is None:
-        yield "give --other_release, such as a folder from: git worktree add ../old 228f44b"
+        yield "give --other_release, such as a folder from: git worktree add ../old def091d"
         return
     programs = {"old": bench.other_release / COMMAND.name, "new": COMMAND}
     costs = defaultdict[str, list[Cost]](list)

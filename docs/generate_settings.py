@@ -1,4 +1,4 @@
-"""Write docs/settings.md and docs/models.md from the code and the shipped defaults: python docs/generate_settings.py"""
+"""Write docs/settings.md from the code and the shipped defaults: python docs/generate_settings.py"""
 
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,8 @@ from recbole_fairness.methods.registry import DEBIASERS, PUBLISHED
 from recbole_fairness.plugin.defaults import known_settings
 from recbole_fairness.plugin.models.protomf import ProtoMFSettings
 from recbole_fairness.plugin.settings import UNSUPPORTED
-from recbole_fairness.plugin.support import models_table
-from recbole_fairness.report.tables import markdown
 from recbole_fairness.run.plan import GENERAL_SETTINGS, keys_of
-from recbole_fairness.settings import Effect, Settings, shipped_defaults
+from recbole_fairness.settings import Effect, Settings
 from recbole_fairness.yaml_files import SHIPPED, format_yaml, read_yaml
 
 PAGE = Path(__file__).with_name("settings.md")
@@ -30,7 +28,8 @@ Nested ones are dotted: `--eval_args.order=RO`. Values are YAML, never Python.
 
 From low to high, the layers are RecBole's defaults, `properties/`, the data set's YAML, `--config_files` and flags.
 Nested settings merge key by key; `~` clears one. In a file, `{{here}}` in a path stands for the file's folder.
-The published settings are in `properties/paper/`, and `--config_files=paper/scaling.yaml` finds them from anywhere.
+Models' defaults are in `properties/model/`. The published settings are in `properties/paper/`, and
+`--config_files=paper/scaling.yaml` finds them from anywhere.
 
 RecBole's own settings keep their meaning, with these exceptions:
 
@@ -68,7 +67,7 @@ def page() -> str:
         lines += [f"## {title}", ""]
         if shared := [name for name in fields if name in owner]:
             above = " and ".join(dict.fromkeys(owner[name] for name in shared))
-            lines += [f"It reads {', '.join(f'`{name}`' for name in shared)}, which stand under {above}.", ""]
+            lines += [f"It shares settings with {above}.", ""]
         if rows := [_row(n, defaults[n], f.description or "") for n, f in fields.items() if n not in owner]:
             lines += [*header, *rows, ""]
         owner = dict.fromkeys(fields, title) | owner
@@ -77,21 +76,8 @@ def page() -> str:
         _row(name, getattr(AttributeSpec(), name), f.description or "")
         for name, f in AttributeSpec.model_fields.items()
     ]
-    lines += ["", "## Defaults of models", "", "| Setting | Default | For |", "|---|---|---|"]
-    layers = {"all models": shipped_defaults()}
-    layers |= {path.stem: read_yaml(path) for path in sorted(SHIPPED.glob("properties/model/*.yaml"))}
-    documented = {"all models": owner, "ProtoMF": owner, "context": FeatureSettings.model_fields}
-    lines += [
-        _row(k, v, whose) for whose, own in layers.items() for k, v in own.items() if k not in documented.get(whose, ())
-    ]
     return "\n".join(lines) + "\n"
 
 
-def models_page() -> str:
-    note = "<!-- Written by generate_settings.py, from the same source as `recbole-fair models`. -->"
-    return markdown([models_table()], []).replace("### Models", f"# Models\n\n{note}")
-
-
 if __name__ == "__main__":
-    PAGE.with_name("models.md").write_text(models_page(), encoding="utf-8")
     PAGE.write_text(page(), encoding="utf-8")

@@ -18,8 +18,6 @@ cases:
     settings: {probe_epochs: 25}
   - match: {model: LightGCN}
     settings: {train_batch_size: 65536, learning_rate: 0.04, epochs: 36, eval_step: 4, stopping_step: 1}
-  - match: {debias: adv}  # where its search starts
-    settings: {adv_lambda: 10, adv_learning_rate: 0.3, adv_head_learning_rate: 0.005}
   # Where the authors' schedule would take hours on a CPU, the same objective gets fewer and larger steps.
   - match: {debias: [d2d, u2u]}
     settings: {config_files: paper/unlearning.yaml, d2d_steps: 100, d2d_learning_rate: 0.005}
@@ -42,13 +40,12 @@ tune:
       leakage: probe
       space: {}
     - match: {debias: adv}
-      max_loss: 0.02  # its search sets a default, which should cost about what the paper reports
       space:
-        adv_lambda: {low: 5, high: 40, log: true}
-        adv_learning_rate: {low: 0.1, high: 0.8, log: true}
+        adv_lambda: {low: 10, high: 100, log: true}
+        adv_learning_rate: {low: 0.0002, high: 0.002, log: true}
         adv_head_learning_rate: {low: 0.002, high: 0.02, log: true}
     - match: {debias: mmd}
-      space: {mmd_lambda: {low: 60, high: 1000, log: true}, mmd_learning_rate: {low: 0.003, high: 0.03, log: true}}
+      space: {mmd_lambda: {low: 5, high: 100, log: true}, mmd_learning_rate: {low: 0.0003, high: 0.003, log: true}}
     - match: {debias: leace}
       space: {}
     - match: {debias: [exposure, pco]}
@@ -87,7 +84,7 @@ table:
     NDCG@10: NDCG@10
     change: Change
     vectors: Vectors
-    vectors, new users: Vectors, new users
+    vectors, new users: Vectors, other users
     vectors, 20 items: Vectors, 20 known items
     lists: Top 10
     lists, 20 items: Top 10, 20 known items

@@ -1,6 +1,6 @@
-"""The fix that nightly_job.py wrote, as the scorer of a LensKit pipeline.
+"""The series that nightly_job.py wrote, as the scorer of a LensKit pipeline.
 
-python examples/lenskit_component.py tuesday
+python examples/lenskit_component.py series
 """
 
 import sys
@@ -30,12 +30,11 @@ class ProtectedScorer(Component[ItemList]):
     def __init__(self, config: ProtectedConfig) -> None:
         super().__init__(config)
         self.fix = Fix.load(config.fix)
-        self.users, self.items = read_vectors("user"), read_vectors("item")
+        self.items = read_vectors("item")
 
     def __call__(self, query: RecQuery, items: ItemList) -> ItemList:
-        safe = self.fix.transform(self.users.loc[query.user_id].to_numpy())
-        scores = self.items.loc[items.ids()].to_numpy() @ safe
         seen = [] if query.user_items is None else query.user_items.ids()
+        scores = self.items.loc[items.ids()].to_numpy() @ self.fix.transform(seen=seen)
         return ItemList(items, scores=self.fix.transform(scores, items=items.ids(), seen=seen))
 
 

@@ -1,9 +1,8 @@
-"""The life of a fix beside a model of the implicit library. docs/production.md explains each step.
+"""Two nights of a service with a model of the implicit library. docs/production.md explains each step.
 
 python examples/nightly_job.py dataset/ml-1m
 """
 
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -12,33 +11,24 @@ from implicit_als import write_files
 
 from recbole_fairness import cli
 
-LABELS = "--users users.csv --attribute gender"
-MODEL = "--vectors user_vectors.npz --item_vectors item_vectors.npz --seen seen.csv --test test.csv"
+INPUTS = "--users users.csv --attribute gender --vectors user_vectors.npz --item_vectors item_vectors.npz"
+HISTORIES = "--seen seen.csv --test test.csv"
+OUTPUTS = "--output safe.npz --lists_output lists.csv"
 
 
 def recbole_fair(command: str, *settings: str) -> None:
-    """An exit status of 3, from the gate or from a refusal, stops the job before anything is served."""
+    """A refusal exits with 3. That stops the job, and the service keeps last night's files."""
     print(f"$ recbole-fair {command}", flush=True)
-    if status := cli.main([*shlex.split(command), *settings]):
+    if status := cli.main([*command.split(), *settings]):
         sys.exit(status)
 
 
-def release(fix: str, *audit_settings: str) -> None:
-    recbole_fair(f"apply {fix} --vectors user_vectors.npz --output {fix}.npz")
-    compared = f"--vectors {fix}.npz --base_vectors user_vectors.npz --seen seen.csv"
-    recbole_fair(f"audit {LABELS} {compared} --max_above_chance 0.08 --max_above_base 0.02", *audit_settings)
-    recbole_fair(f"export {fix} --onnx {fix}.onnx")
-    subprocess.run([sys.executable, Path(__file__).with_name("serve_with_onnx.py"), fix], check=True)
-
-
-def main(dataset: Path, *audit_settings: str) -> None:
-    write_files(dataset, seed=1)
-    recbole_fair(f"fit {LABELS} {MODEL} --debias blind,blind_lists --output monday", *audit_settings)
-    release("monday", *audit_settings)
-
-    write_files(dataset, seed=2)
-    recbole_fair(f"fit {LABELS} {MODEL} --previous monday --output tuesday")
-    release("tuesday", *audit_settings)
+def main(dataset: Path, *settings: str) -> None:
+    for night in (1, 2):
+        write_files(dataset, seed=night)
+        recbole_fair(f"release series{' --new' * (night == 1)} {INPUTS} {HISTORIES} {OUTPUTS}", *settings)
+        recbole_fair("export series --onnx series.onnx --overwrite")
+        subprocess.run([sys.executable, Path(__file__).with_name("serve_with_onnx.py"), "series"], check=True)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,6 @@ class Project(Debiaser):
 
     direction: torch.Tensor
     centre: torch.Tensor
-    is_label_free = True
 
     @classmethod
     def fit(cls, task: Task, settings: ProjectSettings) -> "Project":

@@ -1,6 +1,6 @@
 """Serve lists with faiss and onnxruntime, and neither torch nor this package. nightly_job.py writes its files.
 
-python examples/serve_with_onnx.py monday
+python examples/serve_with_onnx.py series
 """
 
 import csv
@@ -18,7 +18,7 @@ UNKNOWN_ITEM = -2
 
 
 def check_model(fingerprint: dict, vector_of: dict[str, np.ndarray]) -> None:
-    """On another model's vectors, the fix would hide nothing."""
+    """The vectors of a release suit the item vectors of that night alone."""
     expected = np.array(fingerprint["vectors"])
     found = np.array([vector_of[item] for item in fingerprint["item_ids"]])
     if np.linalg.norm(found - expected) > fingerprint["tolerance"] * np.linalg.norm(expected):
@@ -38,13 +38,13 @@ class Service:
         self.index = faiss.IndexFlatIP(item_vectors.shape[1])
         self.index.add(item_vectors)
 
-    def recommend(self, vector: np.ndarray, seen: list[str], k: int = 10) -> list[str]:
-        (safe,) = self.on_vectors.run(None, {"vectors": vector[None]})
-        scores, places = self.index.search(safe, min(CANDIDATES + len(seen), self.index.ntotal))
+    def recommend(self, seen: list[str], k: int = 10) -> list[str]:
+        (vector,) = self.on_vectors.run(None, {"seen": self._numbers(seen)})
+        scores, places = self.index.search(vector, min(CANDIDATES + len(seen), self.index.ntotal))
         found = self.item_ids[places[0]].tolist()
         inputs = {"items": self._numbers(found), "scores": scores, "seen": self._numbers(seen)}
         (served,) = self.on_candidates.run(None, inputs)
-        # The fix leaves out the seen items that it knows. It cannot tell the others apart.
+        # The series leaves out the seen items that it knows. It cannot tell the others apart.
         return [found[place] for place in np.argsort(-served[0]) if found[place] not in seen][:k]
 
     def _numbers(self, item_ids: list[str]) -> np.ndarray:
@@ -56,9 +56,7 @@ def main(fix: str) -> None:
     with Path("seen.csv").open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
             histories[row["user_id"]].append(row["item_id"])
-    with np.load("user_vectors.npz") as users:
-        some = zip(users["user_id"][:20].tolist(), users["vectors"][:20], strict=True)
-    lists = {user: service.recommend(vector, histories[user]) for user, vector in some}
+    lists = {user: service.recommend(histories[user]) for user in list(histories)[:20]}
     Path(f"{fix}.lists.json").write_text(json.dumps(lists))
     print(f"Served {len(lists)} users. torch was {'loaded' if 'torch' in sys.modules else 'not loaded'}.")
 

@@ -2,5 +2,6 @@
 seed: 2020
 audit_attribute: []
 audit_users: 20000
+system_name: ~
 temperature: ~
 probe_epochs: 0  # the probe needs the training data

@@ -38,6 +38,7 @@ list_length: 10
 chunk_cells: 4000000
 attackers: [linear, lda, qda, mlp, whitened_mlp, trees, kernel]
 attack_folds: 5
+few_labels: false
 floor_refits: 0
 in_use: true
 in_use_attackers: ~
@@ -45,6 +46,7 @@ measures: []
 
 # The published probe.
 probe_epochs: 25
+probe_floor: false
 probe_batch_size: 128
 probe_hidden_size: 128
 probe_learning_rate: 1.0e-3

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from recbole_fairness.fix.estimator import Fix
     from recbole_fairness.fix.functions import audit_arrays
     from recbole_fairness.methods.base import Audience, Debiaser, Task
-    from recbole_fairness.methods.blind.critics import Critic
+    from recbole_fairness.methods.critics import Critic, register_critic
     from recbole_fairness.methods.registry import register_debiaser
     from recbole_fairness.methods.scores.program import solve_program
     from recbole_fairness.plugin.backbones import register_backbone
@@ -46,6 +46,7 @@ __all__ = [
     "load_run",
     "register_attacker",
     "register_backbone",
+    "register_critic",
     "register_debiaser",
     "register_measure",
     "run_experiment",
@@ -58,7 +59,7 @@ _HOMES = {
     "fix.estimator": ["Fix"],
     "fix.functions": ["audit_arrays"],
     "methods.base": ["Audience", "Debiaser", "Task"],
-    "methods.blind.critics": ["Critic"],
+    "methods.critics": ["Critic", "register_critic"],
     "methods.registry": ["register_debiaser"],
     "plugin.backbones": ["register_backbone"],
     "methods.scores.program": ["solve_program"],

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Self
 
 _NAMES_SHOWN = 40
 _EXAMPLES = " For example: "
@@ -87,7 +87,9 @@ class ProtectionLostError(UserError):
         self.reasons = reasons
 
     def __str__(self) -> str:
-        return " ".join([*self.reasons, "To let it through anyway, add --no-strict or, in Python, strict=False."])
+        return " ".join(
+            [*self.reasons, "To let it through anyway, add --no-strict or, in Python and RecBole, set strict to False."]
+        )
 
 
 def check_limit(kind: str, count: int, where: object) -> None:
@@ -100,3 +102,32 @@ def own_filters(**options: Any) -> Iterator[None]:
     """`warnings.catch_warnings`. Two threads inside that at once would put back each other's filters for good."""
     with _ONE_AT_A_TIME, warnings.catch_warnings(**options):
         yield
+
+
+def listed(words: Sequence[str]) -> str:
+    """`a`, `a and b`, `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+class Mistakes:
+    """Gathers the mistakes that several checks find, and raises them as one when its block ends."""
+
+    def __init__(self) -> None:
+        self._found: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def add(self, *mistakes: object) -> None:
+        self._found += map(str, mistakes)
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            self.add(*str(error).splitlines())
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: object) -> None:
+        if self._found and (error is None or isinstance(error, UserError)):
+            raise UserError("\n".join(dict.fromkeys([*self._found, *(str(error).splitlines() if error else ())])))

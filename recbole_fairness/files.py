@@ -1,16 +1,19 @@
 """Writing files and folders whole or not at all, one process at a time, and checking a stored folder."""
 
+import contextlib
 import glob
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -20,10 +23,44 @@ from recbole_fairness.errors import UserError
 LOCK = ".lock"
 MANIFEST = "manifest.json"
 
+_Read = TypeVar("_Read")
+
 
 def _beside(path: Path) -> Path:
     # The real name stays last, because writers choose their format by the suffix.
     return path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+
+
+def check_writable(path: Path) -> None:
+    """A file or folder is made beside its place and then renamed, so it is the parent that must allow it."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        return  # a pipe or a device
+    path = path.resolve()
+    parent = next(folder for folder in path.parents if folder.exists())
+    if not parent.is_dir():
+        raise UserError(f"{path} cannot be written, since {parent} is no folder.")
+    if not os.access(parent, os.W_OK | os.X_OK):
+        raise UserError(f"{path} cannot be written, since its parent {parent} is read-only. Name a folder inside it.")
+    if path.exists() and (folder := next(filter(partial(_has_sealed, path), path.parents[:2]), None)):
+        raise UserError(f"{path} is a part of {folder}, which writing it would damage. Choose another name.")
+    if path.is_mount():
+        raise UserError(f"{path} is a mount point, which cannot be replaced. Name something inside it.")
+
+
+def _has_sealed(path: Path, folder: Path) -> bool:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return path.relative_to(folder).as_posix() in [
+            MANIFEST,
+            *json.loads((folder / MANIFEST).read_bytes())["sha256"],
+        ]
+    return False
+
+
+def clear_leftovers(path: Path) -> None:
+    """Of a writer that was killed. The caller knows that no other is at work."""
+    for leftover in path.parent.glob(f".partial-*-{glob.escape(path.name)}"):
+        if re.fullmatch(rf"(\.partial-[0-9a-f]{{8}}-)+{re.escape(path.name)}", leftover.name):
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
 
 
 @contextmanager
@@ -84,24 +121,46 @@ def finish_replacing(path: Path) -> None:
     """For a reader of a folder whose writer may have been killed between its two moves."""
     path = path.resolve()
     if path.name and _set_aside(path).exists():
-        with locked(path.parent, wait=-1):
+        with locked(path, wait=-1):
             _put_back(path)
+
+
+def read_whole(path: Path, read: Callable[[], _Read]) -> _Read:
+    """Of a sealed folder that a writer may replace meanwhile: what `read` gives of the old one or of the new."""
+
+    def state() -> tuple[int, int] | None:
+        with suppress(OSError):
+            facts = (path / MANIFEST).stat()
+            return facts.st_ino, facts.st_mtime_ns
+        return None
+
+    while True:
+        finish_replacing(path)
+        before = state()
+        try:
+            found = read()
+        except (UserError, OSError):
+            if state() == before and (before or not _set_aside(path.resolve()).exists()):
+                raise
+            continue
+        if state() == before:
+            return found
 
 
 @contextmanager
 def whole_folder(path: Path, private: bool = False) -> Iterator[Path]:
-    """Yield a scratch folder that takes the place of `path` once the block has succeeded. Hold the parent's lock."""
-    path = path.resolve()
-    _put_back(path)
-    for leftover in path.parent.glob(f".partial-????????-{glob.escape(path.name)}"):
-        shutil.rmtree(leftover, ignore_errors=True)
-    scratch = _beside(path)
-    scratch.mkdir(0o700 if private else 0o777, parents=True)
-    try:
-        yield scratch
-        replace_folder(scratch, path, private=private)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    """Yield a scratch folder that takes the place of `path` once the block has succeeded."""
+    check_writable(path := path.resolve())
+    with locked(path, wait=-1):
+        _put_back(path)
+        clear_leftovers(path)
+        scratch = _beside(path)
+        scratch.mkdir(0o700 if private else 0o777)
+        try:
+            yield scratch
+            replace_folder(scratch, path, private=private)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def keep_private(folder: Path) -> None:
@@ -112,7 +171,7 @@ def keep_private(folder: Path) -> None:
 
 
 def empty_folder(folder: Path) -> None:
-    """All but its lock, which the caller holds."""
+    """All but a lock, which the caller holds."""
     for entry in folder.iterdir():
         if entry.is_dir():
             shutil.rmtree(entry)
@@ -139,15 +198,25 @@ def file_hash(path: Path) -> str:
 
 
 @contextmanager
-def locked(path: Path, wait: float = 0, name: str = LOCK) -> Iterator[None]:
-    """Hold a folder for writing. The system releases the lock when its process dies, so a killed run can be resumed."""
-    path.mkdir(parents=True, exist_ok=True)
+def locked(path: Path, wait: float = 0) -> Iterator[None]:
+    """Hold a folder for writing. The system releases the lock when its process dies, so a killed run can be resumed.
+
+    The lock lies beside the folder, since some systems cannot move an open file. Where nothing can be written there,
+    the folder cannot be moved either.
+    """
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.with_name(f".{path.name}{LOCK}") if path.name and os.access(path.parent, os.W_OK) else path / LOCK
     try:
-        lock = FileLock(path / name).acquire(timeout=wait)
+        lock = FileLock(file, mode=0o666).acquire(timeout=wait)  # other accounts may write there too
     except Timeout:
         raise UserError(f"Another process is writing {path}.") from None
     with lock:
-        yield
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # filelock makes whoever waits on the deleted file try a new one
+                file.unlink()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -107,3 +107,15 @@ def repeatable_torch(threads: int | None, deterministic: bool) -> Iterator[None]
     finally:
         torch.set_deterministic_debug_mode(before)
         torch.utils.deterministic.fill_uninitialized_memory = filling  # type: ignore[attr-defined]
+
+
+@contextmanager
+def usual_torch() -> Iterator[None]:
+    """With gradients and in single precision, whatever the caller has switched to for their own model."""
+    kind = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(kind)

@@ -16,6 +16,11 @@ _SUCCESSORS = {
     "blind_tolerance": "max_above_chance",
     "noise_scale": "noise_spread",
     "scaling_scope=all": "adv or mmd without as_published",
+    **dict.fromkeys(["previous", "carry_noise"], "'recbole-fair release'"),
+    **dict.fromkeys(
+        ["scaling_schedule", "scaling_target", "scaling_optimizer", "scaling_standardise", "mmd_groups"],
+        "as_published alone, which is now the paper's method,",
+    ),
     "erase_vectors": 'Fix("leace")',
     "constrain_scores": 'Fix("exposure")',
 }

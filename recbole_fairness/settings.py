@@ -19,6 +19,9 @@ from pydantic import (
 from recbole_fairness.errors import UserError, unknown_name
 from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
+_TYPES = ("bool", "int", "float", "str")
+"""pydantic names a union's members among the keys."""
+
 
 def shipped_defaults() -> dict[str, Any]:
     """The defaults that hold for every model. They stand in `properties/` and nowhere else."""
@@ -91,17 +94,21 @@ class Settings(BaseModel):
         try:
             return cls.model_validate({key: values[key] for key in cls.model_fields if key in values})
         except ValidationError as error:
-            problem = error.errors()[0]
-            name = ".".join(str(part) for part in problem["loc"] if isinstance(part, str) and "[" not in part)
-            if problem["type"] == "missing":
-                raise UserError(f"The key '{name}' is missing.") from error
-            if problem["type"] == "extra_forbidden":
-                nested = (schema.get("properties", ()) for schema in cls.model_json_schema().get("$defs", {}).values())
-                hint = unknown_name("key", problem["loc"][-1], itertools.chain(*nested), show_all=False)
-                raise UserError(f"Setting {name}: {hint}") from error
-            reason = problem["msg"].removeprefix("Value error, ").removesuffix(".")
-            where = f"Setting {name}={problem['input']!r}: " if name else ""
-            raise UserError(f"{where}{reason}.") from error
+            # A value that fits no member of a union has an error for each, and the first says most.
+            by_name = {_name_in(problem): problem for problem in reversed(error.errors())}
+            raise UserError("\n".join(cls._explained(*entry) for entry in reversed(by_name.items()))) from error
+
+    @classmethod
+    def _explained(cls, name: str, problem: Mapping[str, Any]) -> str:
+        if problem["type"] == "missing":
+            return f"The key '{name}' is missing."
+        if problem["type"] == "extra_forbidden":
+            nested = (schema.get("properties", ()) for schema in cls.model_json_schema().get("$defs", {}).values())
+            return (
+                f"Setting {name}: {unknown_name('key', problem['loc'][-1], itertools.chain(*nested), show_all=False)}"
+            )
+        reason = problem["msg"].removeprefix("Value error, ").removesuffix(".")
+        return f"Setting {name}={problem['input']!r}: {reason}." if name else f"{reason}."
 
     @classmethod
     def defaults(cls, **changes: Any) -> Self:
@@ -109,6 +116,11 @@ class Settings(BaseModel):
         for key in changes.keys() - cls.model_fields.keys():
             raise unknown_name("setting", key, cls.model_fields)
         return cls.pick(shipped_defaults() | changes)
+
+
+def _name_in(problem: Mapping[str, Any]) -> str:
+    is_key = (isinstance(part, str) and "[" not in part and part not in _TYPES for part in problem["loc"])
+    return ".".join(itertools.compress(problem["loc"], is_key))
 
 
 class Record(BaseModel):

@@ -1,17 +1,21 @@
+import contextlib
 import functools
 import gc
+import inspect
 import os
 import shutil
 import sys
 from unittest import mock
 
 import pytest
+import service
 import torch
 from helpers import FOR_BOTH, PUBLISHED, QUICK, toy_tables, write_atomic_files
 from hypothesis import settings
 
 import recbole_fairness.plugin  # noqa: F401 (before any test imports from RecBole)
 from recbole_fairness import Fix, load_run, run_experiment
+from recbole_fairness.audit import results
 from recbole_fairness.audit.own import OWN_ATTACKERS, OWN_MEASURES
 from recbole_fairness.cli import main
 from recbole_fairness.cli.parsing import Parser
@@ -21,6 +25,30 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+
+# Most tests have a few hundred users, so that they are quick. Those of the rule on few labels ask for `real_limit`.
+WIDEST_FLOOR, results.WIDEST_FLOOR = results.WIDEST_FLOOR, 1
+
+
+@pytest.fixture
+def real_limit(monkeypatch):
+    monkeypatch.setattr(results, "WIDEST_FLOOR", WIDEST_FLOOR)
+
+
+@pytest.fixture(scope="session")
+def service_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    with contextlib.chdir(folder):
+        service.write_files()
+        assert main([*service.FIT, *service.MODEL, "--debias=blind", "--output=fix"]) == 0
+        assert main([*service.night(1), "--new", "--lists_output=lists1.csv", *service.FIRST_FIT]) == 0
+    return folder
+
+
+@pytest.fixture
+def in_service(service_files, real_limit):
+    """The working directory holds the files of `service.py`, a fix of them, and a series after its first night."""
+    shutil.copytree(service_files, ".", dirs_exist_ok=True)
 
 
 def pytest_runtest_teardown():
@@ -72,7 +100,7 @@ def debiased(base, tmp_path_factory):
 def not_strict(monkeypatch):
     """As if each call had `strict=False`, and each command `--no-strict`, unless it says otherwise."""
     for call in (Fix.__init__, Fix.load.__func__, load_run, run_experiment):
-        monkeypatch.setitem(call.__kwdefaults__, "strict", False)
+        monkeypatch.setitem(inspect.unwrap(call).__kwdefaults__, "strict", False)
     add_strict = Parser.add_strict
     monkeypatch.setattr(Parser, "add_strict", lambda parser: (add_strict(parser), parser.set_defaults(strict=False)))
 
@@ -113,7 +141,6 @@ def open_page():
                 "request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url)
             )
             page.goto(path.resolve().as_uri())
-            page.wait_for_function("[...document.querySelectorAll('.chart')].every(c => c.querySelector('svg'))")
             return page
 
         yield open_file

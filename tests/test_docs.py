@@ -27,7 +27,6 @@ def test_the_settings_reference_is_current(monkeypatch):
             monkeypatch.delattr(general_recommender, name)
     generator = runpy.run_path(str(ROOT / "docs/generate_settings.py"))
     assert generator["page"]() == (ROOT / "docs/settings.md").read_text()
-    assert generator["models_page"]() == (ROOT / "docs/models.md").read_text()
 
 
 def test_the_settings_reference_has_the_defaults_of_a_run():
@@ -52,7 +51,7 @@ def test_the_limits_are_documented():
 
 def test_the_commands_of_the_readme_run_as_written(cli):
     """Only the data is smaller, and the installation is the one that runs this test."""
-    readme, quick = (ROOT / "README.md").read_text(), flags(**QUICK, epochs=3, audit_attribute=[])
+    readme, quick = (ROOT / "README.md").read_text(), flags(**QUICK, audit_attribute=[])
     shutil.copytree(ROOT / "scripts", "scripts")
     Path("scripts/setup").write_text("")
     Path(".venv").symlink_to(sys.prefix)
@@ -70,14 +69,19 @@ def test_the_reference_has_every_public_name():
     assert sorted(listed) == sorted(recbole_fairness.__all__)
 
 
-def test_the_tutorial_runs_as_written(cli):
+def test_the_tutorial_and_the_page_on_runs_run_as_written(cli):
     for command in re.findall(r"^recbole-fair (.*)", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE):
         printed = cli(
             *shlex.split(command),
-            *(flags(**QUICK, epochs=3, audit_attribute=[]) if command.startswith("--") else []),
+            *(flags(**QUICK, audit_attribute=[]) if command.startswith("--") else []),
         )
     assert Fix.load("fix").results_["protocol"]["debias"] == ["blind", "blind_lists"]
     assert "Wrote" in printed.out
+    first, *others = re.findall(r"^recbole-fair (.*)", (ROOT / "docs/runs.md").read_text(), re.MULTILINE)
+    cli(*shlex.split(first), "--base=runs/base", *flags(**QUICK, audit_attribute=[]))
+    for command in others:
+        cli(*shlex.split(command))
+    assert Path("lists.csv").is_file() and Path("vectors/user_vectors.npz").is_file()
 
 
 def test_the_guide_to_own_data_runs_as_written(cli):
@@ -85,7 +89,7 @@ def test_the_guide_to_own_data_runs_as_written(cli):
     block = re.search(r"```sh\n(.*?)```", (ROOT / "docs/data.md").read_text(), re.DOTALL)[1]
     for command in re.findall(r"^recbole-fair (.*)", block, re.MULTILINE):
         cli(*shlex.split(command), *(flags(**QUICK) if command.startswith("--") else []))
-    assert "Who can learn it" in Path("runs/shop/report.html").read_text()
+    assert "Hiding gender" in Path("runs/shop/report.html").read_text()
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("properties/paper/*.yaml")), ids=lambda path: path.name)

@@ -3,6 +3,7 @@ max_above_chance: 0.035
 max_loss: ~
 blind_fit_users: 50000
 
+critic: ~
 blind_lambda: ~
 adv_lambda: ~
 mmd_lambda: ~

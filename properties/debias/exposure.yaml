@@ -1,6 +1,7 @@
 # Chosen on the validation items of ML-1M.
 exposure_tolerance: 0.0
 exposure_sharpness: 1.35
+exposure_gap: own
 exposure_shrinkage: 80
 exposure_item_shrinkage: 800
 exposure_rank: 32

@@ -22,11 +22,14 @@ class AttributePlan:
 
     def __init__(self, auditor: Auditor, observations: Observations, name: str) -> None:
         kinds = [kind for kind in KINDS if observations.served.view(kind) and can_be_attacked(auditor.labels[name])]
+        kinds = [kind for kind in kinds if kind != "both" or name not in observations.brief]
         self.leaks = {kind: LeakPlan(auditor, observations, name, kind) for kind in kinds}
         self.probe = self.probe_floor = None
         if (probed := observations.probed) and "+" not in name and name not in observations.not_held_out:
             self.probe = auditor.probe(name, *probed)
-            self.probe_floor = auditor.probe_floor(name, *probed) if name in observations.protected else None
+            self.probe_floor = (
+                auditor.probe_floor(name, *probed) if name in observations.protected and probed[2].probe_floor else None
+            )
 
     @property
     def attacks(self) -> list[Attack[Any]]:

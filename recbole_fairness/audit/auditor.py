@@ -72,15 +72,15 @@ class Auditor:
         return cls(labels, halves_of(attributes, seed, only_audited), settings, seed, numbers=numbers)
 
     def attack(
-        self, labels: Tensor, view: View, *, by_halves: bool = False, in_use: bool = False, with_few_labels: bool = True
+        self, labels: Tensor, view: View, *, by_halves: bool = False, in_use: bool = False
     ) -> Attack[AttackResult]:
         """`by_halves` keeps each attacker within one half of the users. `in_use` takes the attackers for that."""
         samples = [users.numpy() for users in users_of(self.halves)] if by_halves else [np.arange(len(labels))]
         settings = self._in_use if in_use else self.settings
-        with_few_labels = with_few_labels and not (by_halves or in_use)
+        settings = settings.model_copy(update={"few_labels": False}) if by_halves or in_use else settings
         arguments = view.kind, [rows.numpy() for rows in view.parts], samples, labels.numpy(), self.halves.numpy()
-        work = partial(self._attack, *arguments, settings, with_few_labels=with_few_labels)
-        inputs = [labels, self.halves, settings.model_dump(), view.kind, *view.parts, by_halves, with_few_labels]
+        work = partial(self._attack, *arguments, settings)
+        inputs = [labels, self.halves, settings.model_dump(), view.kind, *view.parts, by_halves]
         return self._keyed(AttackResult, inputs, work)
 
     def leak(self, name: str, kind: str, rows: Tensor) -> Leak:
@@ -90,7 +90,7 @@ class Auditor:
     def attack_history(self, name: str, history: Interactions) -> Attack[AttackResult]:
         labels = self.labels[name]
         arguments = "history", [history.matrix()], [np.arange(history.n_users)], labels.numpy(), self.halves.numpy()
-        work = partial(self._attack, *arguments, self.settings, with_few_labels=True)
+        work = partial(self._attack, *arguments, self.settings)
         inputs = [labels, self.halves, self.settings.model_dump(), "history", history.starts, history.items]
         return self._keyed(AttackResult, inputs, work)
 

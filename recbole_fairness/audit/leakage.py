@@ -90,10 +90,9 @@ def measure_leakage(
     settings: AttackSettings,
     seed: int,
     *,
-    with_few_labels: bool,
     from_outside: Mapping[str, OwnAttacker],
 ) -> AttackResult:
-    """AttackResult each sample by itself, and score all guesses together.
+    """Attack each sample by itself, and score all guesses together.
 
     Samples that went through different fits of a debiaser must not be mixed: what the two fits
     leave behind has opposite signs, and would cancel. Users with a negative label are left out.
@@ -122,7 +121,7 @@ def measure_leakage(
         else:
             guesses = np.concatenate([sides_of(own) for own in beliefs])
             shuffled = best_on_shuffles(truth, guesses, seed).round(5).tolist()
-        few_labels = _with_few_labels(attackers, samples[0], truth, seed) if with_few_labels else None
+        few_labels = _with_few_labels(attackers, samples[0], truth, seed) if settings.few_labels else None
     return AttackResult(
         attempts={name: _attempt(truth, own, halves[known]) for name, own in zip(names, beliefs, strict=True)},
         chance=1 / len(groups),

@@ -14,7 +14,7 @@ from recbole_fairness.audit.auditor import Auditor
 from recbole_fairness.audit.leakage import attempts_of, strongest_of
 from recbole_fairness.audit.observations import Observations, Release, Shown, View
 from recbole_fairness.audit.pairs import Attacks, Pair, results_of
-from recbole_fairness.audit.results import KINDS, DeepList, InUse, KnownItems, Leak, Reading, Slice
+from recbole_fairness.audit.results import KINDS, DeepList, InUse, KnownItems, Leak, Leaks, Reading, Slice
 from recbole_fairness.audit.slices import by_activity, worst_slice
 from recbole_fairness.audit.verdicts import verdict_on
 from recbole_fairness.data.groups import UNKNOWN, judged, users_of
@@ -43,8 +43,12 @@ class LeakPlan:
         self.seen = observations
         self.kind = kind
         self.labels = auditor.labels[name]
+        self.is_brief = name in observations.brief
         self.headline = self._pair(observations.served, self.labels)
-        self.new_users = None if name in observations.not_held_out else self._plan_new_users()
+        self.new_users = None if name in observations.not_held_out else self._plan_new_users(name)
+        self.newcomers = [pair for mask in observations.newcomers if (pair := self._among(mask))]
+        self.last = observations.last_leaks.get(name, Leaks()).by_kind().get(kind)
+        self.scores = self._plan_scores() if kind == "lists" and name in observations.protected else None
         self.unlabelled = self._plan_unlabelled()
         self.next_item = self._pair(observations.next_item, self.labels) if observations.next_item.view(kind) else None
         self.regressions = [auditor.regress(name, own.view(kind)) for own in (observations.served, observations.base)]
@@ -55,8 +59,9 @@ class LeakPlan:
 
     @property
     def pairs(self) -> list[Pair]:
-        single = self.headline, self.new_users, self.unlabelled, self.next_item, self.deep_list
-        return [*filter(None, single), *(own.pair for own in self.known_items.values()), *self.two_releases]
+        single = self.headline, self.new_users, self.unlabelled, self.next_item, self.deep_list, self.scores
+        with_items = (own.pair for own in self.known_items.values())
+        return [*filter(None, single), *self.newcomers, *with_items, *self.two_releases]
 
     @property
     def attacks(self) -> list[Attack[Any]]:
@@ -74,7 +79,8 @@ class LeakPlan:
         # Whoever sees both may also look at only one.
         kinds = {"": "both", "vectors: ": "vectors", "lists: ": "lists"} if self.kind == "both" else {"": self.kind}
         views = {key: shown.view(kind) for key, kind in kinds.items()}
-        return {key: self.auditor.attack(labels, view, by_halves=by_halves) for key, view in views.items() if view}
+        attack = partial(self.auditor.attack, labels, by_halves=by_halves, in_use=self.is_brief)
+        return {key: attack(view) for key, view in views.items() if view}
 
     def _in_use(self, view: View) -> Attacks:
         return {"in use: ": self.auditor.attack(self.labels, view, in_use=True)}
@@ -84,18 +90,29 @@ class LeakPlan:
         held_out = self.seen.held_out
         return Shown(self.seen.served.vectors if held_out.vectors is None else held_out.vectors, held_out.lists)
 
-    def _plan_new_users(self) -> Pair | None:
+    def _plan_new_users(self, name: str) -> Pair | None:
         if self.seen.held_out.view("lists" if self.kind == "both" else self.kind) is None:
             return None
-        return self._pair(self._held_out(), self.labels, by_halves=True)
+        taught = self.seen.taught.get(name)
+        labels = self.labels if taught is None else judged(self.labels.masked_fill(taught, UNKNOWN))
+        return self._pair(self._held_out(), labels, by_halves=True) if can_be_attacked(labels) else None
 
     def _plan_unlabelled(self) -> Pair | None:
         if self.seen.without_labels.view(self.kind):
             return self._pair(self.seen.without_labels, self.labels, by_halves=True)
-        if self.seen.given is None:
-            return None
-        labels = judged(self.labels.masked_fill(self.seen.given.cpu(), UNKNOWN))
+        return None if self.seen.given is None else self._among(~self.seen.given.cpu())
+
+    def _among(self, users: Tensor) -> Pair | None:
+        labels = judged(self.labels.masked_fill(~users, UNKNOWN))
         return self._pair(self.seen.served, labels) if can_be_attacked(labels) else None
+
+    def _plan_scores(self) -> Pair | None:
+        """Scores that are the same for all users tell nothing."""
+        scores = self.seen.served.scores
+        if scores is None or (scores == scores[0]).all():
+            return None
+        view = View("vectors", (scores.nan_to_num(neginf=0).cpu(),))
+        return Pair(labels=self.labels, on_served=self._in_use(view), on_base=self.headline.on_base)
 
     def _plan_known_items(self) -> dict[int, _KnownItemsPair]:
         if self.seen.history is None:
@@ -128,7 +145,7 @@ class LeakPlan:
     def _plan_deep_list(self) -> Pair | None:
         def attacks(shown: Shown) -> Attacks:
             views = in_use.deep_list(shown, self._depth)
-            return {key: self.auditor.attack(self.labels, view, with_few_labels=False) for key, view in views.items()}
+            return {key: self.auditor.attack(self.labels, view) for key, view in views.items()}
 
         on_served, on_base = attacks(self.seen.served), attacks(self.seen.base)
         if not on_served:
@@ -178,9 +195,13 @@ class LeakPlan:
 
         headline = self.headline.outcome(measured)
         leak, base = headline.served, headline.base
-        leak.base_bacc = base.bacc if base else None
-        leak.worse_than_base = headline.is_worse(tests)
-        leak.new_users = reading(self.new_users)
+        leak = leak.model_copy(update=dict(headline.reading(tests)))
+        newcomers = [pair.outcome(measured).reading(tests) for pair in self.newcomers]
+        by_folds = reading(self.new_users)
+        enough = [own for own in (by_folds, *newcomers[:1]) if own and own.can_tell(leak.chance)]
+        leak.new_users = next(iter(enough), (self.last and self.last.new_users) or by_folds)
+        leak.newcomers = max(newcomers, key=_severity, default=None)
+        leak.scores = reading(self.scores)
         leak.unlabelled = reading(self.unlabelled)
         leak.next_item = reading(self.next_item)
         leak.regression, base_regression = (measured[attack] if attack else None for attack in self.regressions)
@@ -190,7 +211,7 @@ class LeakPlan:
             leak.few_labels.base_bacc, leak.few_labels.base_auc = base.few_labels.bacc, base.few_labels.auc
         leak.worst_slice = self._worst_slice(headline.truth, measured)
         leak.in_use = self._readings_in_use(measured, tests) if self.is_in_use else None
-        leak.verdict = verdict_on(leak, has_fallen=headline.difference.is_fall) if headline.difference else None
+        leak.verdict = verdict_on(leak, self.seen.target) if base else None
         return leak
 
     def _readings_in_use(self, measured: Measured, tests: int) -> InUse:

@@ -7,7 +7,9 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
+from recbole_fairness.audit.results import Leaks
 from recbole_fairness.audit.settings import ProbeSettings
+from recbole_fairness.audit.verdicts import TARGET
 from recbole_fairness.data.interactions import Interactions
 
 DEEP_LIST = 50
@@ -30,12 +32,15 @@ class Shown:
     lists: Tensor | None = None
     deep_lists: Tensor | None = None
     """The same lists, where they go on below the length that is audited."""
+    scores: Tensor | None = None
+    """Those that are written beside the lists."""
 
     def cut(self, k: int) -> Self:
         if self.lists is None:
             return self
         deep_lists = self.lists[:, :DEEP_LIST]
-        return type(self)(self.vectors, self.lists[:, :k], deep_lists if deep_lists.shape[1] > k else None)
+        scores = None if self.scores is None else self.scores[:, :k]
+        return type(self)(self.vectors, self.lists[:, :k], deep_lists if deep_lists.shape[1] > k else None, scores)
 
     def view(self, kind: str) -> View | None:
         """What an attacker of this kind sees, or None if a part of it is missing."""
@@ -64,6 +69,8 @@ class Observations:
     """Where a debiaser shares parameters: each half of the users under a fit on the other half."""
     not_held_out: Collection[str] = ()
     """The attributes for which neither that nor the probe is tried."""
+    brief: Collection[str] = ()
+    """Those that need only be shown not to have become worse. They get the few attackers of the attacks in use."""
     probed: tuple[Tensor, Tensor, ProbeSettings] | None = None
     """For the published probe: the part of the vectors that it sees, each user's interactions, and its settings."""
     protected: Collection[str] = ()
@@ -80,5 +87,12 @@ class Observations:
     """The users' items, of which an attacker may know some."""
     releases: tuple[Release, ...] | None = None
     """The oldest first. With None, `held_out` stands for a second release."""
+    newcomers: tuple[Tensor, ...] = ()
+    """In a series, masks of the users who came after the last fit, and of those who came tonight."""
+    taught: Mapping[str, Tensor] = field(default_factory=dict)
+    """In a series, for each attribute: a mask of those whose labels an earlier fit had. They are no other users."""
+    last_leaks: Mapping[str, Leaks] = field(default_factory=dict)
+    """In a series, those of the last release. Its figures for other users stand until they can be measured again."""
+    target: float = TARGET
     treated: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Masks of the users who were treated otherwise than the rest, by name."""

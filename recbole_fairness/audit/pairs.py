@@ -11,8 +11,10 @@ from recbole_fairness.audit.attacks import Attack, Measured
 from recbole_fairness.audit.leakage import AttackResult, strongest_of
 from recbole_fairness.audit.packing import unpack
 from recbole_fairness.audit.results import Leak, Reading
-from recbole_fairness.audit.uncertainty import Difference
+from recbole_fairness.audit.uncertainty import Difference, standard_error
 from recbole_fairness.data.groups import UNKNOWN
+
+_ERRORS_OF_HITS = 4
 
 Attacks = Mapping[str, Attack[AttackResult]]
 """The ways in which an attacker may use what it has, of which the best counts. Empty, if it has nothing."""
@@ -56,7 +58,15 @@ class PairOutcome:
         """`attacks` is how many are tested together. None, without a base."""
         if self.difference is None:
             return None
-        return self.difference.is_rise(attacks) and not self.served.at_chance
+        return (self.difference.is_rise(attacks) or self._finds_more_for_sure) and not self.served.at_chance
+
+    @property
+    def _finds_more_for_sure(self) -> bool:
+        """In hits at 1% false alarms. Few users set that threshold, so the rate must have doubled too."""
+        assert self.base is not None
+        rates = np.array([self.served.tpr_at_1pct or 0, self.base.tpr_at_1pct or 0])
+        error = 2 * standard_error(rates, np.full(2, np.bincount(self.truth).min()))
+        return bool(rates[0] > 2 * rates[1] and rates[0] - rates[1] > _ERRORS_OF_HITS * error)
 
     def reading(self, attacks: int) -> Reading:
         return Reading(
@@ -65,4 +75,7 @@ class PairOutcome:
             floor=self.served.floor,
             at_chance=self.served.at_chance,
             worse_than_base=self.is_worse(attacks),
+            ci=self.served.ci,
+            base_floor=self.base.floor if self.base else None,
+            has_fallen=self.difference.is_fall if self.difference else None,
         )

@@ -6,12 +6,16 @@ import numpy as np
 import scipy
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from recbole_fairness.audit.results import AttributeFigures, Cost, GroupCost, Leaks
 from recbole_fairness.data.groups import UNKNOWN, Attribute
 from recbole_fairness.data.interactions import Interactions
 
 CUTOFF = 10
+LEAST_AGREEMENT = 0.57
+"""Of a model with its own histories. The usual ones reach .75 and more."""
+_PAIRS_FOR_AGREEMENT = 20_000
 
 
 def per_user_quality(lists: Tensor, relevant: Interactions) -> dict[str, np.ndarray]:
@@ -75,3 +79,18 @@ def attribute_figures(
         figures.ndcg_gap = max(means) - min(means) if len(means) > 1 else None
         figures.cost_by_group = None if before is None else cost_by_group(before, ndcg, attribute)
     return figures
+
+
+def history_agreement(vectors: Tensor, item_vectors: Tensor, seen: Interactions) -> float | None:
+    """How often an item scores higher for a user who has seen it than for another user. Chance is one half.
+
+    Popularity plays no part in this, so it also shows vectors that stand under the wrong users' ids.
+    """
+    if not len(seen):
+        return None
+    generator = torch.Generator().manual_seed(0)
+    pairs, others = torch.randint(len(seen), (2, _PAIRS_FOR_AGREEMENT), generator=generator)
+    items = item_vectors[seen.items[pairs]].float()
+    own, other = (functional.normalize(vectors[seen.users[rows]].float()) for rows in (pairs, others))
+    lead = ((own - other) * items).sum(dim=1)
+    return float(lead.sign().mean() + 1) / 2

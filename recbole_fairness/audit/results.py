@@ -1,10 +1,9 @@
 """The figures of `results.json`, typed. docs/audit.md says what each means."""
 
-from collections.abc import Iterable
 from enum import Enum, StrEnum
 from typing import Self
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from recbole_fairness.audit.machine import Machine
 from recbole_fairness.data.groups import SMALLEST_GROUP, Attribute
@@ -12,7 +11,7 @@ from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.population import DataSizes
 from recbole_fairness.settings import Record
 
-AUDIT_VERSION = 5
+AUDIT_VERSION = 6
 """Raise this when a measure changes, so that neither stored attacks nor a grid's finished cells are reused.
 
 Results of an earlier version must still be read, so a field that it lacks needs a default.
@@ -20,8 +19,12 @@ Results of an earlier version must still be read, so a field that it lacks needs
 
 RESULTS_FORMAT = 1
 
+WIDEST_FLOOR = 0.08
+"""Above chance. With two groups, it takes some 500 labels to bring the floor that low."""
+
 KINDS = {"vectors": "vector_leakage", "lists": "list_leakage", "both": "joint_leakage"}
 """What an attacker may see, and the key of its figures."""
+OUTPUTS = {"vectors": "the user vectors", "lists": "the lists", "both": "vectors and lists together"}
 
 
 class Verdict(StrEnum):
@@ -30,6 +33,7 @@ class Verdict(StrEnum):
     AT_CHANCE = "at_chance"
     REDUCED = "reduced"
     UNCHANGED = "unchanged"
+    UNTESTED = "untested"
     WORSE = "worse"
 
 
@@ -38,12 +42,32 @@ class Situation(Enum):
 
     PLAIN = "plain"
     NEW_USERS = "new users"
+    NEWCOMERS = "newcomers"
     UNLABELLED = "unlabelled"
     NEXT_ITEM = "next item"
     FEW_ITEMS = "5"
     MANY_ITEMS = "20"
     DEEP_LIST = "deep list"
     TWO_RELEASES = "two releases"
+    SCORES = "scores"
+
+    @property
+    def words(self) -> str:
+        return _SITUATIONS[self]
+
+
+_SITUATIONS = {
+    Situation.PLAIN: "for the fit's users",
+    Situation.NEW_USERS: "for other users",
+    Situation.NEWCOMERS: "for newcomers",
+    Situation.UNLABELLED: "for users without a label",
+    Situation.NEXT_ITEM: "after one more item",
+    Situation.FEW_ITEMS: "with 5 known items",
+    Situation.MANY_ITEMS: "with 20 known items",
+    Situation.DEEP_LIST: "further down the list",
+    Situation.TWO_RELEASES: "with another release",
+    Situation.SCORES: "from the scores",
+}
 
 
 class Guesses(Record):
@@ -54,12 +78,32 @@ class Guesses(Record):
     inverted: bool = False
 
 
+def can_tell(floor: float, chance: float) -> bool:
+    """Whether an attack with this floor had labels enough to find a leak that matters."""
+    return floor - chance <= WIDEST_FLOOR
+
+
 class Reading(Record):
     bacc: float
     base_bacc: float | None
     floor: float | None
     at_chance: bool | None
     worse_than_base: bool | None = None
+    ci: list[float] | None = None
+    base_floor: float | None = None
+    has_fallen: bool | None = None
+    """Whether it lies clearly below the same attack on the base."""
+
+    @property
+    def base_leaks(self) -> bool:
+        return self.base_bacc is not None and self.base_bacc > (self.base_floor or self.floor or 0)
+
+    def can_tell(self, chance: float) -> bool:
+        return self.floor is not None and can_tell(self.floor, chance)
+
+    def limit(self, chance: float) -> float:
+        """Half way from the base's leak to chance."""
+        return (chance + (self.base_bacc or chance)) / 2
 
 
 class KnownItems(Reading):
@@ -108,10 +152,14 @@ class Leak(Guesses):
     by_attacker: dict[str, Guesses]
     held_out: bool = False
     base_bacc: float | None = None
+    base_floor: float | None = None
+    has_fallen: bool | None = None
     floor: float | None = None
     at_chance: bool | None = None
     few_labels: FewLabels | None = None
     new_users: Reading | None = None
+    newcomers: Reading | None = None
+    scores: Reading | None = None
     unlabelled: Reading | None = None
     next_item: Reading | None = None
     regression: Explained | None = None
@@ -123,13 +171,24 @@ class Leak(Guesses):
     hits: str = Field("", exclude=True)
     """For each attacked user, packed: whether the strongest attacker was right."""
 
+    @property
+    def plain(self) -> Reading:
+        return Reading(**self.model_dump(include=set(Reading.model_fields)))
+
+    @property
+    def for_everyone(self) -> list[Reading]:
+        """For each set of users that is served."""
+        return list(filter(None, [self.plain, self.new_users, self.newcomers, self.unlabelled, self.next_item]))
+
     def readings(self) -> dict[Situation, Reading]:
         """The headline, and every attack beside it that was run."""
         found: dict[Situation, Reading | None] = {
-            Situation.PLAIN: Reading(**self.model_dump(include=set(Reading.model_fields))),
+            Situation.PLAIN: self.plain,
             Situation.NEW_USERS: self.new_users,
+            Situation.NEWCOMERS: self.newcomers,
             Situation.UNLABELLED: self.unlabelled,
             Situation.NEXT_ITEM: self.next_item,
+            Situation.SCORES: self.scores,
         }
         if self.in_use:
             found |= {Situation(count): reading for count, reading in (self.in_use.known_items or {}).items()}
@@ -232,7 +291,6 @@ class Fit(Record, extra="allow"):
     hides: Hidden
     held_out_half: int | None
     path: FitPath | None = None
-    curve: list[dict[str, float]] = Field(default_factory=list, exclude=True)
     seconds: float = Field(0, exclude=True)
 
 
@@ -250,25 +308,22 @@ class ItemFigures(Record):
 
 
 class Cause(StrEnum):
-    """What speaks against an output. `report/objections.py` has a sentence for each."""
+    """Why an output may not leave. `audit/refusals.py` has a sentence for each."""
 
+    TOO_FEW_LABELS = "too_few_labels"
+    MISMATCH = "mismatch"
     WORSE = "worse"
+    LEAK_LEFT = "leak_left"
+    NOTHING_REMOVED = "nothing_removed"
+    SCORES_LEAK = "scores_leak"
+    MODEL_READS_LABEL = "model_reads_label"
     UNCLEARED = "uncleared"
     READS_LABELS = "reads_labels"
-    NOTHING_REMOVED = "nothing_removed"
-    DRIFTED = "drifted"
-    NO_ROTATION = "no_rotation"
     ABOVE_LIMIT = "above_limit"
+    OVER_BUDGET = "over_budget"
     STORED = "stored"
-    LEAK_LEFT = "leak_left"
-    MODEL_READS_LABEL = "model_reads_label"
-    SCORES_LEAK = "scores_leak"
     STORED_REMARK = "stored_remark"
-
-    @property
-    def refuses(self) -> bool:
-        """The others are warned of."""
-        return self not in (Cause.LEAK_LEFT, Cause.MODEL_READS_LABEL, Cause.SCORES_LEAK, Cause.STORED_REMARK)
+    """What an earlier release only warned of."""
 
 
 class Concern(Record):
@@ -282,13 +337,24 @@ class Concern(Record):
     detail: str = ""
 
 
-def found_no_difference(fits: Iterable[Fit]) -> bool:
-    """Whether the served fits that learn a guess all found none to make."""
-    leans = [dict(fit)["leans"] for fit in fits if fit.held_out_half is None and "leans" in dict(fit)]
-    return bool(leans) and not any(leans)
+class Decision(Record):
+    may_leave: bool
+    reasons: list[Cause]
 
 
-class VariantFigures(Record):
+class Decided(Record):
+    concerns: list[Concern] = Field(default_factory=list)
+    """The grounds of the decision."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def decision(self) -> dict[str, Decision]:
+        refusing = [concern for concern in self.concerns if concern.cause is not Cause.STORED_REMARK]
+        causes = {output: [own.cause for own in refusing if own.output == output] for output in ("vectors", "lists")}
+        return {output: Decision(may_leave=not own, reasons=list(dict.fromkeys(own))) for output, own in causes.items()}
+
+
+class VariantFigures(Decided):
     ranking: dict[str, float]
     validation: dict[str, float] | None = None
     cost: Cost | None
@@ -298,7 +364,6 @@ class VariantFigures(Record):
     item_groups: dict[str, ItemFigures] = Field(default_factory=dict)
     tower_cost: Cost | None = None
     """Of the tower alone."""
-    concerns: list[Concern] = Field(default_factory=list)
 
 
 class References(Record):
@@ -348,6 +413,13 @@ class Protocol(Record):
     outputs: list[str] = Field(default_factory=list)
     """Those that the debiasers change."""
     fix: FixName | None = None
+    system: str | None = None
+    """What its owners call the recommender."""
+    max_leak: float | None = None
+    hidden_by_model: list[str] = Field(default_factory=list)
+    """The attributes whose labels the model itself was trained on."""
+    attacked_briefly: list[str] = Field(default_factory=list)
+    """Those that no one asked about, and that met fewer attackers."""
     attackers_left_out: list[str] = Field(default_factory=list)
     """Of those of the default audit."""
     as_published: bool
@@ -377,6 +449,8 @@ class Results(Record):
     protocol: Protocol
     has_learnt_little: bool = False
     """Whether the base fails to beat plain popularity clearly."""
+    mismatches: list[str] = Field(default_factory=list)
+    """Signs that the files' ids and rows do not belong together."""
     opt_in: OptIn | None = None
     """For files in which only some users are protected."""
     warnings: list[str] = Field(default_factory=list)
@@ -385,3 +459,8 @@ class Results(Record):
     seconds: dict[str, float] = Field(default_factory=dict)
     processor_seconds: dict[str, float] = Field(default_factory=dict)
     """By variant: to fit what is served or, for the base, to train the model."""
+
+    @property
+    def served(self) -> Hidden:
+        """The variant that leaves unless another is asked for."""
+        return list(self.variants)[-1]

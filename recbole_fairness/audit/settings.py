@@ -2,7 +2,7 @@
 
 from pydantic import Field, field_validator
 
-from recbole_fairness.audit.own import check_attackers, check_measures, code_of
+from recbole_fairness.audit.own import code_of
 from recbole_fairness.settings import Effect, Names, Settings
 
 _ENOUGH_IN_USE = ("linear", "lda", "mlp")  # `benchmarks/run.py in_use` shows what the others add
@@ -16,6 +16,8 @@ class AttackSettings(Settings):
     """The attackers to run. The headline is the strongest of them."""
     attack_folds: int = Field(ge=2, le=20)
     """Cross-validation folds. More folds give each attacker more users to learn from."""
+    few_labels: bool = False
+    """Whether to try, too, an attacker who knows only a tenth of the labels."""
     floor_refits: int = Field(ge=0, le=10_000)
     """Repeats of each whole attack on shuffled labels, for an exact floor. 0 estimates it, at no cost."""
 
@@ -36,11 +38,6 @@ class InUseSettings(AttackSettings):
     measures: Names
     """Your own measures to take, by the names that `register_measure` gave them."""
 
-    def check_names(self) -> None:
-        """This is apart from the other checks, since a stored run must open where nothing is registered."""
-        check_attackers([*self.attackers, *(self.in_use_attackers or ())])
-        check_measures(self.measures)
-
     def own_code(self) -> list[str]:
         return code_of([*self.attackers, *(self.in_use_attackers or ())], self.measures)
 
@@ -55,6 +52,8 @@ class ProbeSettings(Settings):
 
     probe_epochs: int = Field(ge=0)
     """Passes of the published probe over the training interactions; 0 leaves the probe out."""
+    probe_floor: bool
+    """Whether to train the probe on shuffled labels too, which shows what it reads where there is nothing to find."""
     probe_batch_size: int = Field(ge=1)
     """Interactions in one step of the probe."""
     probe_hidden_size: int = Field(ge=1, le=65_536)

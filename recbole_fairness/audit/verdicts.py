@@ -1,17 +1,24 @@
 """One word for each leak, which covers everyone who is served."""
 
-from recbole_fairness.audit.results import Leak, Leaks, Verdict
+from recbole_fairness.audit.results import Leak, Leaks, Reading, Verdict
+
+TARGET = 0.035
+"""A leak that lies no further above chance counts as hidden, unless the user's target is tighter."""
 
 
-def verdict_on(leak: Leak, *, has_fallen: bool) -> Verdict:
-    """`has_fallen` says whether the headline lies clearly below the base's."""
+def is_hidden(reading: Reading, chance: float, target: float = TARGET) -> bool:
+    return bool(reading.at_chance) or reading.bacc <= chance + target
+
+
+def verdict_on(leak: Leak, target: float) -> Verdict:
     if any(reading.worse_than_base for reading in leak.readings().values()):
         return Verdict.WORSE
-    for_others = [reading for reading in (leak.new_users, leak.unlabelled, leak.next_item) if reading]
+    if not leak.plain.can_tell(leak.chance):
+        return Verdict.UNTESTED
     has_exposed_slice = leak.worst_slice is not None and leak.worst_slice.is_exposed
-    if leak.at_chance and all(reading.at_chance for reading in for_others) and not has_exposed_slice:
+    if all(is_hidden(reading, leak.chance, target) for reading in leak.for_everyone) and not has_exposed_slice:
         return Verdict.AT_CHANCE
-    return Verdict.REDUCED if has_fallen else Verdict.UNCHANGED
+    return Verdict.REDUCED if leak.has_fallen else Verdict.UNCHANGED
 
 
 def join_verdicts(leaks: Leaks) -> None:
@@ -30,3 +37,14 @@ def join_verdicts(leaks: Leaks) -> None:
     verdicts = [leak.verdict for leak in (joint, *parts) if leak.verdict]
     if joint.verdict and (joint.verdict is Verdict.AT_CHANCE or Verdict.WORSE in verdicts):
         joint.verdict = max(verdicts, key=list(Verdict).index)
+
+
+def word_for(leak: Leak) -> str:
+    """The verdict as every report gives it. The base has none, and is only said to leak or not."""
+    if leak.verdict is Verdict.AT_CHANCE:
+        return "hidden" if leak.new_users and leak.plain.base_leaks else "no leak found"
+    if leak.verdict:
+        return leak.verdict.value
+    if not leak.at_chance:
+        return "leaks"
+    return "no leak found" if leak.plain.can_tell(leak.chance) else Verdict.UNTESTED.value

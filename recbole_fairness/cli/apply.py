@@ -14,6 +14,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("fix", type=Path, help="a folder that fit, release or export --fix wrote")
     parser.add_argument("--users", type=Path, help="a table of user_id and the attributes, if the fix reads labels")
     parser.add_source()
+    parser.add_argument("--item_vectors", type=Path, help="the model's, by which the fix checks that it is its own")
     parser.add_argument(
         "--preferences", type=Path, help="a table of user_id, hide and strength; the rest are protected"
     )
@@ -36,7 +37,7 @@ def _apply(options: argparse.Namespace) -> list[str]:
     files, workers = Files.named_in(vars(options)), Workers(count=options.workers, scheduler=options.scheduler)
     in_parts = files.has_parts and not (options.candidates and ".csv" in options.output.suffixes)
     workers.check_has_work(in_parts)
-    files.check_output(options.output)
+    files.check_output(options.output, options.fix)
     fix = Fix.load(options.fix)
     tell(f"The fix has the hash {fix.chain.hash}.")
     if in_parts:

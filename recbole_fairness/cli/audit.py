@@ -54,11 +54,13 @@ def _on_run(parser: Parser, options: argparse.Namespace) -> int:
         parser.error("the following arguments are required: --preferences")
 
     from recbole_fairness.audit.results import OptIn
-    from recbole_fairness.files import write_json
+    from recbole_fairness.files import check_writable, write_json
     from recbole_fairness.report.summary import opt_in_table
     from recbole_fairness.report.terminal import print_table
     from recbole_fairness.run.finished import load_run
 
+    if options.output:
+        check_writable(options.output)
     result = load_run(options.run).audit_preferences(
         options.preferences, hide=options.hide, strength=options.strength, encoding=options.encoding
     )
@@ -86,9 +88,9 @@ def _check_files(parser: Parser, options: argparse.Namespace) -> None:
 def _on_files(parser: Parser, options: argparse.Namespace) -> int:
     _check_files(parser, options)
 
+    from recbole_fairness.audit.gates import above_base, above_chance, passed
     from recbole_fairness.fix.from_files import Files, audit_files
     from recbole_fairness.process import limited_threads
-    from recbole_fairness.report.gate import above_base, above_chance, passed
     from recbole_fairness.report.terminal import print_results
 
     files = Files.named_in(vars(options))

@@ -53,7 +53,10 @@ def main(arguments: Sequence[str]) -> int:
     for table in comparison.tables:
         print_table(table)
     print_lines(["", *comparison.notes], "dim")
-    print_lines(comparison.warnings + comparison.skipped + comparison.failed + comparison.worse, "yellow")
+    print_lines(
+        comparison.warnings + comparison.skipped + comparison.failed + comparison.reservations + comparison.refused,
+        "yellow",
+    )
     print_lines(comparison.choices)
     print_lines(
         [f"Wrote report.html, results.csv, table.csv, table.md, table.tex and the figure tradeoff.pdf to {output}."]

@@ -45,8 +45,11 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str]) -> None:
     options = _parse(arguments)
 
+    from recbole_fairness.files import check_writable
     from recbole_fairness.run.finished import load_run
 
+    if options.output:
+        check_writable(options.output)
     run, hiding = load_run(options.run, strict=options.strict), {"hide": options.hide, "strength": options.strength}
     if options.history is not None:
         items = [
@@ -58,6 +61,8 @@ def main(arguments: Sequence[str]) -> None:
         hiding |= {"preferences": options.preferences, "encoding": options.encoding}
         table = run.recommend(options.user, k=options.k, exclude_test=options.exclude_test, **hiding)
     _hand_over(table, options.output)
+    if run.figures.protocol.hides and run.figures.protocol.outputs == ["vectors"]:
+        tell("The debiasers act on the vectors alone, so these lists are not protected. blind_lists protects them.")
     if options.all and options.preferences and not options.skip_audit:
         from recbole_fairness.audit.results import OptIn
         from recbole_fairness.report.summary import opt_in_table
@@ -74,7 +79,7 @@ def _hand_over(table: "pd.DataFrame", output: Path | None) -> None:
 
 
 def write_lists(table: "pd.DataFrame", output: Path | None) -> None:
-    from recbole_fairness.data.spreadsheets import csv_text, formula_ids, write_table
+    from recbole_fairness.data.spreadsheets import csv_text, write_table
 
     if output is None and sys.stdout.isatty() and len(table) <= _ROWS_ON_SCREEN:
         from recbole_fairness.report.tables import Table
@@ -87,9 +92,5 @@ def write_lists(table: "pd.DataFrame", output: Path | None) -> None:
         write_table(output, table)
         tell(f"Wrote {len(table):,} rows to {output}.")
     else:
-        sys.stdout.write(printable(csv_text(table)) if sys.stdout.isatty() else csv_text(table))
-    if risky := formula_ids(table):
-        tell(
-            f"Ids are written unchanged, and a spreadsheet would run {list_names(risky[:3])}: "
-            "import the id columns as text."
-        )
+        text = csv_text(table, "the output")
+        sys.stdout.write(printable(text) if sys.stdout.isatty() else text)

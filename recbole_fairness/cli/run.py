@@ -38,7 +38,7 @@ other commands, each with its own --help:
   audit       what another system's vectors or lists reveal; or a run's, if only some users opt in
   fit         a fix for another system's vectors or candidates, with its audit
   apply       that fix, on tomorrow's file
-  release     a retrained model's vectors, night after night, so that they do not add up to a leak
+  release     a retrained model's vectors and lists, night after night, so that they do not add up to a leak
   compare     a grid of models, debiasers and seeds
   models      each model, and what it supports
 """

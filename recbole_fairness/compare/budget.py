@@ -7,8 +7,8 @@ from statistics import fmean
 
 from pydantic import Field
 
-from recbole_fairness.audit.results import KINDS, VariantFigures
-from recbole_fairness.compare.columns import is_worse
+from recbole_fairness.audit.results import VariantFigures
+from recbole_fairness.compare.columns import refusals
 from recbole_fairness.compare.statistics import Row
 from recbole_fairness.compare.trial import CHOOSING, REPORTING
 from recbole_fairness.data.hidden import BASE, Hidden
@@ -44,9 +44,9 @@ class Winner(Choice):
         if self.variant == BASE:
             name = f"no safe debiaser within the budget leaks less than a base model ({self.name or 'the only one'})"
         return (
-            f"{self._aim()}: {name}. It loses {self.validation_loss:.1%} on validation. On test, NDCG@10 is "
-            f"{self.ndcg:.4f} (best base: {self.best_ndcg:.4f}), and leakage ({self.leakage}) is "
-            f"{self.test_leak_above_chance:.3f} above chance. Reproduce it with: {self.commands[0]}"
+            f"{self._aim()}: {name}. Validation NDCG@10 changes by {-self.validation_loss:+.1%}. On test, it is "
+            f"{self.ndcg:.4f} (best base: {self.best_ndcg:.4f}). Its leaks stand in its row. "
+            f"Reproduce it with: {self.commands[0]}"
         )
 
 
@@ -62,11 +62,6 @@ def _leak(row: Row, hidden: Hidden, leakage: str, half: int) -> float | None:
     return fmean(values) if values else None
 
 
-def _is_worse_anywhere(row: Row) -> bool:
-    """Whichever leak the grid is to lower."""
-    return any(is_worse(row, attribute, kind) for attribute in row.variant.attributes for kind in KINDS)
-
-
 def _ndcg(row: Row, part: str) -> float:
     return fmean(row.values(lambda measures: (getattr(measures, part) or {}).get("ndcg@10")) or [0.0])
 
@@ -75,8 +70,8 @@ def choose(rows: Sequence[Row], max_loss: float, leakage: str) -> Iterator[Choic
     """One choice for each data set and hidden attribute.
 
     The loss is that of validation NDCG@10 against the data set's best base model. Leakage has no
-    validation items, so it is compared on one half of the users and reported on the other. A row that is
-    worse than no protection cannot win.
+    validation items, so it is compared on one half of the users and reported on the other. A row whose
+    output may not leave cannot win.
     """
     for dataset, hides in dict.fromkeys((row.dataset, row.variant) for row in rows if row.variant != BASE):
         own, aim = (
@@ -85,7 +80,7 @@ def choose(rows: Sequence[Row], max_loss: float, leakage: str) -> Iterator[Choic
         )
         best = max((row for row in own if row.variant == BASE), key=lambda row: _ndcg(row, "validation"))
         least = (1 - max_loss) * _ndcg(best, "validation")
-        rivals = [row for row in own if row.variant in (hides, BASE) and not _is_worse_anywhere(row)]
+        rivals = [row for row in own if row.variant in (hides, BASE) and not refusals(row)]
         leaks = [(_leak(row, hides, leakage, CHOOSING), row) for row in rivals]
         within = [(leak, row) for leak, row in leaks if leak is not None and _ndcg(row, "validation") >= least > 0]
         if not within:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from enum import Enum
 from statistics import fmean, stdev
 
-from recbole_fairness.audit.results import AttributeFigures, Leak, Reading, Situation, VariantFigures, Verdict
-from recbole_fairness.compare.statistics import Row
+from recbole_fairness.audit.refusals import refusals_of
+from recbole_fairness.audit.results import KINDS, AttributeFigures, Leak, Reading, Situation, VariantFigures
+from recbole_fairness.compare.file import GridFile
+from recbole_fairness.compare.statistics import Row, leaves
 from recbole_fairness.errors import UserError
 from recbole_fairness.report.summary import NOT_MEASURED
 
@@ -77,6 +79,21 @@ def _of_attribute(pick: Callable[[AttributeFigures], float | None]) -> Read:
     return lambda row, attribute: map(Entry, row.values(lambda figures: pick(figures.attributes[attribute])))
 
 
+def _at(path: str) -> Read:
+    """Any figure of `results.json`, by its dotted path below an attribute or a variant."""
+
+    def read(row: Row, attribute: str) -> Iterable[Entry]:
+        for figures in (results.variants[row.variant] for results in row.results):
+            found = dict(leaves(figures.as_json() | figures.attributes[attribute].as_json()))
+            yield from [Entry(found[path])] if path in found else []
+
+    return read
+
+
+def is_path(name: str) -> bool:
+    return "." in name and name.partition(".")[0] in AttributeFigures.model_fields | VariantFigures.model_fields
+
+
 def _leaks(row: Row, attribute: str, kind: str) -> list[Leak]:
     found = (results.variants[row.variant].attributes[attribute].by_kind().get(kind) for results in row.results)
     return [leak for leak in found if leak]
@@ -106,14 +123,22 @@ def _in_use(kind: str, situation: Situation) -> Read:
 
 
 def _change(row: Row, attribute: str) -> Iterable[Entry]:
+    if row.reference is not None:
+        pairs = zip(
+            *(own.values(lambda figures: figures.ranking["ndcg@10"]) for own in (row, row.reference)), strict=False
+        )
+        yield from (Entry(own / other - 1) for own, other in pairs if row is not row.reference and other)
+        return
     for results in row.results:
         cost = results.variants[row.variant].cost
         if cost and cost.relative is not None and cost.relative_ci:
             yield Entry(-cost.relative, [-end for end in reversed(cost.relative_ci)])
 
 
-def is_worse(row: Row, attribute: str, kind: str) -> bool:
-    return any(leak.verdict is Verdict.WORSE for leak in _leaks(row, attribute, kind))
+def refusals(row: Row) -> list[str]:
+    """Why the row's output may not leave, with the first seed that has a reason."""
+    of_seeds = (refusals_of(results.variants[row.variant].concerns, KINDS) for results in row.results)
+    return next(filter(None, of_seeds), [])
 
 
 def _seconds(row: Row, attribute: str) -> Iterable[Entry]:
@@ -121,18 +146,11 @@ def _seconds(row: Row, attribute: str) -> Iterable[Entry]:
     return [Entry(seconds) for seconds in times if seconds is not None]
 
 
-def _few_labels_auc(figures: AttributeFigures) -> float | None:
-    few_labels = figures.vector_leakage and figures.vector_leakage.few_labels
-    return few_labels.auc if few_labels else None
-
-
-_NEW = "New users: each half of the users, served by a fit on the other half."
+_NEW = "New users: whom the fit never saw. Each half of the users is served by a fit on the other half."
 _KNOWN = "20 items: the attacker also knows that many of the user's items."
 _IN_USE = {
-    "vectors, new users": ("vectors", Situation.NEW_USERS, _NEW),
     "vectors, 20 items": ("vectors", Situation.MANY_ITEMS, _KNOWN),
     "vectors, 2 fits": ("vectors", Situation.TWO_RELEASES, "2 fits: the attacker also has a second fit's output."),
-    "lists, new users": ("lists", Situation.NEW_USERS, _NEW),
     "lists, 20 items": ("lists", Situation.MANY_ITEMS, _KNOWN),
     "top 50": ("lists", Situation.DEEP_LIST, "Top 50: the attacker reads the list down to rank 50."),
 }
@@ -150,7 +168,11 @@ _BUILT_IN = (
         read=_of_attribute(lambda figures: figures.paper_probe.bacc if figures.paper_probe else None),
         is_leak=True,
     ),
-    *(Column(name=kind, read=_headline(kind), is_leak=True) for kind in ("vectors", "lists", "both")),
+    Column(name="vectors", read=_headline("vectors"), is_leak=True),
+    Column(name="vectors, new users", read=_in_use("vectors", Situation.NEW_USERS), note=_NEW, is_leak=True),
+    Column(name="lists", read=_headline("lists"), is_leak=True),
+    Column(name="lists, new users", read=_in_use("lists", Situation.NEW_USERS), note=_NEW, is_leak=True),
+    Column(name="both", read=_headline("both"), is_leak=True),
     *(
         Column(name=name, read=_in_use(kind, situation), note=note, is_leak=True, is_in_use=True)
         for name, (kind, situation, note) in _IN_USE.items()
@@ -161,10 +183,9 @@ _BUILT_IN = (
         form=Form.SHARE,
         note="Direct use: the share of a top ten that changes when only the user's attribute is changed.",
     ),
+    Column(name="AUC", read=_at("vector_leakage.auc"), note="AUC: of the strongest attacker on the vectors."),
     Column(
-        name="AUC",
-        read=_of_attribute(_few_labels_auc),
-        note="AUC: of an attacker who sees the vectors and knows 10% of the labels.",
+        name="r2", read=_at("vector_leakage.regression.r2"), note="r2: of a continuous attribute, from the vectors."
     ),
     Column(name="MGD", read=_of_attribute(lambda figures: figures.exposure.mgd if figures.exposure else None)),
     Column(
@@ -181,7 +202,7 @@ _BUILT_IN = (
 )
 
 
-def columns_with(measures: Iterable[str], metrics: Iterable[str] = ()) -> dict[str, Column]:
+def columns_with(measures: Iterable[str], file: GridFile) -> dict[str, Column]:
     """All columns by name, with those of the user's own measures, and of RecBole's metrics such as `Recall@20`."""
 
     def of_metric(name: str) -> Column:
@@ -194,4 +215,5 @@ def columns_with(measures: Iterable[str], metrics: Iterable[str] = ()) -> dict[s
     for name in measures:
         if name in columns:
             raise UserError(f"The measure '{name}' has the name of a built-in column. Register it under another.")
-    return {name: of_metric(name) for name in metrics} | columns | {name: of_measure(name) for name in measures}
+    columns |= {name: Column(name=name, read=_at(name)) for name in file.chosen if is_path(name)}
+    return {name: of_metric(name) for name in file.metrics} | columns | {name: of_measure(name) for name in measures}

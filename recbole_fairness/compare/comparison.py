@@ -19,17 +19,25 @@ from recbole_fairness.compare.execution import run_jobs
 from recbole_fairness.compare.file import DIAL, SEEDS, GridFile, settings_text
 from recbole_fairness.compare.for_paper import check_choices, panels_of, paper_table
 from recbole_fairness.compare.jobs import Job
-from recbole_fairness.compare.section_tables import LINE_FIELDS, lines_of, notes_on, table_against, tables_of, worse_in
+from recbole_fairness.compare.section_tables import (
+    LINE_FIELDS,
+    lines_of,
+    notes_on,
+    refused_in,
+    table_against,
+    tables_of,
+)
 from recbole_fairness.compare.sections import Section
 from recbole_fairness.compare.statistics import long_table, make_rows, results_of
 from recbole_fairness.compare.tuning import Trial, tune
 from recbole_fairness.data.spreadsheets import write_csv
-from recbole_fairness.errors import UserError, unknown_name
+from recbole_fairness.errors import UserError, listed, unknown_name
 from recbole_fairness.files import locked, write_json, write_text
 from recbole_fairness.fix.cluster import Workers
 from recbole_fairness.progress import Progress
-from recbole_fairness.report.grid_page import Comparison, Part, grid_page
 from recbole_fairness.report.latex import latex
+from recbole_fairness.report.pages import grid_page
+from recbole_fairness.report.panels import Comparison, Part
 from recbole_fairness.report.paper_figure import write_trade_off
 from recbole_fairness.report.tables import markdown
 from recbole_fairness.run.folder import CONFIG
@@ -149,7 +157,7 @@ def compare(request: Request) -> Comparison:
     maker = CellMaker(file, request.runs_dir)
     cells = maker.cells()
     check_cells(cells, file, request.grid)
-    check_choices(file, columns_with(_measures_in(cells), file.metrics))
+    check_choices(file, columns_with(_measures_in(cells), file))
     _check_against(request.against, cells)
     request.output.mkdir(parents=True, exist_ok=True)
     run, trials = _Runner(request.workers), list[Trial]()
@@ -174,8 +182,8 @@ def _check_against(wanted: dict[str, str], cells: Sequence[Cell]) -> None:
 
 def _write_up(request: Request, file: GridFile, outcome: _Outcome) -> Comparison:
     output, measures = request.output, _measures_in(outcome.cells)
-    rows = make_rows(outcome.finished)
-    sections = Section.all_of(rows, columns_with(measures, file.metrics))
+    rows = make_rows(outcome.finished, file.base)
+    sections = Section.all_of(rows, columns_with(measures, file))
     choices = list(budget.choose(rows, request.max_loss, request.leakage))
     tests = [(section, section.against(request.against) if request.against else {}) for section in sections]
     parts = [
@@ -186,13 +194,15 @@ def _write_up(request: Request, file: GridFile, outcome: _Outcome) -> Comparison
     tables = [table for part in parts for table in part.tables]
     headers = {name for table in tables for name in table.header}
     notes = notes_on(sections, headers, (cell for table in tables for row in table.rows for cell in row))
+    left_out = sorted({name for row in rows for name in row.results[0].protocol.attackers_left_out})
     comparison = Comparison(
         name=request.grid.stem,
         parts=parts,
         contrasts=contrasts,
         notes=notes + outcome.tuning_notes(),
         choices=[choice.describe() for choice in choices],
-        worse=[line for section in sections for line in worse_in(section)],
+        refused=[line for section in sections for line in refused_in(section)],
+        reservations=[f"Not tested: the attackers {listed(left_out)}, who may find more."] if left_out else [],
         warnings=outcome.warnings()
         + (["Warning: no row fits --against."] if request.against and not contrasts else []),
         skipped=[f"Skipped {cell.name}: {cell.skipped}" for cell in outcome.cells if cell.job is None],
@@ -200,9 +210,9 @@ def _write_up(request: Request, file: GridFile, outcome: _Outcome) -> Comparison
     )
     swept = list(outcome.cells[0].swept)
     lines = [line for section, found in tests for line in lines_of(section, found)]
-    troubles = comparison.warnings + comparison.failed
+    troubles = comparison.reservations + comparison.warnings + comparison.failed
     for_paper = [paper_table(section, file.table, measures) for section in sections]
-    with locked(output, wait=-1):
+    with locked(output / "tables", wait=-1):
         write_csv(output / "results.csv", long_table(outcome.finished, swept))
         write_csv(
             output / "table.csv",

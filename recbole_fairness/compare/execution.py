@@ -33,6 +33,7 @@ def run_job(job: Job, base_error: str | None = None) -> str | None:
         with _ONE_RUN_AT_A_TIME, locked(path, wait=-1):
             if job.is_done:
                 return None
+            path.mkdir(exist_ok=True)
             if RunFolder(path).is_finished:  # and damaged, so none of it can be trusted
                 empty_folder(path)
             _fill(job, RunFolder(path))

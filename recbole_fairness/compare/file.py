@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from recbole_fairness.compare.own_modules import find_module
 from recbole_fairness.compare.trial import Aim
-from recbole_fairness.errors import UserError, check_limit, unknown_name
+from recbole_fairness.errors import Mistakes, UserError, check_limit, unknown_name
 from recbole_fairness.run.layers import user_layer
 from recbole_fairness.settings import Settings, merge
 from recbole_fairness.yaml_files import format_yaml, read_yaml
@@ -122,15 +122,23 @@ class GridFile(Settings):
     cases: list[_Case] = Field(default_factory=list)
     tune: Tuning | None = None
     dials: list[_Dial] = Field(default_factory=list)
+    base: dict[str, Any] | None = Field(default=None, min_length=1)
+    """The swept values of the model against which every row's change is taken. All models then share one plot."""
     table: PaperTable = PaperTable()
     figure: list[str] = Field(default=["vectors", "lists"], min_length=1)
 
     @classmethod
     def read(cls, path: Path) -> Self:
         content = read_yaml(path)
-        for key in content.keys() - cls.model_fields.keys():
-            raise unknown_name(f"key in {path}:", key, cls.model_fields)
-        file = cls.pick(content)
+        with Mistakes() as mistakes:
+            mistakes.add(
+                *(
+                    unknown_name(f"key in {path}:", key, cls.model_fields)
+                    for key in content
+                    if key not in cls.model_fields
+                )
+            )
+            file = cls.pick(content)
         file._check_lists(path)
         file._check_matches(path)
         return file.model_copy(update={"modules": [find_module(name, path.parent) for name in file.modules]})
@@ -148,6 +156,10 @@ class GridFile(Settings):
         for entry in (*self.cases, *self.dials, *(self.tune.search if self.tune else ())):
             if not any(map(entry.matches, cells)):
                 raise UserError(f"No cell of {path} has the swept values {settings_text(entry.match)}.")
+        if self.base and not any(
+            map(_Matching(match=self.base).matches, [*cells, *(own | {"debias": "none"} for own in cells)])
+        ):
+            raise UserError(f"base: no cell of {path} has the swept values {settings_text(self.base)}.")
         for key in (key for dial in self.dials for point in dial.at for key in point if key in (*self.grid, *SEEDS)):
             raise UserError(f"dials cannot turn {key}: it is swept, or a seed.")
         rows = [swept | {DIAL: settings_text(point)} for swept in cells for point in self.dial_points(swept)]
@@ -159,8 +171,12 @@ class GridFile(Settings):
     @property
     def metrics(self) -> list[str]:
         """RecBole's metrics among the chosen columns."""
-        names = dict.fromkeys([*(self.table.headings or ()), *self.figure])
-        return [name for name in names if re.fullmatch(r"\w+@\d+", name)]
+        return [name for name in self.chosen if re.fullmatch(r"\w+@\d+", name)]
+
+    @property
+    def chosen(self) -> list[str]:
+        """The columns of the table and the figure."""
+        return list(dict.fromkeys([*(self.table.headings or ()), *self.figure]))
 
     def _grids(self) -> list[dict[str, list[Any]]]:
         return [self.grid | changes for changes in ({}, *self.also)]

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from recbole_fairness.compare.cells import name_of
-from recbole_fairness.compare.columns import CHANGE, NDCG, Column, is_worse
+from recbole_fairness.compare.columns import CHANGE, NDCG, Column, refusals
 from recbole_fairness.compare.file import DIAL, GridFile, PaperTable
 from recbole_fairness.compare.section_tables import key_to_marks, notes_on
 from recbole_fairness.compare.sections import Section
@@ -18,8 +18,8 @@ from recbole_fairness.report.tables import Table
 from recbole_fairness.run.folder import RunFolder
 
 _USUAL_COLUMNS = (
-    *(NDCG, CHANGE, "vectors", "lists"),
-    *("vectors, new users", "vectors, 20 items", "lists, 20 items", "top 50", "direct use", "MMF"),
+    *(NDCG, CHANGE, "vectors", "vectors, new users", "lists", "lists, new users"),
+    *("vectors, 20 items", "lists, 20 items", "top 50", "direct use", "MMF"),
 )
 
 
@@ -35,7 +35,9 @@ def check_choices(file: GridFile, columns: Mapping[str, Column]) -> None:
 def _name_parts(section: Section, row: Row, choices: PaperTable) -> tuple[str, str]:
     """The name of the row's method, and the settings that tell it from that method's other rows."""
     protocol = row.results[0].protocol
-    method = "base" if row.variant == BASE else ",".join(protocol.debias)
+    method = ",".join(protocol.debias) if row.variant != BASE else row.model if row.hides else "base"
+    if row.reference and not (row.variant == BASE and row.hides):  # all models share a plot
+        method = row.model if row.variant == BASE else f"{row.model} + {method}"
     if row.swept.get("as_published") and protocol.as_published:
         method += " as published"  # another method, so no curve may join it to the default
     said = {"model", "debias", "as_published"}
@@ -78,9 +80,9 @@ def _turn_of(row: Row, section: Section, file: GridFile) -> tuple[float, ...]:
 
 
 def panels_of(section: Section, file: GridFile) -> list[Panel]:
-    """One for each model, and each column that the figure is to show."""
-    panels = []
-    for column, (model, rows) in itertools.product(file.figure, section.by_model.items()):
+    """One for each column that the figure is to show, and for each model unless the grid names a base."""
+    panels, by_model = [], {"": section.rows} if file.base else section.by_model
+    for column, (model, rows) in itertools.product(file.figure, by_model.items()):
         points = []
         for row in rows:
             method, details = _name_parts(section, row, file.table)
@@ -93,7 +95,7 @@ def panels_of(section: Section, file: GridFile) -> list[Panel]:
                         ndcg=section.values(row, NDCG),
                         heights=heights,
                         turn=turn,
-                        is_worse=is_worse(row, section.attribute, column),
+                        is_refused=bool(refusals(row)),
                     )
                 )
         chance = section.chance if section.columns[column].is_leak else None

@@ -16,10 +16,10 @@ from recbole_fairness.errors import UserError
 from recbole_fairness.files import file_hash
 from recbole_fairness.methods.registry import DEBIASERS
 from recbole_fairness.own_code import code_behind
-from recbole_fairness.plugin.catalogue import find_model
+from recbole_fairness.plugin.catalogue import find_model, may_read_labels
 from recbole_fairness.run.folder import DATA_FACTS, MODEL, RunFolder
 from recbole_fairness.run.loading import ensure_data, read_population
-from recbole_fairness.run.plan import Plan, make_plan
+from recbole_fairness.run.plan import LABEL_SETTINGS, Plan, make_plan
 from recbole_fairness.settings import Effect
 from recbole_fairness.tensors import digest
 
@@ -87,6 +87,7 @@ class JobMaker:
     def _job(self, kind: str, said: dict[str, Any], plan: Plan, aim: Aim | None = None) -> Job:
         settings = said | _absolute_paths(plan) | {"show_progress": False}
         own_code = [*(DEBIASERS[method].source() for method in plan.options.chain), *plan.options.own_code()]
+        own_code += map(code_behind, plan.options.critics())
         name = self._key(plan, _DECIDING, AUDIT_VERSION, own_code, aim)
         base = None
         trains_for_itself = aim is not None and not plan.options.chain
@@ -104,6 +105,7 @@ class JobMaker:
 
     def _key(self, plan: Plan, stages: Iterable[Effect], *more: object) -> str:
         deciding = plan.deciding(Effect.SOURCE, Effect.TRAINING, *stages)
+        deciding |= {key: plan.values[key] for key in LABEL_SETTINGS if may_read_labels(plan.run.model)}
         settings = {key: value for key, value in deciding.items() if value is not None}
         files = [self._hash_of(path) for path in _input_files(plan)]
         model_code = code_behind(find_model(plan.run.model))

@@ -9,11 +9,10 @@ from typing import Any
 from scipy import stats
 
 from recbole_fairness.audit.uncertainty import LEVEL
-from recbole_fairness.compare.columns import ALIKE, AT_CHANCE, CHANGE, NDCG, WORSE
+from recbole_fairness.compare.columns import ALIKE, AT_CHANCE, CHANGE, NDCG, WORSE, refusals
 from recbole_fairness.compare.contrasts import TESTED, Contrast, Contrasts
 from recbole_fairness.compare.sections import Section
 from recbole_fairness.compare.statistics import Row
-from recbole_fairness.data.hidden import BASE
 from recbole_fairness.report.tables import Table
 
 _SPREAD = (
@@ -22,7 +21,7 @@ _SPREAD = (
 )
 _P_VALUE = "p: paired t-test over users of the change in NDCG@10 against the row's base, Holm-corrected over the grid."
 _MARKS = {
-    AT_CHANCE: "At chance with every seed: no more than the same attack reads on shuffled labels.",
+    AT_CHANCE: "At the floor with every seed: no more than the same attack reads on shuffled labels.",
     ALIKE: "The model's best, in bold, and what cannot be told from it (paired over users, Holm-corrected, 5% level).",
     WORSE: "Clearly above the same attack on the base, with at least one seed.",
 }
@@ -36,14 +35,13 @@ def _with_p(p_value: float | None) -> str:
 
 
 def _names(section: Section, row: Row) -> list[str]:
-    hides = row.variant if row.variant != BASE and row.results[0].protocol.hides else "nothing"
-    return [*(row.swept[key] for key in section.keys), hides]
+    return [*(row.swept[key] for key in section.keys), row.hides or "nothing"]
 
 
 def _change_by_group(row: Row, attribute: str) -> str:
     """The groups that lose most and least, by their means over the seeds."""
     losses: dict[str, list[float]] = {}
-    for results in row.results:
+    for results in row.results if row.reference in (None, row) or row in row.reference.debiased else ():
         costs = results.variants[row.variant].attributes[attribute].cost_by_group or {}
         for group, cost in costs.items():
             if cost:
@@ -77,16 +75,10 @@ def _table(section: Section, title: str, body: list[dict[str, str]]) -> Table:
     return Table(title, header, rows, frozenset(best))
 
 
-def worse_in(section: Section) -> Iterator[str]:
-    """A sentence for each row that some attack found worse than no protection."""
+def refused_in(section: Section) -> Iterator[str]:
     for row in section.rows:
-        worse = [
-            name
-            for name, column in section.columns.items()
-            if any(own.is_worse for own in column.entries(row, section.attribute))
-        ]
-        if worse:
-            yield f"Worse than no protection for {section.title}: {row.name or row.model}, in {'; '.join(worse)}."
+        if reasons := refusals(row):
+            yield f"Refused for {section.title}: {row.name or row.model}. {reasons[0]}"
 
 
 def tables_of(section: Section, headings: Mapping[str, str] | None) -> list[Table]:

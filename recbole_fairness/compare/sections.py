@@ -27,7 +27,7 @@ class Section:
         audited = [(row.dataset, name) for row in rows for name in row.results[0].attributes]
 
         def belongs(row: Row, dataset: str, name: str) -> bool:
-            is_about_it = name in row.results[0].attributes and name in (row.variant.attributes or [name])
+            is_about_it = name in row.results[0].attributes and name in (row.hides.split("+") if row.hides else [name])
             return row.dataset == dataset and is_about_it
 
         return [
@@ -84,7 +84,10 @@ class Section:
 
     def text(self, row: Row, column: str) -> str:
         contrast = self.against_best.get((row, column))
-        is_alike = self.is_best(row, column) or (contrast is not None and contrast.p_value >= LEVEL)
+        p_value = contrast.p_value if contrast else 0
+        if contrast and column == NDCG and contrast.reference.variant == BASE and row.p_value is not None:
+            p_value = min(p_value, row.p_value)  # so that no row is both like the best, and clearly below its base
+        is_alike = self.is_best(row, column) or p_value >= LEVEL
         return self.columns[column].text(row, self.attribute) + (ALIKE if is_alike else "")
 
     def against(self, wanted: Mapping[str, str]) -> Contrasts:

@@ -12,7 +12,7 @@ from statsmodels.stats.multitest import multipletests
 
 from recbole_fairness.audit.results import Results, VariantFigures
 from recbole_fairness.compare.cells import Cell, name_of, sweeps_protocol
-from recbole_fairness.compare.file import DIAL, SEEDS
+from recbole_fairness.compare.file import DIAL, SEEDS, value_text
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.methods.registry import all_settings
 from recbole_fairness.run.folder import PER_USER, RunFolder
@@ -25,6 +25,8 @@ class Row:
     folders: list[Path]
     results: list[Results]
     p_value: float | None = None
+    reference: "Row | None" = None
+    """The base that the grid names, if it names one."""
     debiased: list["Row"] = field(default_factory=list)
     """For a base: the rows that were made from it."""
 
@@ -54,6 +56,12 @@ class Row:
     @property
     def model(self) -> str:
         return self.results[0].protocol.model
+
+    @property
+    def hides(self) -> str:
+        """By its debiasers or, in a base, by the model's own training. Empty, if nothing."""
+        protocol = self.results[0].protocol
+        return self.variant if self.variant != BASE and protocol.hides else "+".join(protocol.hidden_by_model)
 
     @property
     def dial(self) -> str:
@@ -90,7 +98,7 @@ def results_of(cell: Cell) -> Results:
     return RunFolder(Path(cell.job.path)).results()
 
 
-def make_rows(cells: Sequence[Cell]) -> list[Row]:
+def make_rows(cells: Sequence[Cell], base: Mapping[str, Any] | None = None) -> list[Row]:
     """Rows with the same figures from the same runs or models, such as a shared base, are merged."""
     by_setting: dict[tuple[object, ...], Row] = {}
     for cell in cells:
@@ -101,10 +109,20 @@ def make_rows(cells: Sequence[Cell]) -> list[Row]:
             row.folders.append(Path(cell.job.path))
             row.results.append(results)
     rows = _merged(by_setting)
-    tested = [row for row in rows if row.variant != BASE]
+    for row in rows if base else ():
+        row.reference = _named_base(row, rows, base or {})
+    tested = [row for row in rows if (row is not row.reference if row.reference else row.variant != BASE)]
     for row, p_value in zip(tested, holm([paired_p_value(row) for row in tested]), strict=True):
         row.p_value = p_value
     return rows
+
+
+def _named_base(row: Row, rows: Sequence[Row], wanted: Mapping[str, Any]) -> Row | None:
+    """Of the same data. Of several that fit, the one that shares most of the row's own swept values."""
+    texts = {key: value_text(value) for key, value in wanted.items()}
+    bases = [own for own in rows if own.variant == BASE and own.dataset == row.dataset]
+    fitting = [own for own in bases if texts.items() <= own.swept.items()]
+    return max(fitting, key=lambda own: len(own.swept.items() & row.swept.items()), default=None)
 
 
 def _merged(by_setting: Mapping[tuple[object, ...], Row]) -> list[Row]:
@@ -119,14 +137,16 @@ def _merged(by_setting: Mapping[tuple[object, ...], Row]) -> list[Row]:
         else:
             bases[tuple(setting)].debiased.append(row)
     for base in set(bases.values()):
-        blank = dict.fromkeys(all_settings(), "") | {"debias": "none"}
+        of_training = {"label_share"} if base.hides else set()
+        blank = dict.fromkeys(all_settings() - of_training, "") | {"debias": "none"}
         base.swept = {key: blank.get(key, value) for key, value in base.swept.items()}
     return list(merged.values())
 
 
 def paired_p_value(row: Row) -> float:
     """A two-sided t-test over users, of each user's change in NDCG@10, averaged over the seeds."""
-    change = (row.per_user["ndcg@10"] - row.users_of(BASE)["ndcg@10"]).dropna()
+    base = row.reference.per_user if row.reference else row.users_of(BASE)
+    change = (row.per_user["ndcg@10"] - base["ndcg@10"]).dropna()
     return float(stats.ttest_1samp(change, 0).pvalue) if change.nunique() > 1 else 1.0
 
 

@@ -53,7 +53,7 @@ class AttributeSettings(Settings):
     attribute: Annotated[Names, Effect.CHOICE] = Field(min_length=1, max_length=8)
     """The attributes to hide. With several, one debiaser is fitted for each and one for all together."""
     audit_attribute: Annotated[Names | None, Effect.CHOICE]
-    """Attributes to audit besides the hidden ones. Empty: all that `attributes` lists, without probe or new users."""
+    """Attributes to audit besides the hidden ones. Empty: all that `attributes` lists, with fewer attacks."""
     attributes: dict[str, AttributeSpec | None]
     """How each attribute is made from the `.user` file."""
     min_group_size: int = Field(ge=0)

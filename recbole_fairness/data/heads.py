@@ -11,7 +11,7 @@ class Head:
     """The frozen, differentiable part of a model that turns user vectors into scores."""
 
     candidates = 256
-    """Items that a debiaser scores in one step. Lower for heads that are dear per pair."""
+    """Items on which a debiaser measures how moves change the scores. Lower for heads that are dear per pair."""
 
     def scores(self, vectors: Tensor, items: Tensor | None = None) -> Tensor:
         """Users x items, for `items` or for all."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from recbole_fairness.data.atomic import write_atomic
 from recbole_fairness.errors import UserError, check_limit
-from recbole_fairness.files import locked, whole_folder
+from recbole_fairness.files import whole_folder
 from recbole_fairness.yaml_files import write_yaml
 
 _TYPES = {"inter": {"rating": "float", "timestamp": "float", "play_count": "float"}}
@@ -49,7 +49,7 @@ def write_dataset(folder: Path, imported: Imported, overwrite: bool = False) -> 
     users, items = interactions["user_id"].nunique(), interactions["item_id"].nunique()
     check_limit("users", users, folder.name)
     check_limit("items", items, folder.name)
-    with locked(folder.parent, wait=-1), whole_folder(folder, private=True) as scratch:
+    with whole_folder(folder, private=True) as scratch:
         check_destination(folder.parent, folder.name, overwrite)  # again, as another process may have come first
         for suffix, table in imported.tables.items():
             if suffix != "inter":

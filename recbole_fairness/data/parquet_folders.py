@@ -1,5 +1,6 @@
 """Parquet files, and folders of them as Spark and Dask write them."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,27 +13,49 @@ from pyarrow import dataset, parquet
 from recbole_fairness.errors import UserError, check_limit, list_names
 
 _SUFFIXES = (".parquet", ".pq")
+_TABLE_LOGS = {
+    "_delta_log": "a Delta Lake table",
+    ".hoodie": "a Hudi table",
+    "_spark_metadata": "the output of a Spark stream",
+    "metadata/*.metadata.json": "an Iceberg table",
+}
 _ROW_NUMBERS = ("__index_level_", "__null_dask_index__")
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 _ROWS_AT_ONCE = 32_000
 
 
 def parts_of(folder: Path) -> list[Path]:
-    """In the order of their names. What starts with `_` or `.` is the writer's own bookkeeping."""
-    if (folder / "_temporary").exists():
-        raise UserError(f"{folder} holds _temporary, so whatever writes it has not finished.")
-    if (folder / "_delta_log").exists():
-        raise UserError(f"{folder} is a Delta Lake table, whose files hold removed rows too. Export it as Parquet.")
-    files = sorted(path for path in folder.rglob("*") if path.is_file() and not _is_hidden(path.relative_to(folder)))
-    if others := [path.name for path in files if path.suffix.lower() not in _SUFFIXES]:
+    """In the order of their names, and through links. What starts with `_` or `.` is the writer's own bookkeeping."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for above in _table_roots(folder.resolve()):
+        _check_is_plain(above)
+    files = []
+    for place, subfolders, names in os.walk(folder, onerror=fail, followlinks=True):
+        _check_is_plain(Path(place))
+        subfolders[:] = [name for name in subfolders if "=" in name or not name.startswith(("_", "."))]
+        files += [Path(place, name) for name in names if not name.startswith(("_", "."))]
+    if others := [path.name for path in files if path.suffix.lower() not in _SUFFIXES or not path.exists()]:
         raise UserError(f"{folder} is a folder, so it must hold only Parquet files, but has: {list_names(others[:3])}.")
     if not files:
         raise UserError(f"The folder {folder} holds no Parquet files.")
-    return files
+    return sorted(files)
 
 
-def _is_hidden(relative: Path) -> bool:
-    return any(name.startswith(("_", ".")) for name in relative.parts)
+def _table_roots(folder: Path) -> Iterator[Path]:
+    """The folders of which this one may be a partition."""
+    while "=" in folder.name or folder.name == "data":
+        yield (folder := folder.parent)
+
+
+def _check_is_plain(folder: Path) -> None:
+    if (folder / "_temporary").exists():
+        raise UserError(f"{folder} holds _temporary, so whatever writes it has not finished.")
+    for log, kind in _TABLE_LOGS.items():
+        if any(folder.glob(log)):
+            raise UserError(f"{folder} is {kind}, whose files may hold removed rows too. Export it as Parquet.")
 
 
 def filled_parts_of(folder: Path) -> tuple[list[Path], pa.Schema]:

@@ -48,6 +48,8 @@ class Population:
     notes: list[str] = field(default_factory=list)
     """What the filters dropped."""
     warnings: list[str] = field(default_factory=list)
+    mismatches: list[str] = field(default_factory=list)
+    """Signs that ids and rows do not belong together. An attack would then fail whatever the rows reveal."""
 
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
     """Every label that is known. The audit has them all."""
@@ -57,6 +59,8 @@ class Population:
     """A mask of the users whose labels the debiasers and a fair model get, where that is not everyone."""
     item_columns: Mapping[str, list[str]] = field(default_factory=dict)
     """Of the items' table, such as `title`, with a text for each item."""
+    user_columns: Mapping[str, Attribute] = field(default_factory=dict)
+    """Those of the users' table that `load_col` names. One of numbers has `values`, and no groups."""
     item_groups: ItemGroups | None = None
     features: Mapping[str, Feature] = field(default_factory=dict)
     """For a model that reads features: all its inputs, the ids too."""

@@ -1,18 +1,22 @@
 """CSV that a spreadsheet shows as text."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from recbole_fairness.errors import caution, list_names
 from recbole_fairness.files import write_bytes, write_text
 
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
 _IDS = ("user_id", "item_id")
 
 
-def csv_text(table: pd.DataFrame) -> str:
+def csv_text(table: pd.DataFrame, where: object) -> str:
     """Text that would run as a formula gets a leading apostrophe. Ids do not: they must read back unchanged."""
+    warn_of_formulas([value for name in _IDS if name in table for value in table[name].unique()], where)
     guarded = {
         name: table[name].map({value: _as_text(value) for value in table[name].unique()})
         for name in table.columns
@@ -25,14 +29,18 @@ def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else value
 
 
-def formula_ids(table: pd.DataFrame) -> list[str]:
-    """The ids that a spreadsheet would run, unless their column is imported as text."""
-    ids = (value for name in _IDS if name in table for value in table[name].unique())
-    return [value for value in ids if re.match(_FORMULA, value) and not re.fullmatch(r"-\d+", value)]
+def warn_of_formulas(ids: Iterable[Any], where: object) -> None:
+    """For ids that a spreadsheet would run, unless their column is imported as text."""
+    texts = pd.Series(ids, dtype=object).astype(str)
+    if len(risky := texts[texts.str.match(_FORMULA) & ~texts.str.fullmatch(r"-\d+")].unique()):
+        caution(
+            f"Ids are written to {where} unchanged, and a spreadsheet would run {list_names(risky[:3])}: import the id "
+            "columns as text."
+        )
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
-    write_text(path, csv_text(table))
+    write_text(path, csv_text(table, path.name))
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

@@ -160,6 +160,8 @@ def _header_row(rows: Iterable[Sequence[str]], is_header: HeaderTest) -> tuple[b
 
 
 def _checked_header(path: Path, names: Sequence[str], above: int, passed_over: list[str]) -> list[str]:
+    if [name.strip() for name in names] == [str(number) for number in range(len(names))]:
+        raise UserError(f"{path} has no column of ids: its header only numbers the columns. Add one, such as user_id.")
     if all(re.fullmatch(r"[-+]?[\d.]+", name.strip()) for name in names):
         raise UserError(
             f"{path} has no header: its first row is all numbers. Start it with a row that names the columns, such as "

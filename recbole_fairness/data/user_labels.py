@@ -1,10 +1,11 @@
 """A table of users' labels, joined by id, and read alike when a fix is fitted and when it is applied."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Self
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from recbole_fairness.data.columns import id_columns, matching
 from recbole_fairness.data.flat_tables import constant_columns
 from recbole_fairness.data.groups import ENOUGH_TO_JUDGE, UNKNOWN, Attribute
 from recbole_fairness.data.known import usual_spec
+from recbole_fairness.data.parquet_folders import parts_of
 from recbole_fairness.data.tables import as_text, read_table
 from recbole_fairness.errors import LIMITS, UserError, check_limit, list_names, unknown_name
 from recbole_fairness.settings import Record
@@ -112,3 +114,19 @@ class Labelling(Record):
         names = group_names("", values, self.spec)[0].astype(object)
         codes = names.map(lambda name: self.codes.get(name.casefold(), self.others), na_action="ignore").astype(float)
         return torch.tensor(codes.fillna(UNKNOWN).to_numpy("int64")), set(names[names.notna() & codes.isna()])
+
+
+def about_labels_in_paths(folder: Path | None, labellings: Mapping[str, Labelling]) -> list[str]:
+    """A sentence for each attribute by which a folder's parts are sorted, going by their names."""
+    paths = (
+        [part.relative_to(folder).with_suffix("") for part in parts_of(folder)] if folder and folder.is_dir() else []
+    )
+    words = {unquote(word).casefold() for path in paths for level in path.parts for word in level.split("=")}
+    sorted_by = []
+    for name, labelling in labellings.items():
+        groups = {group.casefold() for group in labelling.groups if not group.isdigit()}
+        if words & {name.casefold(), (labelling.spec.column or name).casefold()} or len(words & groups) > 1:
+            sorted_by.append(name)
+    return [
+        f"{folder} is partitioned by {name}, so its names give every label away. Mix the groups." for name in sorted_by
+    ]

@@ -21,6 +21,7 @@ from recbole_fairness.data.by_id import Keep, Vectors, id_index
 from recbole_fairness.data.columns import id_columns, matching
 from recbole_fairness.data.pair_files import numbers_in
 from recbole_fairness.data.parquet_folders import filled_parts_of
+from recbole_fairness.data.spreadsheets import warn_of_formulas
 from recbole_fairness.data.tables import as_text, check_file, is_parquet, is_workbook, read_chunks
 from recbole_fairness.errors import UserError, caution, check_limit, list_names
 from recbole_fairness.files import whole_file
@@ -189,6 +190,7 @@ def write_vectors(path: Path, source: Path, chunks: Iterator[VectorChunk]) -> No
         writer_class = parquet.ParquetWriter if is_parquet(source) else arrow_csv.CSVWriter
         with pa.output_stream(str(scratch), compression="detect") as file, writer_class(file, schema) as writer:
             for chunk in itertools.chain([first], chunks):
+                warn_of_formulas([] if is_parquet(source) else chunk.ids, "the output")
                 writer.write_table(_as_table(chunk).cast(schema))
 
 

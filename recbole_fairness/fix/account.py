@@ -57,5 +57,15 @@ def losses_in(tally: Mapping[Outcome, int], chain: Chain) -> list[str]:
                 f"The {whom} ({count:,}) get a weaker protection than the others. The blind debiasers serve all alike."
             )
     if caveats := {outcome.caveats for outcome in tally} - {""}:
-        losses.append(f"The audit does not hold for lists this long{''.join(sorted(caveats))}. Ask for shorter ones.")
+        losses.append(_too_long("".join(sorted(caveats))))
     return losses
+
+
+def about_length(chain: Chain, k: int) -> list[str]:
+    """The refusal, if lists this long reach past the protected rank."""
+    caveats = "".join(stage.caveat(k) for stage in chain.stages.values() if stage.hides)
+    return [_too_long(caveats)] if caveats else []
+
+
+def _too_long(caveats: str) -> str:
+    return f"The audit does not hold for lists this long{caveats}. Ask for shorter ones."

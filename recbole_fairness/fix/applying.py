@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from recbole_fairness.fix.serving import (
     UNMET_ITEM,
+    about_another_model,
     about_few_candidates,
+    about_item_vectors,
     about_missing_history,
     check_history,
     check_takes_candidates,
@@ -31,11 +33,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from recbole_fairness.audit.refusals import clear
 from recbole_fairness.data.by_id import Gap, Pairs, Ranked, Vectors, hashes_of
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.hidden import BASE, variant_named
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.item_groups import NEAR_ENOUGH, ItemGroups
+from recbole_fairness.data.list_table import list_table
 from recbole_fairness.data.preferences import Preferences
 from recbole_fairness.data.scoring import NO_ITEM, best_first
 from recbole_fairness.data.sharing import prints_of_candidates, prints_of_vectors
@@ -48,8 +52,6 @@ from recbole_fairness.fix.rows import NEW_USER, Rows
 from recbole_fairness.fix.summary import Summary, check_no_user_twice
 from recbole_fairness.fix.treatment import Outcomes
 from recbole_fairness.methods.base import Target
-from recbole_fairness.report.lists import list_table
-from recbole_fairness.report.objections import clear
 
 _USERS_FOR_SHARES = 100
 """The lists of fewer users cannot be expected to meet the items' targets."""
@@ -67,6 +69,8 @@ class Application:
     preferences: Preferences | None = None
     has_ids: bool = True
     """Rows without ids cannot be told to be the fit's users, so they count as new."""
+    must_know_model: bool = False
+    """Whether to refuse vectors that are too few to show their model. A service's requests add up in `Traffic`."""
     notes: list[str] = field(default_factory=list)
     prints: list[np.ndarray] = field(default_factory=list)
     """For `check_no_user_twice`."""
@@ -74,6 +78,7 @@ class Application:
     _losses: list[str] = field(default_factory=list)
     _met_ids: list[pd.Index] = field(default_factory=list)
     _known_but_unlisted: int = 0
+    _is_of_the_model: bool = False
 
     @staticmethod
     def preferences_for(fix: Fix, source: Path | str | pd.DataFrame | None, encoding: str | None) -> Preferences | None:
@@ -102,6 +107,11 @@ class Application:
         fresh.prints, fresh._parts, fresh._losses, fresh._met_ids = [], [], [], []
         return fresh
 
+    def check_model(self, items: Vectors) -> None:
+        """By its item vectors, which tell more surely than any users'."""
+        self._losses += about_item_vectors(self.fix, items)
+        self._is_of_the_model = not self._losses
+
     def vectors(self, vectors: Vectors, seen: Pairs | None = None) -> Tensor:
         fix = self.fix
         check_history(fix, has_history=seen is not None)
@@ -113,7 +123,8 @@ class Application:
         of_ids = hashes_of(vectors.ids).view(np.int64)
         self.prints.append(np.stack([of_ids, prints_of_vectors(vectors.values).numpy()], axis=1))
         rows = replace(rows, stale=fix.facts.known_users.have_changed(vectors, rows.users))
-        marks = fix.facts.resemblance.marks_of_vectors(vectors.values) if fix.facts.resemblance else None
+        telling = vectors.values[vectors.values.any(dim=1)]  # a vector of zeros fits any model
+        marks = fix.facts.resemblance.marks_of_vectors(telling) if fix.facts.resemblance else None
         self.notes += vectors.about_odd_columns("the vectors")
         if fix.chain.may_follow_label:
             rows = rows.nameless(fix.facts.known_users.sharing(prints_of_vectors(vectors.values), vectors.ids))
@@ -215,8 +226,19 @@ class Application:
         fix = self.fix
         for note in [*summary.notes, *self._standing_notes(summary, target)]:
             caution(note)
-        clear(fix.facts.concerns, [OUTPUT_OF[target]], summary.all_losses(fix), strict=self.strict)
+        losses = [*self._about_the_model(summary.resemblance, target), *summary.all_losses(fix)]
+        clear(fix.facts.concerns, [OUTPUT_OF[target]], list(dict.fromkeys(self._losses + losses)), strict=self.strict)
         return account_of(summary.tally) + summary.reports
+
+    def _about_the_model(self, marks: Marks, target: Target) -> Iterator[str]:
+        fix, resemblance = self.fix, self.fix.facts.resemblance
+        if self._is_of_the_model or not (resemblance and fix.chain.hides):
+            return
+        if resemblance.is_missed_by(marks):
+            yield about_another_model(fix, "The input no longer resembles what the fix was fitted on")
+        elif self.must_know_model and target is Target.VECTORS and not resemblance.can_tell(marks.count):
+            remedy = "Give its" if fix.facts.fingerprint else "Give more at once, or fit and apply with its"
+            yield f"{marks.count:,} vectors cannot show that they are of the fit's model. {remedy} --item_vectors."
 
     def _standing_notes(self, summary: Summary, target: Target) -> Iterator[str]:
         later = self.fix.chain.acting_on(Target.SCORES)

@@ -1,16 +1,18 @@
 """From a fitted chain and what it was fitted on to a fix's facts, for files and for a RecBole model alike."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 import torch
 
+from recbole_fairness.audit.results import Concern
 from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.heads import item_vectors_of
 from recbole_fairness.data.population import sample_rows
 from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.alignment import Anchors
 from recbole_fairness.fix.chain import Chain
-from recbole_fairness.fix.concerns import about_labels_in_use, concerns_about
+from recbole_fairness.fix.decision import as_a_fix
 from recbole_fairness.fix.facts import FixFacts
 from recbole_fairness.fix.fingerprint import Fingerprint
 from recbole_fairness.fix.known_users import KnownUsers
@@ -26,16 +28,16 @@ _SIGNED_ITEMS = 10
 _USERS_FOR_CANDIDATE_COUNT = 1000
 
 
-def parts_of_fix(options: Options, served: Recommender) -> tuple[Options, Chain, FixFacts]:
+def parts_of_fix(
+    options: Options, served: Recommender, concerns: Sequence[Concern] | None = None
+) -> tuple[Options, Chain, FixFacts]:
+    """`concerns` are those of the chain's decision, if one was made."""
     population, chain = served.population, served.chain
     if chain.acting_on(Target.FEATURES):
         raise UserError(MASK_NEEDS_THE_MODEL)
     named = {name: spec for name, spec in options.attributes.items() if name in chain.hidden.attributes}
     options = options.model_copy(update={"attributes": named, "debias_strength": chain.strength})
-    fitted_on, on_scores, items = input_of(served), chain.acting_on(Target.SCORES), items_of(served)
-    anchors = None
-    if items is not None and chain.serves_anyone and chain.acting_on(Target.VECTORS) and not chain.tower:
-        anchors = Anchors.of(items, population.train.popularity.cpu())
+    fitted_on, on_scores = input_of(served), chain.acting_on(Target.SCORES)
     signed_depth = _SIGNED_ITEMS if isinstance(fitted_on, Ranked) and served.model.candidates is None else 0
     facts = FixFacts(
         labellings={name: population.labellings[name] for name in chain.hidden.attributes},
@@ -43,14 +45,14 @@ def parts_of_fix(options: Options, served: Recommender) -> tuple[Options, Chain,
         columns=list(served.model.columns),
         item_ids=list(population.item_ids) if on_scores else [],
         has_spare_item=not served.ranks_all_items,
-        candidates=_usual_candidate_count(served.base, options) if on_scores else 0,
+        candidates=usual_candidate_count(served.base, options) if on_scores else 0,
         used_seen=bool(len(population.seen)),
         history_ids=list(population.history_ids) if chain.tower else [],
         fingerprint=fingerprint_of(served),
-        concerns=[*concerns_about(chain, None), *about_labels_in_use(chain)],
+        concerns=as_a_fix(chain, concerns),
+        must_know_model=chain.is_blind and not chain.tower,
         known_users=KnownUsers.nobody() if chain.is_blind else KnownUsers.of(fitted_on, signed_depth),
         resemblance=Resemblance.of(fitted_on, pd.Index(population.item_ids)),
-        anchors=anchors,
         item_groups=population.item_groups if options.needing_item_groups else None,
     )
     tensors, about_chain = chain.stored()
@@ -77,7 +79,7 @@ def fingerprint_of(base: Recommender) -> Fingerprint | None:
     return Fingerprint.of(items, base.population.train.popularity.cpu()) if items else None
 
 
-def _usual_candidate_count(base: Recommender, options: Options) -> int:
+def usual_candidate_count(base: Recommender, options: Options) -> int:
     if base.ranks_all_items:
         return min(options.candidate_count, len(base.population.item_ids) // 2)
     few = base.sample(sample_rows(base.population.n_users, _USERS_FOR_CANDIDATE_COUNT))

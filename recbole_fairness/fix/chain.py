@@ -14,11 +14,11 @@ from recbole_fairness.audit.results import FixName
 from recbole_fairness.data.groups import UNKNOWN, segments_in
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.scoring import NO_ITEM
-from recbole_fairness.fix.carry import Carry
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.rows import NEW_USER, Rows
 from recbole_fairness.fix.treatment import Labels, Outcome, Outcomes, Treatment
 from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Target
+from recbole_fairness.methods.vectors.code_noise import CodeNoise
 from recbole_fairness.methods.vectors.tower import USERS_WITH_HISTORIES, Tower
 from recbole_fairness.tensors import digest, prefixed, under
 
@@ -39,11 +39,8 @@ class Chain:
     """From 0, the input as it came, to 1, the stages' output."""
     unit_length: bool = False
     """Whether vectors came with a length of 1, as for a search by cosine, and so are served with it."""
-    carry: Carry | None = None
-    """For a retrained model: the way into the space in which the stages were fitted, and back with noise.
-
-    Behind a tower, only the noise is used.
-    """
+    noise: CodeNoise | None = None
+    """Behind a tower, it is added to the stages' output."""
     read_out: Tensor | None = None
     """Behind a tower: the linear map from the code and a 1 into the retrained model's space."""
 
@@ -56,7 +53,7 @@ class Chain:
         for name, stage in self.stages.items():
             tensors |= prefixed(name, stage.tensors())
         # A debiaser's name has no colon, so these cannot clash with one.
-        tensors |= prefixed(":carry", vars(self.carry) if self.carry else {})
+        tensors |= prefixed(":carry", vars(self.noise) if self.noise else {})
         if self.read_out is not None:
             tensors[":read_out"] = self.read_out
         return tensors, {"stages": list(self.stages), "unit_length": self.unit_length}
@@ -66,7 +63,7 @@ class Chain:
         cls, tensors: Mapping[str, Tensor], facts: Mapping[str, Any], hidden: Hidden, options: Options
     ) -> Self:
         """From what `stored` gave. A later fit of the same method is named like `blind.2`."""
-        carry = under(":carry", tensors)
+        noise = under(":carry", tensors)
         return cls(
             hidden=hidden,
             table=tensors["table"],
@@ -75,7 +72,7 @@ class Chain:
             },
             strength=options.debias_strength,
             unit_length=facts["unit_length"],
-            carry=Carry(**carry) if carry else None,
+            noise=CodeNoise(**noise) if noise else None,
             read_out=tensors.get(":read_out"),
         )
 
@@ -128,21 +125,13 @@ class Chain:
     @property
     def hash(self) -> str:
         """By which a report names its fix."""
-        maps = [self.read_out, self.carry.turn if self.carry else None]
+        maps = [self.read_out, self.noise.turn if self.noise else None]
         return digest(
             self.strength, *maps, *(own for stage in self.stages.values() for own in stage.tensors().values())
         )[:12]
 
     def named_today(self) -> FixName:
         return FixName(date=date.today().isoformat(), hash=self.hash)
-
-    def keeps_the_map_of(self, earlier: "Chain") -> bool:
-        """Whether it hides with the very same stages, so that its output adds nothing to that one's."""
-        own, others = (
-            [digest(*stage.tensors().values()) for stage in chain.stages.values() if stage.hides]
-            for chain in (self, earlier)
-        )
-        return own[: len(others)] == others
 
     def segments_of(self, codes: Tensor) -> Tensor:
         """From users x hidden attributes. A combination of groups that the fit never met is UNKNOWN."""
@@ -162,12 +151,12 @@ class Chain:
         moved = vectors
         if self.tower:
             moved = vectors.double()
-        elif self.carry:
-            moved = self.carry.there(vectors)
+        elif self.noise:
+            moved = vectors.double() @ self.noise.turn
         for stage in self._reaching(audience, Target.VECTORS):
             moved = stage(moved.to(stage.precision or moved.dtype), audience).to(moved.dtype)
-        if self.carry:
-            moved = self.carry.back(moved)
+        if self.noise:
+            moved = self.noise(moved)
         if self.read_out is not None:
             moved = moved @ self.read_out[:-1] + self.read_out[-1]
         served = self.blend(vectors, moved.to(vectors.dtype), strengths)

@@ -1,15 +1,21 @@
 """A fix from Python, in the manner of scikit-learn."""
 
+import traceback
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, TargetTags, TransformerTags
 from torch import Tensor
 
+from recbole_fairness.audit.refusals import clear, refusals_of
+from recbole_fairness.audit.results import Results
 from recbole_fairness.data.arrays import (
     one_row,
     pairs_in,
@@ -24,22 +30,27 @@ from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.columns import matching
 from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.errors import UserError, caution
+from recbole_fairness.files import read_whole
 from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.chain import OUTPUT_OF, Chain
-from recbole_fairness.fix.facts import Findings, FixFacts
+from recbole_fairness.fix.facts import FixFacts
 from recbole_fairness.fix.from_recommender import check_inputs, fit_recommender, numbers_in_input
 from recbole_fairness.fix.joining import item_table, join
 from recbole_fairness.fix.one_request import OneRequest
 from recbole_fairness.fix.onnx_files import export_onnx
 from recbole_fairness.fix.options import Options
-from recbole_fairness.fix.serving import about_another_model, about_missing_history
-from recbole_fairness.fix.storing import read_findings, read_fix, write_fix
+from recbole_fairness.fix.serving import about_another_model, about_item_vectors, about_missing_history
+from recbole_fairness.fix.storing import read_fix, read_results, write_fix
 from recbole_fairness.fix.traffic import WINDOW, Traffic
 from recbole_fairness.methods.base import Target
+from recbole_fairness.process import usual_torch
 from recbole_fairness.progress import Progress
-from recbole_fairness.report.objections import clear, sentences_for
 from recbole_fairness.settings import split_commas
 from recbole_fairness.tensors import digest
+
+
+class _NotFittedError(UserError, NotFittedError):
+    pass
 
 
 class Fix(BaseEstimator):
@@ -62,7 +73,9 @@ class Fix(BaseEstimator):
         UserError: If a setting is unknown or out of range.
     """
 
-    findings: Findings | None
+    results: Results | None
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"labels": True}
+    __metadata_request__transform: ClassVar[dict[str, bool]] = {"labels": True}
 
     def __init__(
         self,
@@ -80,31 +93,31 @@ class Fix(BaseEstimator):
         options.check_needs_no_model()
         self._columns = options.columns(split_commas(attribute))
         self._params = {"debias": debias, "attribute": attribute, **settings}
-        self.options, self.findings, self._is_fitted = options, None, False
+        self.options, self.results, self._is_fitted = options, None, False
         self.protection_: list[str] = []
 
-    def _take(self, options: Options, chain: Chain, facts: FixFacts, findings: Findings | None) -> None:
-        if findings:
-            facts = facts.model_copy(update={"concerns": findings.results.variants[chain.hidden].concerns})
-        self.options, self.chain, self.facts, self.findings, self._is_fitted = options, chain, facts, findings, True
+    def _take(self, options: Options, chain: Chain, facts: FixFacts, results: Results | None) -> None:
+        if results:
+            facts = facts.model_copy(update={"concerns": results.variants[chain.hidden].concerns})
+        self.options, self.chain, self.facts, self.results, self._is_fitted = options, chain, facts, results, True
         self.item_ids, self.history_ids = (pd.Index(ids, dtype=object) for ids in (facts.item_ids, facts.history_ids))
         self._one_request: OneRequest | None = None
         self._traffic = Traffic(facts.resemblance if chain.hides else None)
         self.protection_ = []
 
     @classmethod
-    def of(cls, options: Options, chain: Chain, facts: FixFacts, findings: Findings | None = None) -> Self:
+    def of(cls, options: Options, chain: Chain, facts: FixFacts, results: Results | None = None) -> Self:
         fix = cls.__new__(cls)  # the constructor refuses debiasers that only a run can fit
         fix.strict, fix._columns = True, options.columns(list(facts.labellings))
         fix._params = {"attribute": list(facts.labellings), **options.for_files()}
-        fix._take(options, chain, facts, findings)
+        fix._take(options, chain, facts, results)
         return fix
 
     def changed(self, *, chain: Chain | None = None, options: Options | None = None, **facts: Any) -> Self:
         return self.of(options or self.options, chain or self.chain, self.facts.model_copy(update=facts))
 
-    def with_findings(self, findings: Findings) -> Self:
-        return self.of(self.options, self.chain, self.facts, findings)
+    def with_results(self, results: Results) -> Self:
+        return self.of(self.options, self.chain, self.facts, results)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments that make this fix again, unfitted, as scikit-learn's `clone` asks for them."""
@@ -122,13 +135,15 @@ class Fix(BaseEstimator):
 
     @property
     def results_(self) -> dict[str, Any] | None:
-        return self.findings.results.as_json() if self.findings else None
+        return self.results.as_json() if self.results else None
 
+    @usual_torch()
     def fit(
         self,
         data: Any,
-        labels: Any,
+        y: Any = None,
         *,
+        labels: Any = None,
         item_vectors: Any = None,
         seen: Any = None,
         test: Any = None,
@@ -140,6 +155,7 @@ class Fix(BaseEstimator):
         Args:
             data: User vectors. For a chain on scores alone, without item vectors: candidates, as a DataFrame of
                 `user_id, item_id, score` or as a users x items matrix.
+            y: The labels, unless `labels` is given. Then it is a pipeline's target, and is ignored.
             labels: A Series, a DataFrame or one value for each row. None, NaN and empty text mean unknown.
             item_vectors: With these, users are moved by what matters to their dot products.
             seen: The histories, which lists leave out and a tower reads: a DataFrame of `user_id, item_id`, or a
@@ -154,6 +170,7 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If a vector is not finite, a join loses most users, or the chain cannot work on these inputs.
         """
+        labels = self._labels_in(y, labels)
         if test is not None and not (audit or self.options.has_budget):
             raise UserError("Test items are only used by the audit.")
         options, notes = self.options, list[str]()
@@ -179,10 +196,20 @@ class Fix(BaseEstimator):
         self._take(*fit_recommender(options, base, Progress(False), audit=audit))
         if not (isinstance(data, pd.DataFrame) or self.chain.is_blind):
             self.facts.matrix = digest(numbers_in_input(base))  # it knows these rows by their places
-        refusals = sentences_for(self.facts.concerns, self.chain.outputs, refusing=True) if self.strict else []
+        refusals = refusals_of(self.facts.concerns, self.chain.outputs) if self.strict else []
         for note in notes + refusals:
             caution(note)
         return self
+
+    def _labels_in(self, y: Any, labels: Any) -> Any:
+        """A pipeline hands its target to every step, and hiding that would leave the named attribute as it is."""
+        callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+        if labels is None and (y is None or (list(self._columns) != ["label"] and "sklearn.pipeline" in callers)):
+            raise UserError(
+                f"The fix needs the labels of {', '.join(self._columns)}. In a pipeline, y is the target, so give them "
+                "as STEP__labels or, with metadata routing, as labels."
+            )
+        return y if labels is None else labels
 
     def _vectors(self, data: Any, labels: Any, notes: list[str]) -> tuple[str, UserTable, Vectors]:
         vectors = vectors_of(data, "user")
@@ -196,7 +223,7 @@ class Fix(BaseEstimator):
 
     def _check_is_fitted(self) -> None:
         if not self._is_fitted:
-            raise UserError("This fix is not fitted yet. Call fit first.")
+            raise _NotFittedError("This fix is not fitted yet. Call fit first.")
 
     def transform(
         self,
@@ -278,7 +305,13 @@ class Fix(BaseEstimator):
         if len(vectors.ids) < WINDOW:  # too few to judge by themselves
             summary.losses += self._about_traffic(vectors.values.numpy())
         self.protection_ = use.conclude(summary, Target.VECTORS)
-        return vectors_like(data, moved)
+        served = vectors_like(data, moved)
+        wants_table = getattr(self, "_sklearn_output_config", {}).get("transform") == "pandas"
+        return (
+            pd.DataFrame(served, columns=self.get_feature_names_out())
+            if wants_table and isinstance(served, np.ndarray)
+            else served
+        )
 
     def _transform_candidates(
         self, make: Callable[..., Application], data: Any, labels: Any, seen: Any, k: int | None
@@ -311,18 +344,40 @@ class Fix(BaseEstimator):
             UserError: If they are another model's, or the fix was fitted without item vectors.
         """
         self._check_is_fitted()
-        if self.facts.fingerprint is None:
-            raise UserError("This fix was fitted without item vectors, so it cannot tell its model by them.")
         items = vectors_of(item_vectors, "item").in_order("the item vectors", [])
-        if mismatch := self.facts.fingerprint.mismatch(items):
-            reason = about_another_model(self, f"These item vectors are not those of the fix: {mismatch}")
-            clear([], [], [reason], strict=self.strict)
+        losses = about_item_vectors(self, items, have_ids=isinstance(item_vectors, pd.DataFrame))
+        clear([], [], losses, strict=self.strict)
 
-    def fit_transform(self, data: Any, labels: Any, **options: Any) -> Any:
+    def fit_transform(self, data: Any, y: Any = None, *, labels: Any = None, **options: Any) -> Any:
         """`fit` with these arguments, then `transform` of the same data."""
-        self.fit(data, labels, **options)
+        labels = self._labels_in(y, labels)
+        self.fit(data, labels=labels, **options)
         seen = options.get("seen") if _is_table_of_candidates(data) or self.options.has_tower else None
         return self.transform(data, labels, seen=seen)
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.facts.width
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        """The names of the vectors' dimensions, which a fix keeps."""
+        self._check_is_fitted()
+        own = self.facts.columns if len(self.facts.columns) == self.facts.width else None
+        numbered = [f"x{number}" for number in range(self.facts.width)]
+        return np.array(own or numbered if input_features is None else input_features, dtype=object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """With `"pandas"`, a matrix of vectors comes back as a DataFrame."""
+        if transform not in (None, "default", "pandas"):
+            raise UserError("set_output takes 'default' or 'pandas'.")
+        if transform:
+            self._sklearn_output_config = {"transform": transform}  # under this name, scikit-learn's clone keeps it
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        return replace(
+            super().__sklearn_tags__(), target_tags=TargetTags(required=True), transformer_tags=TransformerTags()
+        )
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the folder that `recbole-fair fit` writes. It holds no pickle.
@@ -367,8 +422,10 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the folder is no fix, or is damaged or of a newer format.
         """
-        fix = cls.of(*read_fix(Path(path)))
-        fix.strict, fix.findings = strict, read_findings(Path(path))
+        folder = Path(path)
+        parts, results = read_whole(folder, lambda: (read_fix(folder), read_results(folder)))
+        fix = cls.of(*parts)
+        fix.strict, fix.results = strict, results
         return fix
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import numpy as np
 from torch import Tensor
 
 from recbole_fairness.audit.audit import ReferencePlan, audit
@@ -29,17 +28,15 @@ from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.unfairness import unfairness
 from recbole_fairness.data.groups import Attribute, conjunction_of, users_of
 from recbole_fairness.data.hidden import BASE, Hidden
-from recbole_fairness.fix.concerns import concerns_about
+from recbole_fairness.fix.decision import decide
 from recbole_fairness.fix.direct_use import direct_use
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.outputs import Output, output_of, popular_lists
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.variants import Variant
-from recbole_fairness.methods.base import LabelUse
-from recbole_fairness.methods.supervision import Curve
-from recbole_fairness.methods.vectors.scaling import ScalingWeights
+from recbole_fairness.methods.base import LabelUse, Target
+from recbole_fairness.methods.vectors.omega import ScalingWeights
 from recbole_fairness.progress import Progress
-from recbole_fairness.report.details import Details
 
 HostMetrics = Callable[[Tensor], dict[str, float]]
 """From every user's list to ranking metrics besides NDCG@10 and recall@10."""
@@ -52,12 +49,14 @@ class Context:
     base: Shown | None = None
     """Where the base is itself some protection's output."""
     releases: tuple[Release, ...] | None = None
-    treated: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """Masks of users who are to be looked at by themselves, by name."""
+    newcomers: tuple[Tensor, ...] = ()
+    taught: Mapping[str, Tensor] = field(default_factory=dict)
+    last_leaks: Mapping[str, Leaks] = field(default_factory=dict)
+    """These three are as in `Observations`."""
     hidden_by_model: Collection[str] = ()
     """The attributes that the base model itself was trained to hide."""
     number: int | None = None
-    """Of a release in its series. Only its vectors leave, so only they are attacked."""
+    """Of a release in its series. Its lists are attacked only if it protects them, since only then they leave."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,10 +94,10 @@ class Evaluation:
     def shown(self, hidden: Hidden) -> Shown:
         return self.outputs[hidden].served.cut(self.options.list_length)
 
-    def details(self, training_curve: Curve | None = None) -> Details:
-        shown = {hidden: self.shown(hidden) for hidden in self.outputs}
-        fits = [fit for output in self.outputs.values() for fit in output.variant.fits]
-        return Details(self.base.population, self.base.model, shown, fits, training_curve or [])
+    @property
+    def served_vectors(self) -> Tensor | None:
+        """Of the last variant."""
+        return list(self.outputs.values())[-1].served.vectors
 
     def results(
         self,
@@ -120,20 +119,30 @@ class Evaluation:
             variants={hidden: self._figures(hidden, leaks[hidden], host_metrics) for hidden in self.outputs},
             references=references,
             protocol=self._protocol(),
+            mismatches=population.mismatches,
         )
 
     @property
     def needs_label(self) -> bool:
         return any(LabelUse.NEEDED in output.variant.served.chain.label_uses for output in self.outputs.values())
 
+    @property
+    def _brief(self) -> list[str]:
+        return self.options.unasked if self.options.hides else []
+
     def _references(self) -> dict[str, ReferencePlan]:
         if not self.base.ranks_all_items:
             return {}
         train, lists = self.base.population.train, popular_lists(self.base, self.options.list_length)
-        return {name: ReferencePlan(self.auditor, name, train, lists) for name in self.auditor.labels}
+        return {
+            name: ReferencePlan(self.auditor, name, train, lists)
+            for name in self.auditor.labels
+            if name not in self._brief
+        }
 
     def _attacked(self, shown: Shown) -> Shown:
-        return Shown(shown.vectors) if self.context.number else shown.cut(self.options.list_length)
+        is_without_lists = self.context.number and not self.options.acting_on(Target.SCORES)
+        return Shown(shown.vectors) if is_without_lists else shown.cut(self.options.list_length)
 
     def _observations(self, hidden: Hidden) -> Observations:
         output, context, population = self.outputs[hidden], self.context, self.base.population
@@ -148,6 +157,7 @@ class Evaluation:
             base=self._attacked(context.base or self.outputs[BASE].served),
             held_out=self._attacked(output.new_users),
             not_held_out=self.options.unasked,
+            brief=self._brief,
             probed=probed,
             protected=protected,
             without_labels=self._attacked(output.without_labels),
@@ -156,7 +166,11 @@ class Evaluation:
             next_item=self._attacked(output.next_item),
             in_use=protected if self.options.in_use else (),
             history=population.history,
-            treated={**output.treated, **context.treated},
+            newcomers=context.newcomers,
+            taught=context.taught,
+            last_leaks=context.last_leaks if hidden != BASE else {},
+            target=self.options.target,
+            treated=output.treated,
         )
 
     def _figures(
@@ -173,7 +187,9 @@ class Evaluation:
             if hidden == BASE and self.context.base is None:
                 _clear_verdicts(found)
             figures.attributes[name] = found.model_copy(update=of_exposure.get(name))
-        figures.concerns = concerns_about(output.variant.served.chain, figures)
+        figures.concerns = decide(
+            output.variant.served.chain, figures, population.mismatches, series=bool(self.context.releases)
+        )
         return figures
 
     def _exposure_figures(self, output: Output) -> dict[str, dict[str, Any]]:
@@ -210,7 +226,7 @@ class Evaluation:
         if hidden != BASE:
             figures.cost = paired_cost(base_ndcg, output.quality["ndcg@10"])
         if tower := (served := output.variant.served).chain.tower:
-            alone = served.behind(replace(served.chain, stages={"tower": tower}, carry=None, strength=1))
+            alone = served.behind(replace(served.chain, stages={"tower": tower}, noise=None, strength=1))
             figures.tower_cost = paired_cost(
                 base_ndcg, per_user_quality(alone.lists(served.users, CUTOFF)[0], test)["ndcg@10"]
             )
@@ -237,6 +253,9 @@ class Evaluation:
             machine=Machine.here(device),
             outputs=chain.outputs,
             release=self.context.number,
+            system=options.system_name,
+            hidden_by_model=list(self.context.hidden_by_model),
+            attacked_briefly=self._brief,
             attackers_left_out=[name for name in AttackSettings.defaults().attackers if name not in options.attackers],
         )
 
@@ -244,6 +263,6 @@ class Evaluation:
 def _clear_verdicts(of_base: Leaks) -> None:
     """The base is what verdicts are measured against, so it has none."""
     for leak in of_base.by_kind().values():
-        leak.verdict = leak.worse_than_base = None
+        leak.verdict = leak.worse_than_base = leak.has_fallen = None
         for reading in leak.readings().values():
-            reading.worse_than_base = reading.base_bacc = None
+            reading.worse_than_base = reading.base_bacc = reading.has_fallen = None

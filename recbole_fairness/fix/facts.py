@@ -1,28 +1,16 @@
 """What a fix holds beside its chain."""
 
-from dataclasses import dataclass
-
 from pydantic import Field, InstanceOf
 
-from recbole_fairness.audit.results import Concern, Results
+from recbole_fairness.audit.results import Decided
 from recbole_fairness.data.item_groups import ItemGroups
 from recbole_fairness.data.user_labels import Labelling
-from recbole_fairness.fix.alignment import Anchors
 from recbole_fairness.fix.fingerprint import Fingerprint
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.resemblance import Resemblance
-from recbole_fairness.settings import Record
 
 
-@dataclass(frozen=True, kw_only=True)
-class Findings:
-    """An audit, and its report."""
-
-    results: Results
-    page: str | None
-
-
-class FixFacts(Record):
+class FixFacts(Decided):
     """What a fix was fitted on."""
 
     labellings: dict[str, Labelling]
@@ -41,14 +29,13 @@ class FixFacts(Record):
     history_ids: list[str] = Field(default_factory=list)
     """The items that a tower has rows for."""
     fingerprint: Fingerprint | None = None
-    concerns: list[Concern] = Field(default_factory=list)
-    """They are raised or warned of at every use."""
-    first_leaks: dict[str, dict[str, float]] = Field(default_factory=dict)
-    """For vectors and for lists, each hidden attribute's leak when the chain was fitted, or its floor if higher."""
+    must_know_model: bool = False
+    """Whether `apply` refuses where it cannot tell that the vectors are of the fit's model. Earlier fixes did not."""
+    release: int | None = None
+    """Its number, in a series."""
 
     known_users: InstanceOf[KnownUsers] = Field(exclude=True)
     resemblance: InstanceOf[Resemblance] | None = Field(None, exclude=True)
-    anchors: InstanceOf[Anchors] | None = Field(None, exclude=True)
     item_groups: InstanceOf[ItemGroups] | None = Field(None, exclude=True)
     """For a chain that gives those their shares."""
 

@@ -1,25 +1,23 @@
 """The audit of another system, before a fix or after it. Its results and its page are those of a run."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from recbole_fairness.audit.results import KINDS, Concern, OptIn, Results, VariantFigures
+from recbole_fairness.audit.cautions import not_tested, warnings_about
+from recbole_fairness.audit.results import KINDS, Results, VariantFigures
 from recbole_fairness.data.by_id import hashes_of
 from recbole_fairness.data.groups import ENOUGH_TO_JUDGE, UNKNOWN
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.population import Population, sample_rows
 from recbole_fairness.errors import without_examples
+from recbole_fairness.fix.decision import as_a_fix
 from recbole_fairness.fix.evaluation import Context, Evaluation
-from recbole_fairness.fix.facts import Findings
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.variants import Variant
 from recbole_fairness.progress import Progress
-from recbole_fairness.report.advice import not_tested
-from recbole_fairness.report.cautions import warnings_about
-from recbole_fairness.report.run_page import run_page
 
 
 def audited_part(options: Options, base: Recommender) -> Recommender:
@@ -45,7 +43,7 @@ def _take_wider_leaks(figures: VariantFigures, alone: Sequence[Results]) -> None
                 setattr(figures.attributes[name], KINDS[kind], leak)
 
 
-def findings_on(
+def audit_variants(
     options: Options,
     everyone: Population,
     audited: Recommender,
@@ -54,17 +52,14 @@ def findings_on(
     *,
     context: Context | None = None,
     alone: Sequence[Results] = (),
-    opt_in: OptIn | None = None,
-    more_concerns: Callable[[VariantFigures], Iterable[Concern]] = lambda figures: (),
-) -> Findings:
+) -> Results:
     of_all_attributes = options.model_copy(update={"attribute": list(everyone.attributes)})
     evaluation = Evaluation.of(of_all_attributes, audited, variants, context or Context())
     results = evaluation.results(progress, groups=everyone.attributes)
-    results.opt_in = opt_in
     _take_wider_leaks(results.variants[BASE], alone)
     for hidden, variant in variants.items():
         results.protocol.fix = variant.served.chain.named_today()
-        results.variants[hidden].concerns += more_concerns(results.variants[hidden])
+        results.variants[hidden].concerns = as_a_fix(variant.served.chain, results.variants[hidden].concerns)
     # A fix must name no user, so a warning's examples are only shown.
     results.warnings = [without_examples(warning) for warning in everyone.warnings]
     if (count := audited.population.n_users) < everyone.n_users:
@@ -74,4 +69,4 @@ def findings_on(
         )
     results.warnings += warnings_about(results, evaluation.needs_label)
     results.not_tested = not_tested(results, options)
-    return Findings(results=results, page=run_page(results, evaluation.details(), options.for_files()))
+    return results

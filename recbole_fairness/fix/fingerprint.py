@@ -8,7 +8,6 @@ from torch import Tensor
 
 from recbole_fairness.data.by_id import Vectors
 from recbole_fairness.errors import list_names
-from recbole_fairness.fix.alignment import Anchors
 from recbole_fairness.settings import Record
 
 _ITEMS = 16
@@ -22,8 +21,10 @@ class Fingerprint(Record):
 
     @classmethod
     def of(cls, items: Vectors, popularity: Tensor) -> Self:
-        anchors = Anchors.of(items, popularity)
-        return cls(item_ids=anchors.item_ids[:_ITEMS], vectors=anchors.vectors[:_ITEMS].tolist())
+        """The most seen items, or without any seen the longest, since those are the last to leave a catalogue."""
+        standing = popularity if popularity.any() else items.values.norm(dim=1)
+        chosen = standing.argsort(descending=True, stable=True)[:_ITEMS]
+        return cls(item_ids=list(items.ids[chosen.numpy()]), vectors=items.values[chosen].float().tolist())
 
     def mismatch(self, items: Vectors) -> str | None:
         """How these item vectors differ from the model's, if they do. Some items may have left the catalogue."""
@@ -35,3 +36,11 @@ class Fingerprint(Record):
         own, given = own[places >= 0], items.values[places[places >= 0]]
         distance = float((given - own).norm() / own.norm())
         return f"they differ by {distance:.0%} of their length" if distance > self.tolerance else None
+
+    def is_among(self, items: Vectors) -> bool:
+        """Whether most of the model's vectors are there, under whatever ids."""
+        own = torch.tensor(self.vectors)
+        if items.values.shape[1] != own.shape[1]:
+            return False
+        nearest = torch.cdist(own.double(), items.values.double()).amin(dim=1)
+        return bool((nearest / own.norm(dim=1)).median() <= self.tolerance)

@@ -13,13 +13,13 @@ from recbole_fairness.audit.results import Fit
 from recbole_fairness.data.groups import Segments, enough_labels
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.population import Population, sample_rows
-from recbole_fairness.fix.carry import Carry
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.tasks import task_for
 from recbole_fairness.methods.base import Debiaser, Target, Task
 from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.methods.vectors.code_noise import CodeNoise
 from recbole_fairness.process import own_randomness
 from recbole_fairness.settings import Settings
 from recbole_fairness.store import Store
@@ -29,7 +29,7 @@ if TYPE_CHECKING:  # serving reads this module, and importing rich draws from Py
     from recbole_fairness.progress import Progress
 
 
-_NOISE_OF_A_CODE, _USERS_FOR_NOISE = 0.2, 20_000
+_USERS_FOR_NOISE = 20_000
 
 
 class Purpose(Enum):
@@ -97,7 +97,7 @@ class Fitter:
             task = replace(task, is_served=purpose is Purpose.SERVING, served_path=paths.get(name))
             stage, fit = self._fit(name, task, hidden, purpose)
             chain, fits = chain.followed_by(name, stage), [*fits, fit]
-            if chain.tower and chain.hides and len(chain.stages) == len(self.options.chain):
+            if chain.tower and chain.hides and name == self.options.acting_on(Target.VECTORS)[-1]:
                 chain = _with_noise(base.behind(chain))
             self._keep(chain, fits, purpose)
         return replace(chain, strength=self.options.debias_strength), fits
@@ -113,7 +113,7 @@ class Fitter:
     def _keep(self, chain: Chain, fits: list[Fit], purpose: Purpose) -> None:
         if self.store:
             tensors, facts = chain.stored()
-            facts["fits"] = [fit.as_json() | {"curve": fit.curve, "seconds": fit.seconds} for fit in fits]
+            facts["fits"] = [fit.as_json() | {"seconds": fit.seconds} for fit in fits]
             self.store.write(entry_of(self.options, chain.hidden, purpose), tensors, facts)
 
     def _supervision(self, name: str, hidden: Hidden, purpose: Purpose) -> Supervision:
@@ -131,16 +131,15 @@ class Fitter:
         fit = Fit.model_validate(
             {"method": name, "hides": hidden, "held_out_half": purpose.value}
             | task.facts
-            | {"curve": supervision.curve, "seconds": time.process_time() - started}
+            | {"seconds": time.process_time() - started}
         )
         return _as_stored(stage), fit
 
 
 def _with_noise(served: Recommender) -> Chain:
-    """The difference of two nights' codes points at the items in between. The noise covers a small one."""
     some = served.sample(sample_rows(served.population.n_users, _USERS_FOR_NOISE))
     codes = some.behind(replace(served.chain, unit_length=False)).vectors(some.users).double()
-    return replace(served.chain, carry=Carry.of(torch.eye(codes.shape[1]).to(codes), codes, _NOISE_OF_A_CODE))
+    return replace(served.chain, noise=CodeNoise.of(codes))
 
 
 def _without_sharing(base: Recommender, hidden: Hidden) -> Recommender:

@@ -18,7 +18,7 @@ from recbole_fairness.data.hidden import Hidden, variant_named
 from recbole_fairness.data.pair_files import read_lists, read_pairs
 from recbole_fairness.data.preferences import Preferences
 from recbole_fairness.data.tables import check_file, read_chunks, read_table
-from recbole_fairness.data.user_labels import UserTable
+from recbole_fairness.data.user_labels import UserTable, about_labels_in_paths
 from recbole_fairness.data.vector_files import (
     VectorChunk,
     check_same_form,
@@ -28,9 +28,8 @@ from recbole_fairness.data.vector_files import (
     write_vectors,
 )
 from recbole_fairness.errors import UserError, caution, without_examples
+from recbole_fairness.files import check_writable
 from recbole_fairness.fix.applying import Application
-from recbole_fairness.fix.carry import CARRY_NOISE
-from recbole_fairness.fix.carrying import carry_over, check_can_align, options_for
 from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.from_recommender import audit_preferences, audit_recommender, check_inputs, fit_recommender
 from recbole_fairness.fix.joining import item_table, join
@@ -80,9 +79,14 @@ class Files:
     def paths(self) -> list[Path]:
         return [*(value for value in vars(self).values() if isinstance(value, Path)), *self.earlier]
 
-    def check_output(self, output: Path) -> None:
+    def check_output(self, output: Path, fix: Path) -> None:
+        """Before any long work. `fix` is the folder of the fix or the series."""
         if output.exists() and any(path.exists() and path.samefile(output) for path in self.paths):
-            raise UserError(f"{output} is one of the inputs. Choose another --output.")
+            raise UserError(f"{output} is one of the inputs. Choose another output.")
+        for folder in (fix, *filter(Path.is_dir, self.paths)):
+            if output.resolve().is_relative_to(folder.resolve()):
+                raise UserError(f"{output} lies inside {folder}, which it would damage. Choose another output.")
+        check_writable(output)
 
     def check_has_labels_for(self, fix: Fix) -> None:
         reading = [name for name, stage in fix.chain.stages.items() if not stage.label_use.is_free]
@@ -107,12 +111,12 @@ class Files:
             return None
         return read_pairs(self.candidates, "score", self.encoding, self.notes, keep).ranked(self.notes)
 
-    def read_tables(self, options: Options, attribute: str) -> dict[str, Any]:
+    def read_tables(self, options: Options, attribute: str, whole: bool = False) -> dict[str, Any]:
         """As `join` takes them. Of a folder of parts only a sample, unless the fix must know each user of its fit."""
         for path in self.paths:
             check_file(path)
         users, keep = self.read_users(options.columns(split_commas(attribute))), None
-        if self.has_parts and options.serves_anyone:
+        if self.has_parts and options.serves_anyone and not whole:
             keep = users.sample(options.audit_users)
         if keep:
             everyone, users = len(users.values), replace(users, values=users.values[keep(users.values.index)])
@@ -132,10 +136,10 @@ class Files:
             "item_table": item_table(of_items, options, str(self.items), self.notes),
         }
 
-    def read_base(self, options: Options, attribute: str) -> Recommender:
+    def read_base(self, options: Options, attribute: str, whole: bool = False) -> Recommender:
         """For a fix, whose own notes name no user. So they are shown here, with their examples."""
         with Progress(True).task("Reading the files"):
-            base = join(options=options, notes=self.notes, **self.read_tables(options, attribute))
+            base = join(options=options, notes=self.notes, **self.read_tables(options, attribute, whole))
         for note in self.notes:
             if note != without_examples(note):
                 caution(note)
@@ -185,16 +189,18 @@ def audit_files(
     if tables["ranked"] and "list_length" not in settings:
         options = Options.of_files({**settings, "list_length": tables["ranked"].items.shape[1]})
     base, others = join(options=options, notes=files.notes, **tables), files.read_others()
+    for folder in (files.vectors, files.lists):
+        base.population.mismatches.extend(about_labels_in_paths(folder, base.population.labellings))
     parts = [base, *_wider_than(base, tables, options)]
     preferences = _preferences_in(files, base)
     if preferences:
         parts = [_of_those_who_hide(own, preferences) for own in parts]
-    alone = [audit_recommender(options, own, others, Progress(True)).results for own in parts[1:]]
-    opt_in = audit_preferences(options, base, preferences) if preferences else None
-    findings = audit_recommender(options, parts[0], others, Progress(True), alone=alone, opt_in=opt_in)
+    alone = [audit_recommender(options, own, others, Progress(True)) for own in parts[1:]]
+    results = audit_recommender(options, parts[0], others, Progress(True), alone=alone)
+    results.opt_in = audit_preferences(options, base, preferences) if preferences else None
     if output:
-        write_audit(output, findings, overwrite)
-    return findings.results
+        write_audit(output, results, options.for_files(), overwrite)
+    return results
 
 
 def _wider_than(both: Recommender, tables: dict[str, Any], options: Options) -> list[Recommender]:
@@ -244,32 +250,6 @@ def fit_files(
     return fix
 
 
-def carry_files(
-    previous: Path,
-    noise: float | None,
-    files: Files,
-    attribute: str,
-    settings: Mapping[str, Any],
-    *,
-    output: Path,
-    overwrite: bool,
-    strict: bool,
-) -> Fix:
-    fix = Fix.load(previous)
-    options = options_for(fix, settings, "--previous")
-    if split_commas(attribute) != fix.chain.hidden.attributes:
-        raise UserError(f"The previous fix hides {','.join(fix.chain.hidden.attributes)}, so name that.")
-    if noise is not None and fix.chain.tower:
-        raise UserError("A fix with a tower needs no noise, so --carry_noise has no effect on it.")
-    check_can_align(fix, has_vectors=files.vectors is not None, has_item_vectors=files.item_vectors is not None)
-    files.check_serve(options)
-    check_fix_folder(output, overwrite, strict=strict, chain=fix.chain)
-    base = files.read_base(options, attribute)
-    fix = carry_over(fix, options, base, CARRY_NOISE if noise is None else noise, Progress(True))
-    write_fix(output, fix, overwrite, strict=strict)
-    return fix
-
-
 def application_for(fix: Fix, files: Files, *, strict: bool) -> Application:
     files.check_has_labels_for(fix)
     users = None
@@ -278,7 +258,12 @@ def application_for(fix: Fix, files: Files, *, strict: bool) -> Application:
     elif files.users:
         users = files.read_users(fix.options.columns(list(fix.facts.labellings)))
     preferences = Application.preferences_for(fix, files.preferences, files.encoding)
-    return Application(fix=fix, users=users, strict=strict, preferences=preferences, notes=files.notes)
+    use = Application(fix=fix, users=users, strict=strict, preferences=preferences, notes=files.notes)
+    if files.item_vectors:
+        use.check_model(read_vectors(files.item_vectors, "item", files.encoding, files.notes))
+    else:
+        use.must_know_model = fix.facts.must_know_model
+    return use
 
 
 def move_file(

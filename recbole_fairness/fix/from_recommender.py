@@ -1,15 +1,15 @@
 """From another system's recommender to a fix, or to an audit. The fit and the evaluation are those of a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from recbole_fairness.audit.auditor import Auditor
+from recbole_fairness.audit.cautions import about_fits
 from recbole_fairness.audit.observations import Shown
 from recbole_fairness.audit.opt_in import audit_choices
-from recbole_fairness.audit.results import Cause, Concern, OptIn, Results
+from recbole_fairness.audit.results import OptIn, Results
 from recbole_fairness.data.groups import halves_of
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.interactions import Interactions
@@ -18,9 +18,8 @@ from recbole_fairness.data.preferences import Preferences
 from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.assembling import parts_of_fix
 from recbole_fairness.fix.chain import Chain
-from recbole_fairness.fix.concerns import about_labels_in_use, leaks_in
-from recbole_fairness.fix.facts import Findings, FixFacts
-from recbole_fairness.fix.findings import audited_part, findings_on
+from recbole_fairness.fix.facts import FixFacts
+from recbole_fairness.fix.findings import audit_variants, audited_part
 from recbole_fairness.fix.fitting import Fitter
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.other_files import OtherFiles
@@ -28,9 +27,6 @@ from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.variants import fit_variant
 from recbole_fairness.methods.base import Target
 from recbole_fairness.progress import Progress
-from recbole_fairness.report.cautions import (
-    about_fits,
-)
 
 
 def check_inputs(options: Options, *, has_vectors: bool, has_item_vectors: bool, has_seen: bool) -> None:
@@ -52,7 +48,7 @@ def check_inputs(options: Options, *, has_vectors: bool, has_item_vectors: bool,
 
 def fit_recommender(
     options: Options, base: Recommender, progress: Progress, *, audit: bool
-) -> tuple[Options, Chain, FixFacts, Findings | None]:
+) -> tuple[Options, Chain, FixFacts, Results | None]:
     """The parts of a fix."""
     hidden = Hidden.of(base.population.attributes)
     if options.has_budget:
@@ -67,12 +63,7 @@ def fit_recommender(
     audited = audited_part(options, base)
     variant = fit_variant(fitter, base, hidden, audited)
     options, chain, facts = parts_of_fix(options, base.behind(variant.served.chain))
-    in_use = [*_about_scores(options, variant.served), *about_labels_in_use(chain)]
-    findings = findings_on(
-        options, base.population, audited, {hidden: variant}, progress, more_concerns=lambda _: in_use
-    )
-    facts.first_leaks = leaks_in(findings.results.variants[hidden], hidden)
-    return options, chain, facts, findings
+    return options, chain, facts, audit_variants(options, base.population, audited, {hidden: variant}, progress)
 
 
 def with_validation(base: Recommender) -> Recommender:
@@ -100,14 +91,13 @@ def audit_recommender(
     progress: Progress,
     *,
     alone: Sequence[Results] = (),
-    opt_in: OptIn | None = None,
-) -> Findings:
+) -> Results:
     """`alone` holds the audits of vectors or lists by themselves, where they cover more users than both do."""
     audited = audited_part(options, base)
     context = others.context(
         pd.Index(audited.population.user_ids), base.population.sizes.name, options.list_length, base.population.warnings
     )
-    return findings_on(options, base.population, audited, {}, progress, context=context, alone=alone, opt_in=opt_in)
+    return audit_variants(options, base.population, audited, {}, progress, context=context, alone=alone)
 
 
 def audit_preferences(options: Options, base: Recommender, preferences: Preferences) -> OptIn:
@@ -128,18 +118,3 @@ def numbers_in_input(base: Recommender) -> Tensor:
         return backbone.vectors
     assert backbone.candidates is not None
     return backbone.candidates[1]
-
-
-def _about_scores(options: Options, served: Recommender) -> Iterator[Concern]:
-    """The audit of lists sees their ranks. `apply` writes the scores beside those, so they are attacked too."""
-    if not (served.chain.acting_on(Target.SCORES) and served.chain.hides):
-        return
-    _, scores = served.lists(served.population.users, options.list_length)
-    scores = scores.nan_to_num(neginf=0)
-    if (scores == scores[0]).all():
-        return
-    auditor = Auditor.of(served.population.attributes, options.attacks_in_use(), options.seed)
-    for name in served.population.attributes:
-        leak = auditor.leak(name, "vectors", scores)
-        if not leak.at_chance:
-            yield Concern(output="lists", cause=Cause.SCORES_LEAK, attribute=name, leak=leak.bacc)

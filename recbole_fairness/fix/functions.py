@@ -18,8 +18,10 @@ from recbole_fairness.data.attributes import AttributeSpec
 from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.data.vector_files import checked_vectors
 from recbole_fairness.errors import UserError
+from recbole_fairness.process import usual_torch
 
 
+@usual_torch()
 def audit_arrays(
     labels: ArrayLike,
     *,

@@ -1,12 +1,14 @@
 """Joining the files of a system outside RecBole by id, into a population and its model."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
 
+from recbole_fairness.audit.ranking import LEAST_AGREEMENT, history_agreement
 from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.by_id import Gap, Pairs, Ranked, Vectors
 from recbole_fairness.data.groups import Attribute
@@ -64,6 +66,7 @@ def join(
     population = Population(
         sizes=DataSizes(name=name, users=len(ids), items=len(item_ids), train=n_seen, valid=0, test=n_test),
         warnings=notes,
+        mismatches=list(_mismatches(name, everyone, users, (vectors, items), left_out)),
         user_ids=ids.to_numpy(),
         item_ids=item_ids.to_numpy(),
         attributes=attributes,
@@ -105,6 +108,24 @@ def _check_vectors(
     vectors.check_holds_none_of(options.columns(list(users.values)).values(), name)
     if items:
         vectors.check_columns(items.columns, "the items'")
+
+
+def _mismatches(
+    name: str, ids: pd.Index, users: UserTable, model: tuple[Vectors | None, Vectors | None], seen: Interactions
+) -> Iterator[str]:
+    listed_ids, count = users.values.index, len(ids)
+    if "0" not in listed_ids and str(count) in listed_ids and ids.isin(np.arange(count).astype(str)).all():
+        yield (
+            f"The ids of {name} run from 0 to {count - 1}, and those of {users.where} from 1. They seem to be row "
+            "numbers, which would give each user another's label."
+        )
+    vectors, items = model
+    agreement = history_agreement(vectors.values, items.values, seen) if vectors and items else None
+    if agreement is not None and agreement < LEAST_AGREEMENT:
+        yield (
+            f"The model ranks the users' own seen items no better than chance ({agreement:.0%}, where chance is 50%). "
+            "Either the ids do not belong to the rows, or the user and item vectors are of two models."
+        )
 
 
 def _of_the_same_users(vectors: Vectors, ranked: Ranked, notes: list[str]) -> tuple[Vectors, Ranked]:

@@ -99,7 +99,9 @@ def _numbers_of(seen_ids: Sequence[Any], numbering: dict[Any, int]) -> Tensor:
     known = set(map(numbering.get, seen_ids))
     known.discard(None)
     if seen_ids and not known:
-        Gap.of(id_index(seen_ids), id_index(numbering), "items", "the history", "the fit").check_spelling()
+        Gap.of(
+            id_index(seen_ids).unique(), id_index(numbering).unique(), "items", "the history", "the fit"
+        ).check_spelling()
     return torch.from_numpy(np.sort(np.fromiter(known, np.int64, len(known)))[None])
 
 

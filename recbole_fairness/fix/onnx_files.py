@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
+from recbole_fairness.files import check_writable
 from recbole_fairness.fix.serving import check_serves_anyone, move_anyone, rescore_anyone
 
 if TYPE_CHECKING:
@@ -25,12 +26,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from recbole_fairness import __version__
+from recbole_fairness.audit.refusals import clear
 from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.errors import UserError, check_limit, own_filters
 from recbole_fairness.files import write_bytes, write_json
 from recbole_fairness.methods.base import Target
 from recbole_fairness.process import own_randomness
-from recbole_fairness.report.objections import clear
 
 _OPSET = 18
 _EXAMPLE_USERS, _EXAMPLE_SEEN = 3, 5
@@ -52,6 +53,7 @@ def export_onnx(fix: Fix, path: Path, overwrite: bool, *, strict: bool) -> list[
     if len(paths) > 1:
         paths[Target.SCORES] = path.with_name(f"{path.stem}.candidates{path.suffix}")
     for own in [*paths.values(), *map(_facts_beside, paths.values())]:
+        check_writable(own)
         if own.exists() and not overwrite:
             raise UserError(f"{own} exists. Choose another name, or add --overwrite to replace it.")
     for target in paths:
@@ -81,6 +83,7 @@ def _facts(fix: Fix, target: Target) -> dict[str, Any]:
     facts = {
         "item_ids": fix.facts.history_ids if target is Target.VECTORS else fix.facts.item_ids,
         "fingerprint": fix.facts.fingerprint and fix.facts.fingerprint.as_json(),
+        "release": fix.facts.release,
         "recbole-fairness": __version__,
     }
     return {key: value for key, value in facts.items() if value}

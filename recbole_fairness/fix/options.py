@@ -1,28 +1,40 @@
 """What to fit and how to audit it, for runs and files alike. Callers ask it what the debiasers need."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
 from pydantic import Field
 from torch import Tensor
 
+from recbole_fairness.audit.own import check_attackers, check_measures
 from recbole_fairness.audit.settings import AuditSettings, ProbeSettings
+from recbole_fairness.audit.verdicts import TARGET
 from recbole_fairness.data.attributes import AttributeSettings, AttributeSpec
 from recbole_fairness.data.features import Side
 from recbole_fairness.data.groups import Attribute, enough_labels
 from recbole_fairness.data.item_settings import ItemSettings, item_groups
 from recbole_fairness.data.population import Population
 from recbole_fairness.data.user_labels import Labelling
-from recbole_fairness.errors import NotApplicableError, UserError, list_names, unknown_name
+from recbole_fairness.errors import Mistakes, NotApplicableError, UserError, list_names, unknown_name
 from recbole_fairness.formats.retired_methods import RETIRED_METHODS, stored_order
 from recbole_fairness.formats.upgrades import for_serving
 from recbole_fairness.methods.base import Debiaser, LabelUse, Target
+from recbole_fairness.methods.blind.settings import BlindMethodSettings
 from recbole_fairness.methods.blind.vectors import VectorSettings
+from recbole_fairness.methods.critics import Critic, CriticSettings, find_critic
 from recbole_fairness.methods.mask import MASK_NEEDS_THE_MODEL
-from recbole_fairness.methods.registry import chain_of, check_order, declared_defaults, find_method, only_published
-from recbole_fairness.retired import refuse_retired
-from recbole_fairness.settings import Effect, Names, Settings, shipped_defaults
+from recbole_fairness.methods.registry import (
+    all_methods,
+    all_settings,
+    chain_of,
+    check_order,
+    declared_defaults,
+    find_method,
+    only_published,
+)
+from recbole_fairness.retired import is_retired, refuse_retired, retirement_of
+from recbole_fairness.settings import Effect, Names, Settings, shipped_defaults, split_commas
 from recbole_fairness.tensors import keyed_places
 from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
@@ -52,6 +64,8 @@ class ChainSettings(Settings):
 class FileSettings(Settings):
     audit_users: int = Field(ge=100)
     """With more users than this, the audit attacks a sample of this many, and says so."""
+    system_name: str | None
+    """What the sheet for signing off calls the recommender. Empty: the names of its files."""
     temperature: float | None = Field(gt=0)
     """Scores over this are taken as logits. Empty: chosen so that a user's softmax spreads over some hundred items."""
 
@@ -66,7 +80,6 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
         """For every new fit. `values` lie over the shipped defaults, and `said` are those that the user gave."""
         names = ChainSettings.pick(_defaults() | dict(values)).debias
         check_order(chain_of(names))
-        refuse_retired([f"scaling_scope={values.get('scaling_scope')}"])
         options = cls.stored(values)
         if not options.as_published and (keys := sorted(only_published(options.chain).intersection(said))):
             raise UserError(
@@ -79,10 +92,24 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
     @classmethod
     def of_files(cls, given: Mapping[str, Any]) -> Self:
         """Every setting that is given must be one that this chain or the audit reads."""
-        refuse_retired(given)
-        options = cls.resolve(read_yaml(SHIPPED / "properties" / "files.yaml") | dict(given), given)
-        for key in given.keys() - options.for_files().keys():
-            raise unknown_name("setting", key, options.for_files())
+        values = read_yaml(SHIPPED / "properties" / "files.yaml") | dict(given)
+        refuse_retired([f"scaling_scope={values.get('scaling_scope')}"])
+        with Mistakes() as mistakes:
+            known = _defaults().keys() & (cls.model_fields.keys() | all_settings()) - _ONLY_FOR_RUNS
+            for key in (key for key in given if key not in known):
+                mistakes.add(
+                    retirement_of(key)
+                    if is_retired(key)
+                    else unknown_name("setting", key, sorted(known), show_all=False)
+                )
+            for own in (cls, *(method.settings for method in all_methods())):
+                with mistakes.noted():
+                    own.pick(_defaults() | values)
+            with mistakes.noted():
+                check_names_in(_defaults() | values)
+        options = cls.resolve(values, given)
+        if idle := sorted(given.keys() - options.for_files().keys()):
+            raise UserError(f"With debias={','.join(options.debias)}, these have no effect: {list_names(idle)}.")
         if options.acting_on(Target.FEATURES):
             raise UserError(MASK_NEEDS_THE_MODEL)
         return options
@@ -138,6 +165,13 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
         return any(isinstance(own, VectorSettings) and own.max_loss is not None for own in self.chain.values())
 
     @property
+    def target(self) -> float:
+        """How far above chance a leak may lie and still be called hidden."""
+        return min(
+            [TARGET, *(own.max_above_chance for own in self.chain.values() if isinstance(own, BlindMethodSettings))]
+        )
+
+    @property
     def candidate_count(self) -> int:
         """How many candidates to fetch for each user, where not all items are ranked."""
         wanted = [debiaser.candidates_wanted(self.chain[name]) for name, debiaser in self.debiasers.items()]
@@ -165,7 +199,13 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
         names = list(self.chain)
         for place, (name, debiaser) in enumerate(self.debiasers.items()):
             debiaser.check_place(self.chain[name], later=names[place + 1 :], list_length=self.list_length)
-        self.check_names()
+        check_names_in(self.for_files())
+
+    def critics(self) -> list[type[Critic]]:
+        """Those that the settings name."""
+        return [
+            find_critic(own.critic) for own in self.chain.values() if isinstance(own, CriticSettings) and own.critic
+        ]
 
     def check_sizes(self, n_users: int, n_items: int) -> None:
         for name, debiaser in self.debiasers.items():
@@ -217,6 +257,21 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
 
 def _defaults() -> dict[str, Any]:
     return read_yaml(SHIPPED / "properties" / "files.yaml") | shipped_defaults() | declared_defaults()
+
+
+def check_names_in(values: Mapping[str, Any]) -> None:
+    """Of debiasers, critics, attackers and measures. A stored run must open where none is registered."""
+    checks: dict[str, Callable[[str], object]] = {
+        "debias": lambda name: name == "none" or find_method(name),
+        "critic": find_critic,
+        **dict.fromkeys(["attackers", "in_use_attackers"], lambda name: check_attackers([name])),
+        "measures": lambda name: check_measures([name]),
+    }
+    lists = {key: names for key in checks if isinstance(names := split_commas(values.get(key)), list)}
+    with Mistakes() as mistakes:
+        for key, name in ((key, name) for key, names in lists.items() for name in names):
+            with mistakes.noted():
+                checks[key](str(name))
 
 
 def without_file_settings(values: Mapping[str, Any]) -> dict[str, Any]:

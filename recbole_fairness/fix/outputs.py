@@ -50,15 +50,16 @@ def output_of(variant: Variant, halves: Sequence[Tensor], depth: int, *, served_
     """`halves` has the users of each half. Lists are `depth` items long, and the served ones `served_depth`."""
     served = variant.served
     test = served.population.test
-    lists = served.lists(served.users, served_depth)[0] if served.has_lists else None
+    lists, scores = served.lists(served.users, served_depth) if served.has_lists else (None, None)
     judged_lists = lists
     if variant.held_out and served.has_lists:
-        judged_lists = _by_half(variant, halves, lambda fit, users: fit.lists(users, depth)[0])
+        judged_lists = by_half(variant, halves, lambda fit, users: fit.lists(users, depth)[0])
 
     new_users = Shown()
     if variant.has_new_users:
-        moves_vectors = served.chain.acting_on(Target.VECTORS)
-        new_users = Shown(_by_half(variant, halves, Recommender.vectors) if moves_vectors else None, judged_lists)
+        moves_vectors = served.chain.acting_on(Target.VECTORS) and "vectors" in variant.refitted
+        vectors = by_half(variant, halves, Recommender.vectors) if moves_vectors else None
+        new_users = Shown(vectors, judged_lists if "lists" in variant.refitted else None)
 
     next_item = Shown()
     if variant.earlier:
@@ -66,7 +67,7 @@ def output_of(variant: Variant, halves: Sequence[Tensor], depth: int, *, served_
 
     return Output(
         variant=variant,
-        served=Shown(served.all_vectors, lists),
+        served=Shown(served.all_vectors, lists, scores=scores if served.chain.acting_on(Target.SCORES) else None),
         judged_lists=judged_lists,
         new_users=new_users,
         next_item=next_item,
@@ -88,8 +89,8 @@ def _without_labels(variant: Variant, halves: Sequence[Tensor], depth: int) -> S
     nobody = torch.zeros(population.n_users, dtype=torch.bool)
     fits = tuple(replace(fit.with_population(given=nobody), knows_users=False) for fit in variant.judged)
     unlabelled = replace(variant, held_out=fits)
-    vectors = None if served.model.vectors is None else _by_half(unlabelled, halves, Recommender.vectors)
-    lists = _by_half(unlabelled, halves, lambda fit, users: fit.lists(users, depth)[0]) if served.has_lists else None
+    vectors = None if served.model.vectors is None else by_half(unlabelled, halves, Recommender.vectors)
+    lists = by_half(unlabelled, halves, lambda fit, users: fit.lists(users, depth)[0]) if served.has_lists else None
     return Shown(vectors, lists)
 
 
@@ -99,7 +100,7 @@ def _treated_otherwise(served: Recommender) -> dict[str, np.ndarray]:
     return {name: mask for name, mask in masks.items() if mask.any() and not mask.all()}
 
 
-def _by_half(variant: Variant, halves: Sequence[Tensor], rows_of: Callable[[Recommender, Tensor], Tensor]) -> Tensor:
+def by_half(variant: Variant, halves: Sequence[Tensor], rows_of: Callable[[Recommender, Tensor], Tensor]) -> Tensor:
     """A row for each user, from the recommender that is judged on their half."""
     parts = [rows_of(recommender, users) for recommender, users in zip(variant.judged, halves, strict=True)]
     return torch.cat(parts)[torch.cat(list(halves)).argsort()]
@@ -110,7 +111,7 @@ def _validation_quality(variant: Variant, halves: Sequence[Tensor]) -> Quality:
     valid = variant.served.population.valid
     if not len(valid):
         return {}
-    lists = _by_half(variant, halves, lambda fit, users: fit.at_validation().lists(users, CUTOFF)[0])
+    lists = by_half(variant, halves, lambda fit, users: fit.at_validation().lists(users, CUTOFF)[0])
     return per_user_quality(lists, valid)
 
 

@@ -14,13 +14,23 @@ from pathlib import Path
 import numpy as np
 
 from recbole_fairness import __version__
+from recbole_fairness.audit.refusals import clear
 from recbole_fairness.data.by_id import Pairs
 from recbole_fairness.data.pair_files import pair_chunks, pairs_of, read_pairs
 from recbole_fairness.data.parquet_folders import count_rows, filled_parts_of, parts_of
 from recbole_fairness.data.spreading import as_in, by_hash, spread
 from recbole_fairness.data.spreadsheets import write_table
-from recbole_fairness.errors import ProtectionLostError, UserError
-from recbole_fairness.files import LOCK, MANIFEST, file_hash, locked, replace_folder, write_json, write_text
+from recbole_fairness.data.user_labels import about_labels_in_paths
+from recbole_fairness.errors import UserError
+from recbole_fairness.files import (
+    MANIFEST,
+    check_writable,
+    file_hash,
+    locked,
+    replace_folder,
+    write_json,
+    write_text,
+)
 from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.chain import OUTPUT_OF
 from recbole_fairness.fix.cluster import Workers, run_on_cluster
@@ -30,7 +40,6 @@ from recbole_fairness.fix.serving import check_history
 from recbole_fairness.fix.summary import Summary, check_no_user_twice
 from recbole_fairness.methods.base import Target
 from recbole_fairness.progress import Progress
-from recbole_fairness.report.objections import sentences_for
 from recbole_fairness.settings import Record
 from recbole_fairness.tensors import digest
 
@@ -52,6 +61,7 @@ class _Job:
     """What all parts share."""
 
     fix: Path
+    fix_hash: str
     users: Path | None
     preferences: Path | None
     encoding: str | None
@@ -93,7 +103,10 @@ def _state_of(*paths: Path | None) -> str:
 def _application(job: _Job) -> Application:
     """A worker opens the fix and the labels once for each job. Only all parts together can be refused."""
     files = Files(users=job.users, preferences=job.preferences, encoding=job.encoding)
-    return application_for(Fix.load(job.fix), files, strict=False)
+    fix = Fix.load(job.fix)
+    if fix.chain.hash != job.fix_hash:
+        raise UserError(f"{job.fix} has been replaced while it was applied. Run the command again.")
+    return application_for(fix, files, strict=False)
 
 
 def _apply_to_part(part: _Part) -> Summary:
@@ -115,9 +128,9 @@ def _apply_to_part(part: _Part) -> Summary:
 
 def check_parts_output(output: Path, inputs: Sequence[Path]) -> None:
     """For the output, and for the folder in which it gathers."""
-    output = output.resolve()
+    check_writable(output := output.resolve())
     for path, mark in ((output, _MARK), (_unfinished(output), _WORK)):
-        is_free = not path.exists() or (path.is_dir() and all(entry.name == LOCK for entry in path.iterdir()))
+        is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
         if not (is_free or (path / mark).exists()):
             raise UserError(f"{path} exists and was not written by apply, so it will not be replaced.")
         for given in map(Path.resolve, inputs):
@@ -147,15 +160,17 @@ def apply_to_parts(
     if files.vectors:
         check_history(use.fix, has_history=files.seen is not None)
     check_parts_output(output, [folder, *files.paths])
-    if strict and (refusals := sentences_for(use.fix.facts.concerns, [OUTPUT_OF[target]], refusing=True)):
-        raise ProtectionLostError(refusals)  # before the long work
+    clear([], [], about_labels_in_paths(files.vectors, use.fix.facts.labellings), strict=strict)
+    if strict:  # before the long work
+        clear(use.fix.facts.concerns, [OUTPUT_OF[target]], strict=True)
     output = output.resolve()
     unfinished = _unfinished(output)
     with locked(unfinished):
+        unfinished.mkdir(exist_ok=True)
         (unfinished / _WORK).mkdir(0o700, exist_ok=True)  # it holds histories, and unprotected candidates
         try:
             with Progress(True).task("Sorting the rows by user"):
-                parts = _parts(folder.resolve(), files, unfinished, k)
+                parts = _parts(folder.resolve(), use.fix.chain.hash, files, unfinished, k)
             summaries = {part: part.finished() for part in parts}
             summaries |= dict(_run([part for part in parts if summaries[part] is None], workers, unfinished))
             summary = Summary.of_parts([*filter(None, summaries.values())])
@@ -166,11 +181,10 @@ def apply_to_parts(
             raise
         before_keeping()
         _publish(unfinished, {part.target for part in parts}, output, account)
-    (output / LOCK).unlink(missing_ok=True)
     return account
 
 
-def _parts(fix: Path, files: Files, unfinished: Path, k: int | None) -> list[_Part]:
+def _parts(fix: Path, fix_hash: str, files: Files, unfinished: Path, k: int | None) -> list[_Part]:
     """Vectors keep their parts. Candidates are dealt out anew, since a user's may lie in several."""
     work = unfinished / _WORK
     for name in ("seen", "candidates"):
@@ -191,7 +205,14 @@ def _parts(fix: Path, files: Files, unfinished: Path, k: int | None) -> list[_Pa
     users, preferences = (path.resolve() if path else None for path in (files.users, files.preferences))
     state = digest(__version__, file_hash(fix / MANIFEST), _state_of(users, preferences, files.seen, files.candidates))
     job = _Job(
-        fix=fix, users=users, preferences=preferences, encoding=files.encoding, k=k, columns=columns, state=state
+        fix=fix,
+        fix_hash=fix_hash,
+        users=users,
+        preferences=preferences,
+        encoding=files.encoding,
+        k=k,
+        columns=columns,
+        state=state,
     )
     return [
         _Part(
@@ -224,7 +245,7 @@ def _run(parts: list[_Part], workers: Workers, unfinished: Path) -> Iterator[tup
 def _publish(unfinished: Path, targets: set[Path], output: Path, account: list[str]) -> None:
     """An earlier call may have left parts of another input, or half-written ones."""
     for path in [path for path in unfinished.rglob("*") if path.is_file()]:
-        if path not in targets and path.name != LOCK:
+        if path not in targets:
             path.unlink()
     write_json(unfinished / _MARK, {"version": __version__, "protection": account})
     replace_folder(unfinished, output)

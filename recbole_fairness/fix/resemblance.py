@@ -86,6 +86,7 @@ class Resemblance:
 
     @classmethod
     def _of_vectors(cls, vectors: Tensor) -> Self:
+        vectors = vectors[vectors.any(dim=1)] if vectors.any(dim=1).sum() > 1 else vectors
         shaping, checking = _split_for_checking(vectors)
         directions = functional.normalize(shaping.float())
         centre, scale = directions.mean(dim=0), directions.std(dim=0).clamp(min=1e-6)
@@ -136,11 +137,17 @@ class Resemblance:
         top = items[:, :_TOP]
         return (self.of_items[top.clamp(min=0)] * (top >= 0)).mean(dim=1, keepdim=True)
 
-    def is_missed_by(self, marks: Marks) -> bool:
+    def _floors_for(self, count: int) -> Tensor:
         """As many rows as half of the fit's must be like all of its users. Fewer may be of one kind."""
-        if 2 * marks.count < self.users:
-            return self.is_missed_by_some(marks)
-        return marks.fall_below(_LEAST_SHARE * self.expected, self.spread)
+        return self.floors if 2 * count < self.users else _LEAST_SHARE * self.expected
+
+    def is_missed_by(self, marks: Marks) -> bool:
+        return marks.fall_below(self._floors_for(marks.count), self.spread)
+
+    def can_tell(self, count: int) -> bool:
+        """Whether this many rows of another model, whose marks lie about 0, would nearly always be noticed."""
+        errors = self._floors_for(count) * count**0.5 / self.spread
+        return not count or bool((errors > _ERRORS + 2).any())
 
     def is_missed_by_some(self, marks: Marks) -> bool:
         return marks.fall_below(self.floors, self.spread)

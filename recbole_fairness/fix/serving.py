@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from recbole_fairness.data.by_id import Ranked
+from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.scoring import NO_ITEM, spread_out
 from recbole_fairness.errors import UserError
@@ -62,10 +62,21 @@ def check_serves_anyone(fix: Fix, purpose: str) -> None:
 
 
 def about_another_model(fix: Fix, symptom: str) -> str:
-    remedy = "Fit again."
-    if fix.chain.serves_anyone:
-        remedy = "Carry the fix over with 'fit --previous' or, if it is a series, with 'release'."
+    remedy = (
+        "Protect a model that is retrained with 'recbole-fair release'." if fix.chain.serves_anyone else "Fit again."
+    )
     return f"{symptom}, so its audit does not hold. The model may have been retrained. {remedy}"
+
+
+def about_item_vectors(fix: Fix, items: Vectors, *, have_ids: bool = True) -> list[str]:
+    """The refusal, if they are another model's."""
+    fingerprint = fix.facts.fingerprint
+    if fingerprint is None:
+        raise UserError("This fix was fitted without item vectors, so it cannot tell its model by them.")
+    mismatch = fingerprint.mismatch(items)
+    if mismatch is None or (not have_ids and fingerprint.is_among(items)):
+        return []
+    return [about_another_model(fix, f"These item vectors are not those of the fix: {mismatch}")]
 
 
 def about_missing_history(fix: Fix) -> list[str]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from recbole_fairness.fix.facts import Findings, FixFacts
+from recbole_fairness.files import check_writable
+from recbole_fairness.fix.decision import moves_by_label
+from recbole_fairness.fix.facts import FixFacts
 from recbole_fairness.settings import Record
 from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
@@ -17,19 +20,17 @@ from typing import Any
 from pydantic import Field
 from torch import Tensor
 
+from recbole_fairness.audit.refusals import clear
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.item_groups import ItemGroups
 from recbole_fairness.errors import UserError
-from recbole_fairness.files import MANIFEST, FolderKind, finish_replacing, locked, whole_folder, write_json, write_text
-from recbole_fairness.fix.alignment import Anchors
+from recbole_fairness.files import MANIFEST, FolderKind, finish_replacing, whole_folder, write_json, write_text
 from recbole_fairness.fix.chain import Chain
-from recbole_fairness.fix.concerns import concerns_about
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.resemblance import Resemblance
-from recbole_fairness.formats.upgrades import RETIRED_KEY, plots_single_users, upgraded_fix, upgraded_results
-from recbole_fairness.report.objections import clear
+from recbole_fairness.formats.upgrades import RETIRED_KEY, upgraded_fix, upgraded_results
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
 
 FIX_FORMAT = 4
@@ -48,35 +49,35 @@ class _Layout(Record):
     stages: list[str]
     unit_length: bool
     signature_depth: int
-    anchor_ids: list[str] | None
     item_group_names: list[str] | None
     awaits_clearing: bool = Field(False, exclude=True)
     """Whether it was stored before a missing audit in use was noted among the concerns."""
 
 
 def check_audit_folder(path: Path, overwrite: bool) -> None:
+    finish_replacing(path)
     _check_folder(path, overwrite, _AUDIT_FILES)
 
 
 def check_fix_folder(path: Path, overwrite: bool, *, strict: bool, chain: Chain | None = None) -> None:
     """`chain` is that of the new fix, or None for one that is yet to be fitted."""
+    finish_replacing(path)
     _check_folder(path, overwrite, FIX_FILES)
     try:
         _, earlier, _ = read_fix(path)
     except UserError:  # there is none that could still be in use
         return
-    if earlier.hides and earlier.serves_anyone and not (chain and chain.keeps_the_map_of(earlier)):
+    if earlier.hides and earlier.serves_anyone and not (chain and chain.hash == earlier.hash):
         reason = (
             f"{path} holds a fix that reads no labels, and the outputs of two such fits together give the leak back. "
-            "Carry it over with 'fit --previous', or use 'recbole-fair release'. Replace it only if none of its "
-            "output has left."
+            "For a model that is retrained, use 'recbole-fair release'. Replace it only if none of its output has left."
         )
         clear([], [], [reason], strict=strict)
 
 
 def _check_folder(path: Path, overwrite: bool, own_files: set[str]) -> None:
     """Only an earlier folder of the same kind is ever replaced, and only on request."""
-    finish_replacing(path)
+    check_writable(path)
     names = {entry.name for entry in path.iterdir()} if path.exists() else set()
     if names - own_files:
         raise UserError(f"{path} holds other files, so it will not be replaced. Choose another folder.")
@@ -86,25 +87,23 @@ def _check_folder(path: Path, overwrite: bool, own_files: set[str]) -> None:
         raise UserError(f"{path} is the working directory. Choose a folder inside it.")
 
 
-def write_audit(path: Path, findings: Findings, overwrite: bool) -> None:
-    with locked(path.resolve().parent, wait=-1), whole_folder(path) as scratch:
+def write_audit(path: Path, results: Results, settings: Mapping[str, Any], overwrite: bool) -> None:
+    with whole_folder(path) as scratch:
         check_audit_folder(path, overwrite)
-        _write_findings(scratch, findings)
+        _write_results(scratch, results, settings)
 
 
 def _tensors_of(facts: FixFacts) -> dict[str, Tensor]:
     known = facts.known_users
     tensors = {"hashes": known.hashes, "signatures": known.signatures, ":known/shared": known.shared}
     tensors |= prefixed(":resemblance", vars(facts.resemblance) if facts.resemblance else {})
-    if facts.anchors:
-        tensors[":anchors"] = facts.anchors.vectors
     if groups := facts.item_groups:
         tensors |= prefixed(":items", {"items": groups.items, "members": groups.members, "targets": groups.targets})
     return tensors
 
 
 def write_fix(path: Path, fix: Fix, overwrite: bool, *, strict: bool) -> None:
-    with locked(path.resolve().parent, wait=-1), whole_folder(path, private=not fix.chain.serves_anyone) as scratch:
+    with whole_folder(path, private=not fix.chain.serves_anyone) as scratch:
         check_fix_folder(path, overwrite, strict=strict, chain=fix.chain)
         fill_folder(scratch, fix)
 
@@ -117,23 +116,22 @@ def fill_folder(folder: Path, fix: Fix) -> None:
         settings=fix.options.for_files(),
         signature_depth=facts.known_users.depth,
         item_group_names=list(facts.item_groups.groups) if facts.item_groups else None,
-        anchor_ids=facts.anchors.item_ids if facts.anchors else None,
     )
     write_tensors(folder / _TENSORS, of_chain | _tensors_of(facts))
     write_json(folder / FACTS, facts.as_json() | layout.as_json())
-    if fix.findings:
-        _write_findings(folder, fix.findings)
+    if fix.results:
+        _write_results(folder, fix.results, layout.settings)
     _FIX.seal(folder, sorted(folder.iterdir()))
 
 
-def _write_findings(folder: Path, findings: Findings) -> None:
-    write_json(folder / _RESULTS, findings.results.as_json())
-    if findings.page is not None:
-        write_text(folder / _REPORT, findings.page)
+def _write_results(folder: Path, results: Results, settings: Mapping[str, Any]) -> None:
+    from recbole_fairness.report.pages import run_page  # slow to import, and serving never needs it
+
+    write_json(folder / _RESULTS, results.as_json())
+    write_text(folder / _REPORT, run_page(results, settings))
 
 
 def read_fix(folder: Path) -> tuple[Options, Chain, FixFacts]:
-    finish_replacing(folder)
     if not (folder / FACTS).is_file():
         raise UserError(f"{folder} is not a fix: it has no {FACTS}. Make one with 'fit', or with 'export RUN --fix'.")
     _FIX.check(folder)
@@ -148,7 +146,7 @@ def read_fix(folder: Path) -> tuple[Options, Chain, FixFacts]:
     about_chain = stored | {"stages": layout.stages or list(options.chain)}
     chain = Chain.restored(tensors, about_chain, Hidden.of(facts.labellings), options)
     if layout.awaits_clearing:
-        facts.concerns += concerns_about(chain, None)
+        facts.concerns += moves_by_label(chain, None)
     return options, chain, facts
 
 
@@ -158,20 +156,16 @@ def _parts_in(tensors: dict[str, Tensor], layout: _Layout, n_items: int) -> dict
     parts: dict[str, Any] = {"known_users": KnownUsers(depth=layout.signature_depth, **known)}
     if resemblance := under(":resemblance", tensors):
         parts["resemblance"] = Resemblance(**resemblance)
-    if layout.anchor_ids:
-        parts["anchors"] = Anchors(item_ids=layout.anchor_ids, vectors=tensors[":anchors"])
     if layout.item_group_names is not None:
         name, groups = layout.settings["item_attribute"], tuple(layout.item_group_names)
         parts["item_groups"] = ItemGroups(name=name, groups=groups, n_items=n_items, **under(":items", tensors))
     return parts
 
 
-def read_findings(folder: Path) -> Findings | None:
+def read_results(folder: Path) -> Results | None:
     if not (folder / _RESULTS).is_file():
         return None
     try:
-        results = Results.model_validate(upgraded_results(_FIX.read_json(folder, _RESULTS)))
-        page = (folder / _REPORT).read_text("utf-8") if (folder / _REPORT).is_file() else None
+        return Results.model_validate(upgraded_results(_FIX.read_json(folder, _RESULTS)))
     except (ValueError, KeyError) as error:
-        raise _FIX.damaged(folder, f"{_RESULTS} or {_REPORT} cannot be read") from error
-    return Findings(results=results, page=None if plots_single_users(results.protocol.audit_version) else page)
+        raise _FIX.damaged(folder, f"{_RESULTS} cannot be read") from error

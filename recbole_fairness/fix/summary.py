@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from recbole_fairness.fix.serving import about_another_model
-
 if TYPE_CHECKING:
     from recbole_fairness.fix.estimator import Fix
 
@@ -23,6 +21,9 @@ from recbole_fairness.fix.account import losses_in
 from recbole_fairness.fix.resemblance import Marks
 from recbole_fairness.fix.treatment import Outcome
 from recbole_fairness.settings import Record
+
+_FEW_USERS = 20
+"""So few may well be mostly new ones, without a history."""
 
 
 class Summary(Record):
@@ -73,15 +74,11 @@ class Summary(Record):
     def all_losses(self, fix: Fix) -> list[str]:
         losses = self.losses + losses_in(self.tally, fix.chain)
         users = self.tally.total()
-        if users > 1 and 2 * self.without_history > users:
+        if users > _FEW_USERS and 2 * self.without_history > users:
             losses.append(
                 f"For {self.without_history:,} of the {users:,} users, the seen items hold none that the fix knows. "
                 "Check that they are these users', and that the ids are spelt as in the fit."
             )
-        if not fix.chain.hides:
-            return losses
-        if fix.facts.resemblance and fix.facts.resemblance.is_missed_by(self.resemblance):
-            return [about_another_model(fix, "The input no longer resembles what the fix was fitted on"), *losses]
         return losses
 
 

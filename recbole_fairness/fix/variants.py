@@ -22,6 +22,8 @@ class Variant:
     earlier: Recommender | None = None
     """For a sequential model, the same chain fitted before each user's last item."""
     fits: tuple[Fit, ...] = ()
+    refitted: tuple[str, ...] = ("vectors", "lists")
+    """The outputs for which `held_out` holds no stage that has seen everyone."""
 
     @property
     def judged(self) -> tuple[Recommender, ...]:

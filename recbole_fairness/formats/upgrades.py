@@ -1,11 +1,13 @@
 """What earlier releases stored, brought to today's form as it is read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from recbole_fairness.audit.refusals import sentence_for
+from recbole_fairness.audit.results import Cause, Concern
 from recbole_fairness.methods.registry import PUBLISHED, only_published
 from recbole_fairness.retired import is_retired
 from recbole_fairness.store import Store, Stored
@@ -17,12 +19,21 @@ RETIRED_KEY, RETIRED_LISTS = "decoy.key", "lists.parquet"
 _RENAMED_SETTINGS = {"noise_scale": "noise_spread", "blind_tolerance": "max_above_chance"}
 _OF_EVERY_OLD_RUN = {"transport_keep", "transport_shrinkage", "chunk_cells", "USER_ID_FIELD"}
 _WITH_OWN_NOISE_SCALE = ("DiffRec", "LDiffRec")
+_OF_THE_OLD_SCHEDULE = {
+    f"{method}_{name}" for method in ("adv", "mmd") for name in ("epochs", "batch_size", "learning_rate", "bandwidths")
+}
 _PROTOCOL = {"audit_version": 1, "as_published": True, "label_share": 1.0, "hides": True, "moves_by_label": []}
+_EARLIER_CAUSES = {
+    "drifted": ("stored", "The fix was carried over to a model on which {attribute} reads {leak:.1%}."),
+    "no_rotation": ("stored", "The fix was carried over to a model that is no rotation of the first."),
+    "above_limit": ("stored", "The release leaks too much: {attribute} reads {leak:.1%}."),
+    "leak_left": ("stored_remark", "The fix's own audit found a leak: {attribute} reads {leak:.1%} from the {output}."),
+    "model_reads_label": ("stored_remark", "The model reads {attribute} itself, and no mask keeps it from that."),
+    "scores_leak": ("stored_remark", "The scores beside the lists give {attribute} away: they read {leak:.1%}."),
+}
 _FIX_FACTS = {
     "stages": [],
-    "first_leaks": {},
     "signature_depth": 0,
-    "anchor_ids": None,
     "item_group_names": None,
     "unit_length": False,
 }
@@ -33,6 +44,8 @@ def upgraded_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     of_model = {"noise_scale"} if stored.get("model") in _WITH_OWN_NOISE_SCALE else set()
     settings = {"as_published": True} | {new: stored[old] for old, new in _RENAMED_SETTINGS.items() if old in stored}
     settings |= {key: value for key, value in stored.items() if key in of_model or not is_retired(key)}
+    if stored.get("scaling_schedule") == "users":  # its rates and epochs were for another optimiser
+        settings = {key: value for key, value in settings.items() if key not in _OF_THE_OLD_SCHEDULE}
     unread = set() if settings["as_published"] else only_published(PUBLISHED)
     return {key: value for key, value in settings.items() if key not in unread}
 
@@ -53,11 +66,27 @@ def upgraded_run_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def upgraded_results(stored: Mapping[str, Any]) -> dict[str, Any]:
     protocol = _PROTOCOL | stored["protocol"]
-    return {**stored, "protocol": protocol | {"model": "" if protocol["model"] == "the system" else protocol["model"]}}
+    protocol |= {"model": "" if protocol["model"] == "the system" else protocol["model"]}
+    variants = {name: _with_todays_concerns(own) for name, own in stored["variants"].items()}
+    return {**stored, "protocol": protocol, "variants": variants}
+
+
+def _with_todays_concerns(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """What was stored before there was a decision is refused, or only warned of, as it was then."""
+    if "decision" in stored or "concerns" not in stored:
+        return dict(stored)
+
+    def upgraded(concern: Mapping[str, Any]) -> Mapping[str, Any]:
+        if concern["cause"] not in _EARLIER_CAUSES:
+            return concern
+        cause, sentence = _EARLIER_CAUSES[concern["cause"]]
+        return {**concern, "cause": cause, "detail": sentence.format(**concern)}
+
+    return {**stored, "concerns": [upgraded(concern) for concern in stored["concerns"]]}
 
 
 def upgraded_data_facts(stored: Mapping[str, Any]) -> dict[str, Any]:
-    return {"item_columns": {}, "features": [], "repeatable": False} | dict(stored)
+    return {"item_columns": {}, "user_columns": {}, "features": [], "repeatable": False} | dict(stored)
 
 
 def upgraded_fix(facts: Mapping[str, Any], tensors: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -71,7 +100,7 @@ def upgraded_fix(facts: Mapping[str, Any], tensors: Mapping[str, Any]) -> tuple[
     return (
         _FIX_FACTS
         | {"has_spare_item": facts.get("origin") != "run"}
-        | dict(facts)
+        | _with_todays_concerns(facts)
         | of_format_3
         | {"settings": for_serving(upgraded_settings(facts["settings"]))},
         {":known/shared": no_prints} | dict(tensors) | {"signatures": in_columns},
@@ -111,11 +140,6 @@ def _without_tastes(tensors: Mapping[str, Any]) -> dict[str, Any]:
     return {f":resemblance/{name}": tensor for name, tensor in resemblance.items()}
 
 
-def plots_single_users(audit_version: int) -> bool:
-    """Reports used to draw some users with their groups, so such a page must not pass into a new fix."""
-    return audit_version < 5
-
-
 def chain_of_run_format_1(store: Store, entry: str, stages: Sequence[str], table: Tensor) -> Stored:
     """It had a file for each stage, and none for the table of segments."""
     tensors = {"table": table}
@@ -131,3 +155,15 @@ def upgraded_checkpoint(extras: Mapping[str, Any]) -> dict[str, Any]:
     tensors = {f"{name}/{key}": tensor for name, own in extras["stages"].items() for key, tensor in own.items()}
     about_chain = {"stages": list(extras["stages"]), "unit_length": False}
     return {**extras, "chain": (tensors | {"table": extras["table"]}, about_chain)}
+
+
+def as_before_the_decision(concerns: Iterable[Concern]) -> list[Concern]:
+    """An earlier release's run is refused where it was then. What has become a reason since is warned of."""
+    refusing = Cause.WORSE, Cause.UNCLEARED, Cause.NOTHING_REMOVED
+    return [
+        own
+        if own.cause in refusing
+        else Concern(output=own.output, cause=Cause.STORED_REMARK, detail=sentence_for(own))
+        for own in concerns
+        if own.cause is not Cause.TOO_FEW_LABELS or own.leak is not None  # format 1 measured no floor
+    ]

@@ -53,9 +53,37 @@ def sampled_softmax(positive: Tensor, log_rest: Tensor) -> Tensor:
     return functional.softplus(log_rest - positive)
 
 
-def uniform_log_rest(negative: Tensor, n_items: int) -> Tensor:
-    """Each of k uniform negatives stands for n_items / k items."""
-    return negative.logsumexp(dim=1) + math.log(n_items / negative.shape[1])
+def recommendation_loss(scores: Tensor, n_items: int) -> Tensor:
+    """Equation 1 of Melchiorre et al.: the mean of -ln p(t|u).
+
+    Each row has the score of t, and then those of negative items. Each of those stands for its share of all items.
+    """
+    log_rest = scores[:, 1:].logsumexp(dim=1) + math.log(n_items / (scores.shape[1] - 1))
+    return functional.softplus(log_rest - scores[:, 0]).mean()
+
+
+class Negatives:
+    """Items that a user has not seen, drawn uniformly."""
+
+    def __init__(self, train: Interactions, count: int) -> None:
+        self.n_items, self.count = train.n_items, count
+        self._keys = train.users * train.n_items + train.items
+
+    def after(self, batch: Batch) -> Tensor:
+        """Each interaction's item, and then its negatives."""
+        assert batch.items is not None
+        items = torch.randint(self.n_items, (len(batch.users), self.count), device=batch.users.device)
+        rows = torch.arange(len(items), device=items.device).repeat_interleave(self.count)
+        unchecked = torch.arange(items.numel(), device=items.device)
+        for _ in range(_REDRAWS):
+            keys = batch.users[rows[unchecked]] * self.n_items + items.view(-1)[unchecked]
+            unchecked = unchecked[
+                self._keys[torch.searchsorted(self._keys, keys).clamp(max=len(self._keys) - 1)] == keys
+            ]
+            if not len(unchecked):
+                break
+            items.view(-1)[unchecked] = torch.randint(self.n_items, (len(unchecked),), device=items.device)
+        return torch.cat([batch.items[:, None], items], dim=1)
 
 
 def _dot_softmax(vectors: Tensor, item_vectors: Tensor, rows: Tensor, items: Tensor) -> Tensor:
@@ -68,27 +96,11 @@ def _dot_softmax(vectors: Tensor, item_vectors: Tensor, rows: Tensor, items: Ten
     return with_gradients(-chosen.clamp(min=1e-38).log().sum(), [vectors, item_vectors], gradients)
 
 
-def _dot_divergence(moved: Tensor, base: Tensor, item_vectors: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
-    """The rows' weighted cross-entropy against the softmax of `base`, whose first columns become `moved`."""
-    with torch.no_grad():
-        facing, logits = item_vectors[:, : moved.shape[1]], (base @ item_vectors.T).add_(offsets)
-        target = logits.softmax(dim=1)
-        logs = torch.log_softmax(logits.addmm_(moved - base[:, : moved.shape[1]], facing.T), dim=1, out=logits)
-        value = -torch.mv((target * logs).T, weights).sum()
-        gradient = (logs.exp_().sub_(target) @ facing).mul_(weights[:, None])
-    return with_gradients(value, [moved], [gradient])
-
-
-def with_start(start: Tensor, vectors: Tensor) -> Tensor:
-    """`vectors`, with `start` in place of their first columns."""
-    return torch.cat([start, vectors[:, start.shape[1] :]], dim=1)
-
-
 class RankingLoss:
     """Softmax cross-entropy over the items, as a mean per interaction."""
 
     def __init__(self, train: Interactions, negatives: int, full_softmax_max_items: int) -> None:
-        self.train, self.negatives = train, negatives
+        self.train, self.negatives = train, Negatives(train, negatives)
         self.full = train.n_items <= full_softmax_max_items
         self.counts = train.counts
         self.mean_count = len(train) / train.n_users
@@ -97,13 +109,11 @@ class RankingLoss:
         # Popular items hold most of a softmax; the uniform part keeps the others' weights bounded.
         self.proposal = 0.8 * popularity / popularity.sum() + 0.2 / train.n_items
         self._cumulative = self.proposal.double().cumsum(0)
-        self._keys = train.users * train.n_items + train.items
 
     def on_interactions(self, head: Head, vectors: Tensor, batch: Batch) -> Tensor:
         """The target is what the users chose."""
         if batch.items is not None:
-            scores = head.paired(vectors, torch.cat([batch.items[:, None], self._unseen(batch.users)], dim=1))
-            return sampled_softmax(scores[:, 0], uniform_log_rest(scores[:, 1:], self.train.n_items)).mean()
+            return recommendation_loss(head.paired(vectors, self.negatives.after(batch)), self.train.n_items)
         rows, items = self.train.pairs(batch.users)
         if self.full and (item_vectors := head.all_items()) is not None:
             losses = _dot_softmax(vectors, item_vectors, rows, items)
@@ -142,35 +152,7 @@ class RankingLoss:
         losses = sampled_softmax(positive.flatten(), log_rest.flatten().index_select(0, choosers.flatten()))
         return (losses * (rows.flatten() >= 0)).sum() / (len(users) * self.mean_count)
 
-    def on_model(self, head: Head, moved: Tensor, base: Tensor, batch: Batch, temperature: float) -> Tensor:
-        """The target is the softmax of `base`, over a sample of items. `moved` may be only the first columns."""
-        candidates, correction = self._candidates(head.candidates)
-        if (item_vectors := head.all_items()) is not None:
-            drawn, weights = item_vectors.index_select(0, candidates) / temperature, self.activity(batch) / len(base)
-            return _dot_divergence(moved, base, drawn, correction, weights)
-        with torch.no_grad():
-            target = (head.scores(base, candidates) / temperature + correction).softmax(dim=1)
-        logits = head.scores(with_start(moved, base), candidates) / temperature + correction
-        losses = functional.cross_entropy(logits, target, reduction="none")
-        return (losses * self.activity(batch)).mean()
-
-    def activity(self, batch: Batch) -> Tensor:
-        """Row weights under which a batch of users counts like a batch of interactions."""
-        counts = self.counts[batch.users]
-        return counts / self.mean_count if batch.items is None else torch.ones_like(counts, dtype=torch.float)
-
     def _candidates(self, count: int) -> tuple[Tensor, Tensor]:
         draws = torch.rand(count, dtype=torch.float64, device=self.proposal.device) * self._cumulative[-1]
         items = torch.searchsorted(self._cumulative, draws).clamp(max=self.train.n_items - 1)
         return items, -(count * self.proposal[items]).log()
-
-    def _unseen(self, users: Tensor) -> Tensor:
-        n_items = self.train.n_items
-        items = torch.randint(n_items, (len(users), self.negatives), device=users.device)
-        for _ in range(_REDRAWS):
-            keys = users[:, None] * n_items + items
-            seen = self._keys[torch.searchsorted(self._keys, keys).clamp(max=len(self._keys) - 1)] == keys
-            if not seen.any():
-                break
-            items[seen] = torch.randint(n_items, (int(seen.sum()),), device=users.device)
-        return items

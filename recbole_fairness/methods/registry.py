@@ -31,7 +31,7 @@ from recbole_fairness.methods.vectors.d2d import D2d, D2dSettings
 from recbole_fairness.methods.vectors.leace import ExactEraser, LinearEraser
 from recbole_fairness.methods.vectors.lego import Lego, LegoSettings
 from recbole_fairness.methods.vectors.noise import Noise, NoiseSettings
-from recbole_fairness.methods.vectors.scaling import AdversarySettings, MmdSettings, ScalingWeights
+from recbole_fairness.methods.vectors.omega import AdversarySettings, MmdSettings, ScalingWeights
 from recbole_fairness.methods.vectors.tower import Tower, TowerSettings
 from recbole_fairness.methods.vectors.u2u import U2u, U2uSettings
 from recbole_fairness.own_code import code_behind

@@ -5,7 +5,7 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -20,6 +20,7 @@ from recbole.utils import init_seed
 from torch import Tensor
 
 from recbole_fairness.errors import UserError, unknown_name
+from recbole_fairness.own_code import code_behind
 from recbole_fairness.plugin.compat import import_sequential_models
 from recbole_fairness.process import undisturbed
 
@@ -101,8 +102,17 @@ def is_supported(model: type) -> bool:
     return family.get(model.__name__) is model and model.__name__ not in UNSUPPORTED
 
 
-def trains_on_labels(model: str) -> bool:
-    return bool(getattr(find_model(model), "trains_on_labels", False))
+def trains_on_labels(values: Mapping[str, Any]) -> bool:
+    """Whether the model of these settings says so or, being the user's own, is given columns of the users' table."""
+    model = find_model(values["model"])
+    is_given_columns = may_read_labels(values["model"]) and bool((values.get("load_col") or {}).get("user"))
+    return bool(getattr(model, "trains_on_labels", is_given_columns and not is_context_aware(model)))
+
+
+def may_read_labels(name: str) -> bool:
+    """The user's own code may find them in any way, unless its class sets `trains_on_labels = False`."""
+    model = find_model(name)
+    return bool(getattr(model, "trains_on_labels", code_behind(model)))
 
 
 def lineage(model: str) -> list[str]:

@@ -4,7 +4,7 @@ import builtins
 import functools
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -211,3 +211,24 @@ def import_sequential_models() -> ModuleType:
     """Importing SINE switches on torch's slow anomaly mode for the whole process."""
     with torch.autograd.set_detect_anomaly(torch.is_anomaly_enabled()), undisturbed():
         return importlib.import_module("recbole.model.sequential_recommender")
+
+
+class _Guarded(torch.Tensor):
+    check: Callable[[int], None]
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            result = func(*args, **kwargs or {})
+        check = getattr(args[0], "check", None) if args else None
+        if check and func in (torch.topk, torch.Tensor.topk):
+            check(result.indices.shape[-1])
+        keeps_scores = func in (torch.Tensor.view, torch.Tensor.reshape, torch.Tensor.cpu, torch.Tensor.detach)
+        return guarded(result, check) if check and keeps_scores else result
+
+
+def guarded(scores: torch.Tensor, check: Callable[[int], None]) -> torch.Tensor:
+    """`full_sort_topk` never tells the model how long its lists are. These scores tell `check` when it cuts them."""
+    scores = scores.as_subclass(_Guarded)
+    scores.check = check
+    return scores

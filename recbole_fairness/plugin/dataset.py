@@ -14,6 +14,7 @@ from recbole_fairness.data.atomic import natural_order, read_atomic, to_numbers
 from recbole_fairness.data.splitting import CEILING_SPLIT, ceiling_split
 from recbole_fairness.data.values import number_texts
 from recbole_fairness.errors import UserError, check_limit, unknown_name
+from recbole_fairness.plugin.user_columns import add_user_columns, columns_in_table
 from recbole_fairness.tensors import digest
 
 _PART, _FINE_TIME, _LOT = ":part", ":fine time", ":lot"  # working columns; no atomic field has a colon
@@ -78,11 +79,7 @@ class FairDataset(Dataset):
         # The defaults ask for ratings and times wherever there are any. Missing ids have a message of their own.
         for name in sorted((load or set()) - types.keys() - {*_USUAL_FIELDS, self.uid_field, self.iid_field}):
             raise UserError(f"load_col, for {filepath}: {unknown_name('column', name, types)}")
-        histories = f"{self.iid_field}{self.config['LIST_SUFFIX']}"
-        if histories in types and self._is_sequential and not any(histories in text for text in self.warnings):
-            self.warnings.append(
-                f"The column {histories} is not used. A user's history is made from their rows, in the order of time."
-            )
+        self._warn_of_unused(table, types.keys() - (load or types.keys()))
         for name, kind in types.items():
             if (load is not None and name not in load) or name in (unload or ()):
                 del table[name]
@@ -97,6 +94,18 @@ class FairDataset(Dataset):
                 where = f"Column '{name}' of {filepath}"
                 table[name] = to_numbers(number_texts(table[name], where), where)
         return table
+
+    def _warn_of_unused(self, table: pd.DataFrame, unloaded: set[str]) -> None:
+        histories = f"{self.iid_field}{self.config['LIST_SUFFIX']}"
+        if histories in table and self._is_sequential and not any(histories in text for text in self.warnings):
+            self.warnings.append(
+                f"The column {histories} is not used. A user's history is made from their rows, in the order of time."
+            )
+        if self.label_field in unloaded and table[self.label_field].eq("0").any():
+            self.warnings.append(
+                f"Every row counts as a liking, though the column {self.label_field} has zeros. To drop those rows, "
+                f"add --LABEL_FIELD={self.label_field}."
+            )
 
     @property
     def _number_fields(self) -> list[str]:
@@ -117,7 +126,7 @@ class FairDataset(Dataset):
         self._keep_likings()
         self._sort_rows()
         if self.benchmark_filename_list is None:
-            if self.config["rm_dup_inter"]:
+            if self.config["rm_dup_inter"] is not None:  # as in RecBole, False drops every copy
                 repeated = self.inter_feat.duplicated([self.uid_field, self.iid_field], self.config["rm_dup_inter"])
                 self._keep(~repeated, "repeated pairs")
                 if repeated.any() and self._is_sequential:
@@ -130,8 +139,11 @@ class FairDataset(Dataset):
             self.notes.append("The split is ready-made (benchmark_filename), so no filter was applied.")
         if self.inter_feat.empty:
             raise UserError(f"No interaction of {self.dataset_name} is left. {' '.join(self.notes)}")
+        users = self.user_feat
         self._number_ids()
         self._normalize()
+        if users is not None and self.config["MODEL_TYPE"] != ModelType.CONTEXT:  # whose features are read apart
+            add_user_columns(self, columns_in_table(users, self.uid_field, self.field2id_token[self.uid_field][1:]))
 
     def _keep(self, rows: Any, why: str, remedy: str = "") -> None:
         if dropped := len(rows) - int(rows.sum()):
@@ -230,7 +242,7 @@ class FairDataset(Dataset):
         ids = [self.field2id_token[field].tolist() for field in (self.uid_field, self.iid_field)]
         self.fingerprint = digest(ids, *(torch.tensor(rows[field].to_numpy()) for field in identity))
         self.file_size_list = np.bincount(rows[_PART], minlength=len(self.benchmark_filename_list or [])).tolist()
-        # General recommenders read ids and numbers only; attributes and titles are read apart.
+        # Of the interactions, models read ids and numbers only.
         for field in list(self.field2type):
             if field not in rows or (field not in self._ids and self.field2type[field] != FeatureType.FLOAT):
                 del self.field2type[field], self.field2source[field], self.field2seqlen[field]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from recbole_fairness.data.known import dataset_defaults
-from recbole_fairness.errors import UserError, unknown_name
+from recbole_fairness.errors import UserError
 from recbole_fairness.methods.registry import declared_defaults
 from recbole_fairness.plugin.catalogue import find_model, is_sequential
 from recbole_fairness.plugin.config import RECBOLE, model_defaults, recbole_defaults
@@ -32,8 +32,6 @@ def unsaid_settings(model: str, dataset: str, data_path: str | None) -> dict[str
     """RecBole's defaults, then those of `properties/`, then the data set's YAML."""
     defaults = known_settings(model)
     of_dataset = dataset_defaults(dataset, data_folder(data_path or defaults["data_path"], dataset))
-    for key in of_dataset.keys() - defaults.keys():
-        raise unknown_name(f"setting for {model}:", key, defaults, show_all=False)
     if is_sequential(find_model(model)) and "eval_args" in of_dataset:  # a data set's split is that of general models
         of_dataset["eval_args"] = {key: value for key, value in of_dataset["eval_args"].items() if key != "split"}
     return merge(defaults, of_dataset, {"model": model, "dataset": dataset})
@@ -51,7 +49,11 @@ def add_implied(values: dict[str, Any], said: Collection[str], *, is_trained: bo
     if not is_trained:
         if "load_col" not in said:
             _load_named_fields(values, defaults)
-        _load_labels(values, defaults)
+        _load_labels(
+            values,
+            is_named=values["LABEL_FIELD"] != defaults["LABEL_FIELD"]
+            or ("LABEL_FIELD" in said and "load_col" not in said),
+        )
 
 
 def _load_named_fields(values: dict[str, Any], defaults: Mapping[str, Any]) -> None:
@@ -61,8 +63,7 @@ def _load_named_fields(values: dict[str, Any], defaults: Mapping[str, Any]) -> N
         values["load_col"]["inter"] = [own for name in columns if (own := names.get(name, name))]
 
 
-def _load_labels(values: dict[str, Any], defaults: Mapping[str, Any]) -> None:
-    is_named = values["LABEL_FIELD"] != defaults["LABEL_FIELD"]
-    labels = values["threshold"] or [values["LABEL_FIELD"]] * is_named
+def _load_labels(values: dict[str, Any], *, is_named: bool) -> None:
+    labels = values["threshold"] or [values["LABEL_FIELD"]] * (is_named and bool(values["LABEL_FIELD"]))
     if isinstance(columns := (values["load_col"] or {}).get("inter"), list):
         columns += [name for name in labels if name not in columns]

@@ -7,6 +7,7 @@ from logging import getLogger
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import recbole.data.dataset
 from recbole.data.dataset import Dataset, SequentialDataset
 from recbole.data.interaction import Interaction
@@ -16,23 +17,26 @@ from torch import Tensor
 
 from recbole_fairness.data.attributes import AttributeSettings, make_attribute
 from recbole_fairness.data.columns import matching
+from recbole_fairness.data.groups import Attribute
 from recbole_fairness.data.item_settings import POPULARITY, ItemSettings
 from recbole_fairness.data.population import PARTS, Population
 from recbole_fairness.data.splitting import CEILING_SPLIT
 from recbole_fairness.errors import UserError, unknown_name
-from recbole_fairness.fix.options import Options
+from recbole_fairness.fix.options import Options, without_file_settings
 from recbole_fairness.plugin.catalogue import is_context_aware, is_sequential
-from recbole_fairness.plugin.config import ranks_seen_items
+from recbole_fairness.plugin.config import ranks_seen_items, stock_values
 from recbole_fairness.plugin.dataset import AS_IN_A_RUN, FairDataset
 from recbole_fairness.plugin.features import add_features, stock_features, with_features
 from recbole_fairness.plugin.sequences import as_sequences, with_first_items
 from recbole_fairness.plugin.side_tables import read_side_table
+from recbole_fairness.plugin.user_columns import add_user_columns, columns_of
 from recbole_fairness.process import undisturbed
 from recbole_fairness.tensors import digest
 
 OTHER_SPLIT = (
     "The data is not split as its settings and its seed give. Call init_seed(config['seed'], True) before "
-    "create_dataset, as run_recbole does."
+    "create_dataset, as run_recbole does. With save_dataset or save_dataloaders, RecBole may have taken another "
+    "split from its cache: delete those files in checkpoint_dir."
 )
 
 
@@ -45,8 +49,17 @@ def reads_as_a_run(config: Any) -> bool:
 def dataset_for(config: Any) -> Dataset:
     """What RecBole's `create_dataset` makes: the stock class, unless the settings ask for a run's protocol."""
     if reads_as_a_run(config):
-        return (FairDataset if issubclass(config.model_class, GeneralRecommender) else _WithInputs)(config)
-    return (SequentialDataset if is_sequential(config.model_class) else Dataset)(config)
+        dataset = (FairDataset if issubclass(config.model_class, GeneralRecommender) else _WithInputs)(config)
+    else:
+        dataset = (SequentialDataset if is_sequential(config.model_class) else Dataset)(config)
+    if getattr(config.model_class, "trains_on_labels", False):
+        options = Options.stored(without_file_settings(stock_values(config)))
+        ids = np.array(dataset.field2id_token[dataset.uid_field][1:], dtype=object)
+        attributes, given = read_attributes(ids, config, options, options.attribute)[0], options.given(ids)
+        add_user_columns(
+            dataset, {name: own if given is None else own.known_for(given) for name, own in attributes.items()}
+        )
+    return dataset
 
 
 def register_dataset(name: str, model_class: type) -> None:
@@ -115,7 +128,13 @@ def population_of(config: Any, splits: Sequence[Any]) -> Population:
         users, items, *(columns[key] for columns in rows.values() for key in ("user", "item"))
     )
     population = Population.of_split(
-        config["dataset"], users, items, rows, fingerprint=fingerprint, repeatable=ranks_seen_items(config)
+        config["dataset"],
+        users,
+        items,
+        rows,
+        fingerprint=fingerprint,
+        repeatable=ranks_seen_items(config),
+        user_columns={} if is_context_aware(config.model_class) else columns_of(train),
     )
     if repeats := len(population.seen) + len(population.test) - len(population.seen | population.test):
         population.warnings.append(
@@ -125,19 +144,38 @@ def population_of(config: Any, splits: Sequence[Any]) -> Population:
     return population
 
 
-def with_attributes(
-    population: Population, config: Any, settings: AttributeSettings, names: Sequence[str]
-) -> Population:
+def read_attributes(
+    ids: np.ndarray, config: Any, settings: AttributeSettings, names: Sequence[str]
+) -> tuple[dict[str, Attribute], list[str]]:
+    """Also gives notes on what was pooled or unreadable."""
     specs = settings.specs(names)
     columns = {name: spec.column or name for name, spec in specs.items()}
-    users = read_side_table(config, "user", config["USER_ID_FIELD"], population.user_ids, list(columns.values()))
-    attributes, warnings = {}, list(population.warnings)
+    users = read_side_table(config, "user", config["USER_ID_FIELD"], ids, list(columns.values()))
+    attributes, notes = {}, []
     for name, column in columns.items():
         if column not in users:
             raise unknown_name("attribute", column, users.columns)
-        attributes[name], notes = make_attribute(name, users[column].tolist(), specs[name], settings.min_group_size)
-        warnings += [note for note in notes if note not in warnings]
-    return replace(population, attributes=attributes, warnings=warnings)
+        attributes[name], own_notes = make_attribute(name, users[column].tolist(), specs[name], settings.min_group_size)
+        notes += own_notes
+    return attributes, notes
+
+
+def with_attributes(
+    population: Population, config: Any, settings: AttributeSettings, names: Sequence[str]
+) -> Population:
+    attributes, notes = read_attributes(population.user_ids, config, settings, names)
+    return replace(population, attributes=attributes, warnings=list(dict.fromkeys([*population.warnings, *notes])))
+
+
+def _for_the_model(config: Any, population: Population) -> dict[str, Attribute]:
+    """Its user features. Under `label_share`, it gets no more labels than a debiaser would."""
+    columns, names = dict(population.user_columns), AttributeSettings.pick(stock_values(config)).attribute
+    if population.given is not None:
+        of_labels = {(population.labellings[name].spec.column or name) for name in names}
+        columns |= {name: columns[name].known_for(population.given) for name in of_labels & columns.keys()}
+    if getattr(config.model_class, "trains_on_labels", False):
+        columns |= {name: own for name, own in population.given_attributes.items() if name in names}
+    return columns
 
 
 def with_titles(population: Population, config: Any, column: str | None) -> Population:
@@ -183,6 +221,8 @@ class Split(FairDataset):
             as_sequences(self, population, part)
         if population.features:
             add_features(self, population.features)
+        else:
+            add_user_columns(self, _for_the_model(config, population))
 
 
 class _WithInputs(FairDataset):

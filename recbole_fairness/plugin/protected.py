@@ -1,6 +1,6 @@
 """A RecBole model that serves another one through fitted debiasers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +11,14 @@ from recbole.model.abstract_recommender import GeneralRecommender
 from torch import Tensor
 from torch.nn import functional
 
+from recbole_fairness.audit.refusals import clear
+from recbole_fairness.audit.results import Concern
 from recbole_fairness.data.backbone import Backbone, Inputs
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.population import Population
 from recbole_fairness.errors import UserError
+from recbole_fairness.fix.account import about_length
 from recbole_fairness.fix.assembling import parts_of_fix
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.estimator import Fix
@@ -25,6 +28,7 @@ from recbole_fairness.fix.stored_model import MODEL_ENTRY
 from recbole_fairness.formats.upgrades import upgraded_checkpoint
 from recbole_fairness.plugin.backbones import backbone_of, frozen
 from recbole_fairness.plugin.catalogue import is_sequential, make_model, rebuild_model
+from recbole_fairness.plugin.compat import guarded
 from recbole_fairness.plugin.config import changed, stock_values
 from recbole_fairness.plugin.context import FedModel
 from recbole_fairness.plugin.population import OTHER_SPLIT, Split, read_split, training_rows, with_labels
@@ -45,6 +49,7 @@ class Protected(GeneralRecommender):
 
     Attributes:
         base: The model without protection.
+        strict: Whether scores that may not leave raise `UserError`. If not, they come with a warning.
     """
 
     def __init__(self, config: Any, dataset: Any, store: Store | None = None) -> None:
@@ -54,6 +59,8 @@ class Protected(GeneralRecommender):
         self.store = store or Store()
         self.population = self._population_of(config, dataset)
         self.is_sequential = is_sequential(config.model_class)
+        self.strict = config["strict"] is not False
+        self.concerns: list[Concern] = []
         self.is_validating = False
         """Debiasers of lists read what a user has seen, which is less before the validation items."""
         self._served: Recommender | None = None
@@ -90,8 +97,8 @@ class Protected(GeneralRecommender):
     def live_inputs(self) -> Inputs:
         return FedModel.of(self.live_base(), self.population).inputs()
 
-    def protect(self, served: Recommender) -> None:
-        self._served = served
+    def protect(self, served: Recommender, concerns: Sequence[Concern]) -> None:
+        self._served, self.concerns = served, list(concerns)
 
     @property
     def is_fitted(self) -> bool:
@@ -106,16 +113,23 @@ class Protected(GeneralRecommender):
     @property
     def fix(self) -> Fix:
         """The fitted debiasers without the model, to save, to export or to apply to vectors and candidates."""
-        return Fix.of(*parts_of_fix(self.options, self.served))
+        return Fix.of(*parts_of_fix(self.options, self.served, self.concerns))
 
     def full_sort_predict(self, interaction: Any) -> Tensor:
         """In RecBole's numbering, whose user 0 and item 0 are padding."""
+        if self.strict:
+            clear(self.concerns, ["lists"], strict=True)
         served, users = self.served, (interaction[self.USER_ID] - 1).clamp(min=0)
         if self.is_sequential:
             scores = served.scores_from(self._encode(interaction), served.rows(users), served.population.history)
         else:
             scores = served.scores(users)
-        return functional.pad(scores.float(), (1, 0)).masked_fill(interaction[self.USER_ID][:, None] == 0, 0).flatten()
+        scores = functional.pad(scores.float(), (1, 0)).masked_fill(interaction[self.USER_ID][:, None] == 0, 0)
+        return guarded(scores.flatten(), self.check_length)
+
+    def check_length(self, k: int) -> None:
+        """Of a list that is made from the scores."""
+        clear([], [], about_length(self.served.chain, k), strict=self.strict)
 
     @cached_property
     def _encode(self) -> Callable[[Any], Tensor]:
@@ -149,13 +163,21 @@ class Protected(GeneralRecommender):
         if self._served is None:
             return {**extras, "unfinished": self.store.entries}
         of_base = {"base": self.live_base().other_parameter(), "vectors": self._served.model.vectors}
-        return {**extras, **of_base, "chain": self._served.chain.stored()}
+        return {
+            **extras,
+            **of_base,
+            "chain": self._served.chain.stored(),
+            "concerns": [own.as_json() for own in self.concerns],
+        }
 
-    def as_checkpoint(self, served: Recommender) -> dict[str, Any]:
+    def as_checkpoint(self, served: Recommender, concerns: Sequence[Concern]) -> dict[str, Any]:
         """Of one variant of a run, for `load_data_and_model`."""
         base, chain = self.live_base(), served.chain
         config = changed(
-            base_config(self.config), model_seed=None, data_path=str(Path(self.config["data_path"]).resolve())
+            base_config(self.config),
+            model_seed=None,
+            strict=True,
+            data_path=str(Path(self.config["data_path"]).resolve()),
         )
         if not chain.stages:
             return {"config": config, "state_dict": base.state_dict(), "other_parameter": base.other_parameter()}
@@ -164,7 +186,7 @@ class Protected(GeneralRecommender):
             "attribute": chain.hidden.attributes,
             "debias_strength": chain.strength,
         }
-        self.protect(served)
+        self.protect(served, concerns)
         config = changed(config, model=self.config["model"], **hiding)
         return {"config": config, "state_dict": self.state_dict(), "other_parameter": self.other_parameter()}
 
@@ -181,4 +203,7 @@ class Protected(GeneralRecommender):
             base = replace(base, model=base.model.with_vectors(para["vectors"].to(self.device)))
         tensors, about_chain = upgraded_checkpoint(para)["chain"]
         hidden = Hidden.of(self.options.attribute)
-        self.protect(base.behind(Chain.restored(on_device(tensors, self.device), about_chain, hidden, self.options)))
+        chain = Chain.restored(on_device(tensors, self.device), about_chain, hidden, self.options)
+        self.protect(base.behind(chain), [Concern(**own) for own in para.get("concerns", [])])
+        if not self.strict:
+            clear(self.concerns, ["lists"], strict=False)

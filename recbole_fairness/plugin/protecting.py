@@ -119,7 +119,7 @@ def _inherit(config: Any, base: Path) -> None:
 def protect_if_asked(config: Any) -> None:
     """A configuration that names no debiaser and none of their settings is left as it is."""
     of_model = _of_model(config)
-    refuse_retired(config.external_config_dict.keys() - of_model)
+    refuse_retired([*config.external_config_dict.keys() - of_model, f"scaling_scope={config['scaling_scope']}"])
     _check_metrics(config)
     ours = {"debias", *all_settings()} - of_model
     said = {key: value for key, value in config.external_config_dict.items() if key in ours}

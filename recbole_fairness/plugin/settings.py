@@ -133,7 +133,9 @@ class RecBoleSettings(Settings):
     unload_col: dict[str, list[str]] | None
     unused_col: dict[str, list[str]] | None
     threshold: dict[str, float] | None
-    rm_dup_inter: Literal["first", "last"] | None
+    rm_dup_inter: Literal["first", "last"] | bool | None
+    RATING_FIELD: str | None
+    TIME_FIELD: str | None
     val_interval: dict[str, Interval | list[str | int]] | None
     user_inter_num_interval: Interval | None
     item_inter_num_interval: Interval | None
@@ -143,6 +145,8 @@ class RecBoleSettings(Settings):
     def _known_names(self) -> Self:
         if self.learner.lower() not in _LEARNERS:
             raise unknown_name("learner", self.learner, _LEARNERS)
+        if self.rm_dup_inter is True:
+            raise ValueError("rm_dup_inter takes first, last, False or nothing")
         metrics = ranking_metrics()
         for name in self.metrics:
             if name.lower() not in metrics:
@@ -181,7 +185,8 @@ def check_like_default(key: str, value: Any, default: Any) -> Any:
     """For a setting that has no declared type: it must be of its default's kind, and in a sane range."""
     if isinstance(value, str) and (default is None or isinstance(default, bool)):
         value = _SWITCHES.get(value.lower(), value)
-    if default is None or (value is None and key.endswith("_interval")):  # an empty interval filters nothing
+    is_switched_off = value is None and (isinstance(default, bool | list | dict) or key.endswith("_interval"))
+    if default is None or is_switched_off:
         return value
     if isinstance(default, bool) or isinstance(value, bool):
         fits, kind = isinstance(default, bool) == isinstance(value, bool), type(default).__name__

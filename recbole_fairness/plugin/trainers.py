@@ -13,16 +13,21 @@ from recbole.utils import get_model, get_trainer, init_seed
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
+from recbole_fairness.audit.cautions import about_fits
+from recbole_fairness.audit.refusals import clear
+from recbole_fairness.audit.results import Fit
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.population import Population
 from recbole_fairness.errors import UserError, caution, own_filters
 from recbole_fairness.files import whole_file
+from recbole_fairness.fix.account import about_length
+from recbole_fairness.fix.chain import OUTPUT_OF, Chain
+from recbole_fairness.fix.decision import before_training, decide_without_audit
 from recbole_fairness.fix.fitting import Fitter
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.stored_model import MODEL_ENTRY, Training, read_model, write_model
 from recbole_fairness.methods.base import Debiaser, Task
-from recbole_fairness.methods.blind.critics import Critic
-from recbole_fairness.methods.blind.vectors import Blind
+from recbole_fairness.methods.critics import Critic, CriticSettings, register_critic
 from recbole_fairness.methods.supervision import Figures, Supervision
 from recbole_fairness.methods.training import Learner
 from recbole_fairness.plugin.backbones import frozen
@@ -35,7 +40,6 @@ from recbole_fairness.plugin.protected import Protected, base_config
 from recbole_fairness.plugin.training import train_base, training_loader, validation_figures
 from recbole_fairness.process import repeatable_torch
 from recbole_fairness.progress import Progress
-from recbole_fairness.report.cautions import about_fits, about_moving_by_label
 from recbole_fairness.settings import Settings
 from recbole_fairness.store import Store
 from recbole_fairness.tensors import under
@@ -86,7 +90,8 @@ class DebiasTrainer(Trainer):
     ) -> tuple[float, dict[str, float] | None]:
         """As RecBole's. Its figures, its checkpoint and its one call of `callback_fn` are the protected model's."""
         model, options = self.model, self.model.options
-        self._check(options.debiasers.values())
+        if model.strict and not model.is_fitted:
+            clear(list(before_training(options, model.population)), OUTPUT_OF.values(), strict=True)
         self.eval_collector.data_collect(train_data)
         save = partial(self._save_checkpoint, 0, verbose=False) if saved else None
         with (
@@ -94,16 +99,13 @@ class DebiasTrainer(Trainer):
             replaced(model.store, "on_write", save),
         ):
             if not model.is_fitted:
-                model.protect(self._protected(self.obtain_base(train_data, valid_data, verbose)))
+                self._protect(self.obtain_base(train_data, valid_data, verbose))
         if valid_data:
             self._validate(valid_data, show_progress, callback_fn)
         if saved:
             self._add_hparam_to_tensorboard(self.best_valid_score)
             self._save_checkpoint(0, verbose)
         return self.best_valid_score, self.best_valid_result
-
-    def _check(self, debiasers: Iterable[type[Debiaser]]) -> None:
-        """Refuse a chain on which this trainer's own settings would have no effect."""
 
     def obtain_base(self, train_data: Any, valid_data: Any, verbose: bool = False) -> Recommender:
         """The frozen base: from the model's store, or else from the checkpoint `base`, or else by training it."""
@@ -142,18 +144,16 @@ class DebiasTrainer(Trainer):
             options=self.model.options, progress=self.progress, store=self.model.store, fit_stage=self.fit_stage
         )
 
-    def _protected(self, base: Recommender) -> Recommender:
-        if not self.model.options.chain:
-            return base
-        with self.progress.step("debias"):
-            chain, fits = self.fitter.fit_chain(base, Hidden.of(self.model.options.attribute))
-        for warning in [
-            *self.training.warnings,
-            *about_fits(chain.hidden, fits),
-            *about_moving_by_label(chain.moving_by_label()),
-        ]:
+    def _protect(self, base: Recommender) -> None:
+        model, chain, fits = self.model, Chain(), list[Fit]()
+        if model.options.chain:
+            with self.progress.step("debias"):
+                chain, fits = self.fitter.fit_chain(base, Hidden.of(model.options.attribute))
+        for warning in [*self.training.warnings, *about_fits(chain.hidden, fits)]:
             caution(warning)
-        return base.behind(chain)
+        model.protect(base.behind(chain), decide_without_audit(chain, fits, model.population))
+        too_long = about_length(chain, max(self.config["topk"]))
+        clear(model.concerns, OUTPUT_OF.values(), too_long, strict=model.strict)
 
     def fit_stage(self, title: str, debiaser: type[Debiaser], task: Task, settings: Settings) -> Debiaser:
         """One debiaser of the chain. Its epochs, if it has any, pass through `_train_epoch`."""
@@ -206,9 +206,8 @@ class DebiasTrainer(Trainer):
     def evaluate(self, eval_data: Any, *args: Any, **kwargs: Any) -> Any:
         """As RecBole's."""
         is_validating = bool(eval_data) and eval_data._sampler.phase == "valid"
-        if not is_validating:
-            return super().evaluate(eval_data, *args, **kwargs)
-        with replaced(self.model, "is_validating", True):
+        repeatable = repeatable_torch(self.config["threads"], self.config["reproducibility"])
+        with repeatable, replaced(self.model, "is_validating", is_validating):
             return super().evaluate(eval_data, *args, **kwargs)
 
 
@@ -216,18 +215,20 @@ class ScalingTrainer(DebiasTrainer):
     """For `adv`, `mmd` and `blind`, which train the weights omega against a critic.
 
     Attributes:
-        critic: In a subclass, your own `Critic` to train against.
+        critic: In a subclass, a `Critic` to train against, in place of the setting `critic`.
     """
 
     critic: type[Critic] | None = None
 
-    def _check(self, debiasers: Iterable[type[Debiaser]]) -> None:
-        if self.critic and not any(issubclass(debiaser, Blind) for debiaser in debiasers):
-            raise UserError("A critic of your own needs debias: adv, mmd or blind, without as_published.")
+    def __init__(self, config: Any, model: Protected) -> None:
+        super().__init__(config, model)
+        if self.critic and not any(isinstance(own, CriticSettings) for own in model.options.chain.values()):
+            raise UserError("A critic of your own needs debias: adv, mmd or blind.")
 
     def fit_stage(self, title: str, debiaser: type[Debiaser], task: Task, settings: Settings) -> Debiaser:
-        if self.critic and issubclass(debiaser, Blind):
-            debiaser = type(debiaser.__name__, (debiaser,), {"critic": self.critic})
+        if self.critic and isinstance(settings, CriticSettings):
+            register_critic(self.critic.__qualname__, self.critic)
+            settings = settings.model_copy(update={"critic": self.critic.__qualname__})
         return super().fit_stage(title, debiaser, task, settings)
 
 

@@ -1,196 +1,119 @@
-"""Plotly figures as plain dictionaries, in colours and symbols that need no colour vision."""
+"""The charts of a run's page, as inline SVG. Shapes repeat what the colours say."""
 
-import html
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from recbole_fairness.audit.results import Results
-from recbole_fairness.errors import printable
-from recbole_fairness.methods.supervision import Curve
-from recbole_fairness.report.details import UserMap
-from recbole_fairness.report.summary import variant_label
+import matplotlib
+from markupsafe import Markup
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
-Figure = dict[str, Any]
-"""Plotly's JSON, or a part of it."""
+from recbole_fairness.audit.results import FitPath, ItemFigures, Leaks, Situation
+from recbole_fairness.errors import own_filters, printable
 
-# Okabe and Ito's palette. Symbols repeat what the colours say.
-_COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999"]
-_SYMBOLS = ["circle", "diamond", "square", "triangle-up", "x", "star", "cross", "triangle-down", "pentagon"]
-_DASHES = ["solid", "dash", "dot"]
-_CURVE_POINTS, _ITEM_GROUPS = 150, 30
-
-
-def label(text: object) -> str:
-    """Plotly reads a few HTML tags in its labels, so users' text is escaped for it."""
-    return html.escape(printable(text), quote=False)
+_COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999"]  # Okabe and Ito's
+_SHAPES = "oDs^X*Pvp<>h8d"
+_WIDTH, _ROW_HEIGHT = 5.2, 0.22  # inches
+_ITEM_GROUPS, _LONGEST_LABEL = 30, 36
+_STYLE = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False, "font.size": 9}
+_TICK = {"marker": "|", "linestyle": "", "color": "0.4", "ms": 11, "mew": 1.5}
 
 
-def marker(index: int, size: int = 10) -> Figure:
-    return {"color": _COLOURS[index % len(_COLOURS)], "symbol": _SYMBOLS[index % len(_SYMBOLS)], "size": size}
+@contextmanager
+def chart_style(**more: Any) -> Iterator[None]:
+    """Text stays text, which the browser sets in its own fonts. So a letter that matplotlib's lack does no harm."""
+    with own_filters(action="ignore", category=UserWarning), matplotlib.rc_context(_STYLE | more):  # type: ignore[arg-type]
+        yield
 
 
-def figure(traces: list[Figure], height: int, x: Figure, y: Figure, **layout: Any) -> Figure:
-    def axis(own: Figure) -> Figure:
-        title = {"title": {"text": own["title"], "standoff": 8}} if "title" in own else {}
-        return {"automargin": True, "fixedrange": True, "zeroline": False, "gridcolor": "#e8e8e8"} | own | title
+def mark(index: int) -> dict[str, Any]:
+    return {"marker": _SHAPES[index % len(_SHAPES)], "color": _COLOURS[index % len(_COLOURS)], "linestyle": ""}
 
-    common = {
-        "height": height,
-        "margin": {"l": 10, "r": 14, "t": 28, "b": 10},
-        "font": {"family": "system-ui, sans-serif", "size": 13},
-        "legend": {
-            "orientation": "h",
-            "yanchor": "top",
-            "y": 1,
-            "yref": "container",
-            "x": 0,
-            "xref": "container",
-            "maxheight": 0.7,
-        },
-        "xaxis": axis(x),
-        "yaxis": axis(y),
+
+def as_svg(figure: Figure) -> Markup:
+    content = io.StringIO()
+    figure.savefig(content, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    return Markup("<svg" + content.getvalue().partition("<svg")[2])
+
+
+def _label(text: str) -> str:
+    return printable(text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…")
+
+
+def _axes(height: float) -> Any:
+    axes = Figure((_WIDTH, height), layout="constrained").subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _finished(axes: Any) -> Markup:
+    lines = [line for line in axes.lines if not line.get_label().startswith("_child")]
+    labels = [_label(line.get_label()) for line in lines]
+    axes.figure.legend(lines, labels, loc="outside upper center", ncols=3, frameon=False, handletextpad=0.2)
+    return as_svg(axes.figure)
+
+
+def _in_rows(labels: list[str], across: str) -> Any:
+    axes = _axes(1.1 + _ROW_HEIGHT * len(labels))
+    axes.set_yticks(range(len(labels)), [*map(_label, labels)])
+    axes.set(xlabel=across, ylim=(len(labels) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return axes
+
+
+@chart_style()
+def leak_chart(leaks: Leaks) -> Markup:
+    """For each kind of attacker: the base, what is served, and the floor."""
+    rows = {
+        kind.capitalize() + ("" if situation is Situation.PLAIN else f" {situation.words}"): reading
+        for kind, leak in leaks.by_kind().items()
+        for situation, reading in leak.readings().items()
     }
-    return {"data": traces, "layout": common | layout}
+    axes, places = _in_rows(list(rows), "how often an attacker guesses right"), range(len(rows))
+    axes.axvline(next(iter(leaks.by_kind().values())).chance, color="0.3", linestyle="--", lw=1, label="chance")
+    axes.plot([own.floor for own in rows.values()], places, label="floor", **_TICK)
+    for place, own in enumerate(rows.values()):
+        colour, width = ("#D55E00", 4) if own.worse_than_base else ("0.75", 1)
+        axes.hlines(place, own.base_bacc or own.bacc, own.bacc, colour, lw=width, zorder=1)
+    if any(own.base_bacc for own in rows.values()):
+        axes.plot([own.base_bacc for own in rows.values()], places, label="without protection", mfc="white", **mark(0))
+    axes.plot([own.bacc for own in rows.values()], places, label="served", **mark(1))
+    return _finished(axes)
 
 
-def chance_line(chance: float, along: str) -> Figure:
-    """Layout entries for a dashed line at `chance` on the axis `along`."""
-    other = "y" if along == "x" else "x"
-    line = {
-        "type": "line",
-        f"{along}0": chance,
-        f"{along}1": chance,
-        f"{other}ref": "paper",
-        f"{other}0": 0,
-        f"{other}1": 1,
-    }
-    text = {
-        "text": "chance",
-        along: chance,
-        other: 0,
-        f"{other}ref": "paper",
-        "xanchor": "left",
-        "yanchor": "bottom",
-    }
-    return {
-        "shapes": [line | {"line": {"dash": "dash", "width": 1.5, "color": "#444"}}],
-        "annotations": [text | {"showarrow": False}],
-    }
+@chart_style()
+def path_chart(path: FitPath) -> Markup:
+    """The protections that a fit tried."""
+    costs = [point.change if point.loss is None else point.loss for point in path.points]
+    leaks = [point.leak - point.chance for point in path.points]
+    axes = _axes(2.6)
+    axes.plot(costs, leaks, label="tried", **mark(0) | {"linestyle": "-"})
+    axes.plot(costs[path.chosen], leaks[path.chosen], label="served", ms=9, **mark(1))
+    axes.axhline(path.end.limit - path.end.chance, color="0.3", linestyle="--", lw=1, label="target")
+    across = "share of the scores' variance changed" if path.end.loss is None else "validation NDCG@10 lost"
+    axes.set(xlabel=across, ylabel="leak above chance")
+    axes.set_ylim(bottom=0)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=1))
+    return _finished(axes)
 
 
-def quality_chart(results: Results, attribute: str) -> Figure:
-    traces = []
-    for index, (name, variant) in enumerate(results.variants.items()):
-        by_group = variant.attributes[attribute].ndcg_by_group
-        bar = {
-            "color": marker(index)["color"],
-            "pattern": {"shape": ["", "/", ".", "x"][index % 4], "solidity": 0.15, "fillmode": "overlay"},
-        }
-        traces.append(
-            {
-                "type": "bar",
-                "name": label(variant_label(name, results)),
-                "x": [*map(label, by_group)],
-                "y": [*by_group.values()],
-                "marker": bar,
-            }
-        )
-    is_crowded = sum(map(len, results.attributes[attribute].groups)) > 20
-    across = {"type": "category", "tickangle": -60 if is_crowded else 0}
-    return figure(traces, 280 + 50 * is_crowded, across, {"title": "NDCG@10"}, showlegend=True)
+@chart_style()
+def item_chart(base: ItemFigures, served: ItemFigures) -> Markup:
+    groups = sorted(base.shares, key=lambda group: base.shares[group] - base.targets[group])[:_ITEM_GROUPS]
+    axes, places = _in_rows(groups, "share of the lists"), range(len(groups))
+    axes.plot([base.targets[group] for group in groups], places, label="target", **_TICK)
+    for index, (name, own) in enumerate({"base": base, "served": served}.items()):
+        axes.plot([own.shares[group] for group in groups], places, label=name, **mark(index))
+    return _finished(axes)
 
 
-def item_share_chart(results: Results, name: str, attribute: str | None = None) -> Figure:
-    """Each item group's share in each variant or, in the last, for each group of users."""
-    found = {variant_label(hidden, results): own.item_groups[name] for hidden, own in results.variants.items()}
-    first, *_, last = 2 * list(found.values())
-    series = last.by_user_group[attribute] if attribute else {key: own.shares for key, own in found.items()}
-    groups = sorted(first.shares, key=lambda group: first.shares[group] - first.targets[group])[:_ITEM_GROUPS]
-    styles = [*map(marker, range(len(series))), {"symbol": "line-ns", "size": 18, "line": {"width": 2}}]
-    traces = [
-        {
-            "name": label(key),
-            "mode": "markers",
-            "x": [own[g] for g in groups],
-            "y": [*map(label, groups)],
-            "marker": style,
-        }
-        for (key, own), style in zip([*series.items(), ("target", first.targets)], styles, strict=True)
-    ]
-    return figure(
-        traces, 150 + 20 * len(groups), {"title": "share of exposure", "rangemode": "tozero"}, {"type": "category"}
-    )
-
-
-def map_charts(user_map: UserMap) -> dict[str, Figure]:
-    """One chart for each variant, with two lines of equal density around each group."""
-    bare = {"showticklabels": False, "showgrid": False, "showline": True, "mirror": True, "linecolor": "#ccc"}
-    levels = {"coloring": "none", "start": 0.25, "end": 0.7, "size": 0.45}
-
-    def trace(index: int, group: str, density: list[list[float]]) -> Figure:
-        line = {"color": marker(index)["color"], "width": 2, "dash": _DASHES[index % len(_DASHES)]}
-        return {
-            "type": "contour",
-            "name": label(group),
-            "z": density,
-            "contours": levels,
-            "line": line,
-            "hoverinfo": "name",
-        }
-
-    return {
-        variant: figure(
-            [trace(index, *entry) for index, entry in enumerate(own.items())],
-            330,
-            bare,
-            bare,
-            showlegend=len(own) <= 12,
-        )
-        for variant, own in user_map.densities.items()
-        if own
-    }
-
-
-def weights_chart(weights: dict[str, list[float]]) -> Figure:
-    traces = [
-        {
-            "name": label(group),
-            "mode": "markers",
-            "x": list(range(1, len(own) + 1)),
-            "y": own,
-            "marker": marker(index, 8),
-        }
-        for index, (group, own) in enumerate(weights.items())
-    ]
-    return figure(traces, 300, {"title": "user prototype"}, {"title": "weight"})
-
-
-def curve_chart(curve: Curve) -> Figure:
-    def line(key: str, index: int) -> Figure:
-        points = [point for point in curve if key in point]
-        points = points[:: 1 + len(points) // _CURVE_POINTS]
-        style = {"color": marker(index)["color"], "dash": "dot" if index else "solid"}
-        return {
-            "name": key,
-            "mode": "lines",
-            "x": [p["epoch"] for p in points],
-            "y": [p[key] for p in points],
-            "line": style,
-        }
-
-    if not any("validation" in point for point in curve):
-        return figure([line("loss", 0)], 260, {"title": "epoch"}, {"title": "loss"})
-    right = {
-        "overlaying": "y",
-        "side": "right",
-        "showgrid": False,
-        "automargin": True,
-        "fixedrange": True,
-        "title": {"text": "validation"},
-    }
-    return figure(
-        [line("loss", 0), line("validation", 1) | {"yaxis": "y2"}],
-        260,
-        {"title": "epoch"},
-        {"title": "loss"},
-        yaxis2=right,
-    )
+@chart_style()
+def weights_chart(weights: dict[str, list[float]]) -> Markup:
+    axes = _axes(2.8 + _ROW_HEIGHT * (len(weights) // 3))
+    for index, (group, own) in enumerate(weights.items()):
+        axes.plot(range(1, len(own) + 1), own, label=group, ms=4, **mark(index))
+    axes.set(xlabel="user prototype", ylabel="weight")
+    return _finished(axes)

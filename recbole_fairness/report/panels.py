@@ -1,8 +1,10 @@
-"""What a grid's plots show: a measure against NDCG, for one model."""
+"""What a grid's page shows. Each plot is of one measure against NDCG."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
+
+from recbole_fairness.report.tables import Table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,8 +18,7 @@ class Point:
     heights: list[float]
     turn: tuple[float, ...] = ()
     """The values of the settings along its curve."""
-    is_worse: bool = False
-    """Whether any attack on this output, also one in use, found it worse than no protection."""
+    is_refused: bool = False
 
     @property
     def place(self) -> tuple[float, float]:
@@ -49,10 +50,28 @@ def methods_in(panels: Sequence[Panel]) -> list[str]:
     return list(dict.fromkeys(point.method for panel in panels for point in panel.points))
 
 
-def frontier(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Of (NDCG, leakage) pairs, those that no other beats on both."""
-    kept: list[tuple[float, float]] = []
-    for ndcg, leakage in sorted(points, key=lambda point: (-point[0], point[1])):
-        if not kept or leakage < kept[-1][1]:
-            kept.append((ndcg, leakage))
-    return kept
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """One data set and attribute."""
+
+    title: str
+    tables: list[Table]
+    panels: list[Panel]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    name: str
+    parts: list[Part]
+    contrasts: list[Table]
+    notes: list[str]
+    choices: list[str]
+    refused: list[str]
+    reservations: list[str]
+    warnings: list[str]
+    skipped: list[str]
+    failed: list[str]
+
+    @property
+    def tables(self) -> list[Table]:
+        return [*(table for part in self.parts for table in part.tables), *self.contrasts]

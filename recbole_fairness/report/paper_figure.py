@@ -7,37 +7,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.mathtext import MathTextParser
+from matplotlib.transforms import Bbox
 
 from recbole_fairness.errors import printable
 from recbole_fairness.files import write_bytes
-from recbole_fairness.report.charts import marker
-from recbole_fairness.report.grid_page import Part
+from recbole_fairness.report.charts import as_svg, chart_style, mark
 from recbole_fairness.report.latex import Latex
-from recbole_fairness.report.panels import Panel, Point, methods_in
+from recbole_fairness.report.panels import Panel, Part, Point, methods_in
 
-_SHAPES = "oDs^X*Pvp<>h8d"
 _WIDTH, _ROW_HEIGHT, _LEGEND_LINE = 7.0, 1.75, 0.17  # inches
 _WIDE, _NARROW, _UNITS_A_ROW = 3, 1, 11
 _FEW_POINTS = 2
 _LEGEND_CHARACTERS = 125
 _LABEL_SIZE = 5.5
 _RING: dict[str, Any] = {"linestyle": "", "marker": "o", "ms": 9, "mfc": "none", "mec": "#b00", "mew": 0.8}
-_STYLE = {
-    "font.size": 7,
-    "axes.titlesize": 7,
-    "xtick.labelsize": 6,
-    "ytick.labelsize": 6,
-    "pdf.fonttype": 42,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "",
-    "text.parse_math": False,
-}
+_SMALL = {"font.size": 7, "axes.titlesize": 7, "xtick.labelsize": 6, "ytick.labelsize": 6}
 
 
 def write_trade_off(folder: Path, parts: Sequence[Part]) -> None:
-    import matplotlib  # slow to import
-
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    with chart_style(**_SMALL):
         figure = draw(parts)
         for suffix, undated in (("pdf", "CreationDate"), ("svg", "Date")):
             content = io.BytesIO()
@@ -45,11 +38,13 @@ def write_trade_off(folder: Path, parts: Sequence[Part]) -> None:
             write_bytes(folder / f"tradeoff.{suffix}", content.getvalue())
 
 
+def trade_off_chart(part: Part) -> Markup:
+    with chart_style(**_SMALL):
+        return as_svg(draw([part]))
+
+
 def draw(parts: Sequence[Part]) -> Any:
     """A panel for each model, and a row of those for each measure."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
-
     methods = methods_in([panel for part in parts for panel in part.panels])
     rows = [(part, row) for part in parts for row in _rows_of(part.panels)]
     legend_columns = max(1, _LEGEND_CHARACTERS // (max(map(len, methods), default=0) + 6))
@@ -87,7 +82,7 @@ def _rows_of(panels: Sequence[Panel]) -> Iterator[list[Panel]]:
 
 
 def _style(index: int) -> dict[str, Any]:
-    return {"marker": _SHAPES[index % len(_SHAPES)], "mfc": marker(index)["color"], "mec": "black", "mew": 0.4, "ms": 4}
+    return mark(index) | {"mec": "black", "mew": 0.4, "ms": 4}
 
 
 def _draw_panel(axes: Any, panel: Panel, methods: list[str]) -> None:
@@ -95,11 +90,11 @@ def _draw_panel(axes: Any, panel: Panel, methods: list[str]) -> None:
         axes.axhline(panel.chance, color="0.3", linestyle="--", linewidth=0.7)
     for method, points in panel.curves().items():
         style = _style(methods.index(method))
-        axes.plot(*zip(*(point.place for point in points), strict=True), color=style["mfc"], linewidth=0.9)
+        axes.plot(*zip(*(point.place for point in points), strict=True), color=style["color"], linewidth=0.9)
         for point in points:
             across, up = point.spread
             axes.errorbar(*point.place, up, across, ecolor="0.75", elinewidth=0.5, **style)
-    for point in (point for point in panel.points if point.is_worse):
+    for point in (point for point in panel.points if point.is_refused):
         axes.plot(*point.place, **_RING)
     axes.set_title(panel.model)
     axes.margins(0.12, 0.07)
@@ -110,14 +105,12 @@ def _draw_panel(axes: Any, panel: Panel, methods: list[str]) -> None:
 
 
 def _add_legend(figure: Any, methods: list[str], columns: int) -> None:
-    from matplotlib.lines import Line2D
-
-    marks = [Line2D([], [], linestyle="", **_style(index)) for index in range(len(methods))]
+    marks = [Line2D([], [], **_style(index)) for index in range(len(methods))]
     chance = Line2D([], [], color="0.3", linestyle="--", linewidth=0.7)
     options = {"ncols": columns, "frameon": False, "handletextpad": 0.3, "columnspacing": 1.0}
     legend = figure.legend(
         [*marks, chance, Line2D([], [], **_RING)],
-        [*map(printable, methods), "chance", "worse in use"],
+        [*map(printable, methods), "chance", "may not leave"],
         loc="outside lower center",
         **options,
     )
@@ -127,8 +120,6 @@ def _add_legend(figure: Any, methods: list[str], columns: int) -> None:
 
 def _is_mathtext(text: str) -> bool:
     """Matplotlib knows only a part of LaTeX."""
-    from matplotlib.mathtext import MathTextParser
-
     try:
         MathTextParser("path").parse(text)
     except ValueError:
@@ -138,8 +129,6 @@ def _is_mathtext(text: str) -> bool:
 
 def _label(axes: Any, points: list[Point]) -> None:
     """The settings along a curve. Each label takes the nearest place at which it covers nothing."""
-    from matplotlib.transforms import Bbox
-
     unit = axes.figure.dpi / 72
     dots = axes.transData.transform([point.place for point in points])
     taken = [Bbox([dot - 3 * unit, dot + 3 * unit]) for dot in dots]

@@ -1,12 +1,14 @@
 """What each of ProtoMF's user prototypes stands for."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
 
 from torch import Tensor
 
 from recbole_fairness.audit.results import GroupSizes
 from recbole_fairness.data.backbone import Backbone
-from recbole_fairness.data.groups import UNKNOWN
+from recbole_fairness.data.groups import SMALLEST_GROUP, UNKNOWN, Attribute
 from recbole_fairness.data.heads import DotHead
 from recbole_fairness.data.population import Item, Population
 from recbole_fairness.settings import Record
@@ -60,3 +62,28 @@ def describe_prototypes(population: Population, backbone: Backbone) -> list[Prot
         Prototype(prototype=p + 1, items=[*map(population.item, nearest[:, p].tolist())], groups=shares(closest[:, p]))
         for p in range(backbone.prototypes)
     ]
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    """For a run's page."""
+
+    described: list[Prototype]
+    weights: dict[str, dict[str, list[float]]]
+    """For each attribute, group and prototype: the mean similarity as served, over that of the base."""
+
+    @classmethod
+    def of(cls, population: Population, model: Backbone, served: Tensor | None) -> Self | None:
+        if not model.prototypes or model.vectors is None or served is None:
+            return None
+        before, after = (own[:, : model.prototypes].cpu() for own in (model.vectors, served))
+
+        def by_group(attribute: Attribute) -> dict[str, list[float]]:
+            members = {group: attribute.codes == code for code, group in enumerate(attribute.groups)}
+            large = {group: rows for group, rows in members.items() if rows.sum() >= SMALLEST_GROUP}
+            return {
+                group: (after[rows].mean(dim=0) / before[rows].mean(dim=0)).tolist() for group, rows in large.items()
+            }
+
+        weights = {} if before.equal(after) else {name: by_group(own) for name, own in population.attributes.items()}
+        return cls(describe_prototypes(population, model), weights)

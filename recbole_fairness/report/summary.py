@@ -1,13 +1,15 @@
-"""A run's results in words and as tables, for the terminal and the report alike."""
+"""All of a run's figures as tables, for the terminal and the report alike."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from recbole_fairness.audit.cautions import change_text
 from recbole_fairness.audit.results import (
     AUDIT_VERSION,
     KINDS,
+    OUTPUTS,
     AttributeFigures,
     Cost,
-    GroupCost,
     Guesses,
     ItemFigures,
     Leak,
@@ -19,8 +21,8 @@ from recbole_fairness.audit.results import (
     Situation,
 )
 from recbole_fairness.data.hidden import BASE
+from recbole_fairness.errors import listed
 from recbole_fairness.report.tables import Table
-from recbole_fairness.report.wording import LEAKS, VERDICTS, situation_text
 
 NOT_MEASURED = "n/a"
 _ITEM_GROUPS_SHOWN = 20
@@ -37,36 +39,21 @@ def figure(value: float | None, digits: int = 3) -> str:
 
 
 def leakage_text(leak: Guesses | None) -> str:
-    if leak is None:
-        return NOT_MEASURED
-    verdict = " at chance" if isinstance(leak, Leak) and leak.at_chance else ""
-    return f"{leak.bacc:.3f} ±{(leak.ci[1] - leak.ci[0]) / 2:.3f}{verdict}"
+    return NOT_MEASURED if leak is None else f"{leak.bacc:.3f} ±{(leak.ci[1] - leak.ci[0]) / 2:.3f}"
 
 
-def group_cost_text(cost: GroupCost | None) -> str:
-    return NOT_MEASURED if cost is None else f"{-cost.share:+.1%} ±{cost.margin:.1%}"
-
-
-def _reading_text(reading: Reading | None) -> str:
-    if reading is None:
-        return ""
-    text = f"{reading.bacc:.3f}"
-    if reading.worse_than_base:
-        text += " worse"
-    elif reading.at_chance:
-        text += " at chance"
-    return text if reading.base_bacc is None else f"{text} (base {reading.base_bacc:.3f})"
+def _reading_text(reading: Reading) -> str:
+    return f"{reading.bacc:.3f}" + ("" if reading.base_bacc is None else f" (base {reading.base_bacc:.3f})")
 
 
 def _companions(leak: Leak) -> dict[str, str]:
     """The rows below a headline, as far as they were measured."""
     rows = {
         "floor": f"{leak.floor:.3f}" if leak.floor else "",
-        "verdict": VERDICTS[leak.verdict] if leak.verdict else "",
     }
     for situation, reading in leak.readings().items():
         if situation is not Situation.PLAIN:
-            rows[situation_text(situation, leak)] = _reading_text(reading)
+            rows[situation.words] = _reading_text(reading)
     if few := leak.few_labels:
         rows["with 10% of the labels"] = f"{few.bacc:.3f} (AUC {few.auc:.3f})"
     if leak.tpr_at_1pct is not None:
@@ -83,7 +70,7 @@ def _leak_rows(kind: str, by_variant: list[Leak | None]) -> list[list[str]]:
         return []
     companions = [_companions(leak) if leak else {} for leak in by_variant]
     titles = dict.fromkeys(title for own in reversed(companions) for title, text in own.items() if text)
-    headline = [f"  {LEAKS[kind]}", *map(leakage_text, by_variant)]
+    headline = [f"  leak from {OUTPUTS[kind]}", *map(leakage_text, by_variant)]
     return [headline, *([f"    {title}", *(own.get(title, "") for own in companions)] for title in titles)]
 
 
@@ -91,10 +78,10 @@ def leak_rows(leaks: Sequence[Leaks]) -> list[list[str]]:
     return [row for kind in KINDS for row in _leak_rows(kind, [own.by_kind().get(kind) for own in leaks])]
 
 
-def change_text(cost: Cost | None) -> str:
+def _cost_text(cost: Cost | None) -> str:
     if not cost or cost.relative is None or cost.relative_ci is None:
         return ""
-    return f"{-cost.relative:+.1%} ±{cost.relative_ci[1] - cost.relative:.1%}"
+    return change_text(cost.relative, cost.relative_ci[1] - cost.relative)
 
 
 def overview(results: Results) -> Table:
@@ -104,7 +91,7 @@ def overview(results: Results) -> Table:
     for key in variants[0].ranking:
         rows.append([key.replace("ndcg", "NDCG"), *(figure(variant.ranking[key], 4) for variant in variants)])
     if any(variant.cost for variant in variants):
-        rows.append(["NDCG@10 change", *(change_text(variant.cost) for variant in variants)])
+        rows.append(["NDCG@10 change", *(_cost_text(variant.cost) for variant in variants)])
     for name, attribute in results.attributes.items():
         rows.append([f"{name} (chance {attribute.chance:.3f})"])
         rows += _attribute_rows([variant.attributes[name] for variant in variants])
@@ -116,7 +103,7 @@ def overview(results: Results) -> Table:
 
 def title_of(results: Results) -> str:
     protocol = results.protocol
-    subject = " on ".join(filter(None, [protocol.model, results.dataset.name]))
+    subject = protocol.system or " on ".join(filter(None, [protocol.model, results.dataset.name]))
     if protocol.release:
         return f"Release {protocol.release} of {subject}"
     return f"{subject}, debias {','.join(protocol.debias)}"
@@ -138,8 +125,8 @@ def _attribute_rows(by_variant: list[AttributeFigures]) -> list[list[str]]:
     if by_variant[0].ndcg_by_group:
         rows.append(["  NDCG gap of groups", *(figure(own.ndcg_gap, 4) for own in by_variant)])
     for group in by_variant[-1].cost_by_group or ():
-        costs = [group_cost_text(own.cost_by_group[group]) if own.cost_by_group else "" for own in by_variant]
-        rows.append([f"  NDCG@10 change for {group}", *costs])
+        costs = [(own.cost_by_group or {}).get(group) for own in by_variant]
+        rows.append([f"  NDCG@10 change for {group}", *(change_text(c.share, c.margin) if c else "" for c in costs)])
     return rows
 
 
@@ -157,11 +144,6 @@ def _item_rows(by_variant: list[ItemFigures]) -> list[list[str]]:
     return rows
 
 
-LEAKAGE_MEANS = (
-    "Leakage is the balanced accuracy of the strongest attacker, on users that it did not learn from, with a "
-    "95% interval. Each figure has its own floor, which is higher where there are fewer users or more attackers. The "
-    "base is the model without protection."
-)
 _COMPANIONS_MEAN = (
     "'Found at 1% false alarms' is the largest share of one group that an attacker picks out while it wrongly picks 1% "
     "of the others. The worst slice is the most exposed set of users that was tried. AUC is the chance that a member "
@@ -172,7 +154,7 @@ _COMPANIONS_MEAN = (
 def legend(results: Results) -> list[str]:
     protocol = results.protocol
     measures = [own for variant in results.variants.values() for own in variant.attributes.values()]
-    lines = [LEAKAGE_MEANS, _COMPANIONS_MEAN]
+    lines = ["The base is the model without protection, and ± gives a 95% interval.", _COMPANIONS_MEAN]
     if protocol.split:
         lines.append(f"The protocol: {protocol.split}.")
     if protocol.list_length:
@@ -199,18 +181,24 @@ def _about_measures(protocol: Protocol, measures: list[AttributeFigures]) -> Ite
         yield f"Version {protocol.audit_version} of the audit made these figures. --base RUN measures anew."
     if any(own.direct_use for own in measures):
         yield "Direct use is the share of a user's top ten that changes when nothing but their attribute is changed."
+    ours = [name for name in protocol.debias if name in ("adv", "mmd", "exposure", "pco")]
+    if ours and not protocol.as_published:
+        yield (
+            f"This is our form of {listed(ours)}, which works from a proxy of the label. For the authors' method, add "
+            "--as_published=true."
+        )
     if any(own.paper_probe for own in measures):
         part = f"only the {protocol.probe_sees} prototype similarities of the vector's {protocol.vector_size} numbers"
         seen = part if protocol.probe_sees < protocol.vector_size else "the user vector"
         yield (
             f"The published probe is a weaker test. It sees {seen}, and is scored on the users it was trained on. So "
-            "it reads above chance even on shuffled labels, and that is its floor."
+            "it reads above chance even on shuffled labels."
         )
     if any(own.exposure for own in measures):
         yield "The exposure gap says how differently the groups are shown the items, from 0 for alike to 2."
     if any(leak.new_users for leak in leaks):
         yield (
-            "For new users, and for another release, each half of the users is served by a fit on the other half. "
+            "For other users, and for another release, each half of the users is served by a fit on the other half. "
             "Attackers learn less from fewer users, so the base is attacked alike."
         )
     if any(leak.next_item for leak in leaks):
@@ -253,3 +241,14 @@ def opt_in_table(result: OptIn) -> Table:
     users = ", ".join(f"{count:,} hide {name}" for name, count in result.users.items())
     title = f"Partial opt-in ({users}): balanced accuracy of the strongest attacker"
     return Table(title, ["", *KINDS, "chance"], rows)
+
+
+def in_sections(table: Table) -> list[Table]:
+    """A table for each heading among the rows, so that every one of them has the header."""
+    sections = [replace(table, title="", rows=[])]
+    for row in table.rows:
+        if len(row) == 1:
+            sections.append(replace(table, title=row[0], rows=[]))
+        else:
+            sections[-1].rows.append(row)
+    return [section for section in sections if section.rows]

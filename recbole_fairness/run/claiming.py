@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from recbole_fairness.errors import UserError, caution
-from recbole_fairness.files import LOCK, MANIFEST, empty_folder, file_hash, replace_folder, write_json
+from recbole_fairness.files import LOCK, MANIFEST, check_writable, empty_folder, file_hash, replace_folder, write_json
 from recbole_fairness.run.folder import CONFIG, LOG, RunFolder
 
 _REPLACES = "replaces.json"
@@ -22,7 +22,7 @@ def is_unused(path: Path) -> bool:
 
 def check_output(path: Path, overwrite: bool) -> None:
     if is_unused(path):
-        return
+        return None if path.exists() else check_writable(path)
     folder = RunFolder(path)
     if not (folder.has(CONFIG) and (folder.has(LOG) or folder.has(MANIFEST))):
         raise UserError(
@@ -35,6 +35,7 @@ def check_output(path: Path, overwrite: bool) -> None:
         )
     if Path.cwd().is_relative_to(path.resolve()):
         raise UserError(f"{path} holds the working directory, so it cannot be replaced.")
+    check_writable(path)
 
 
 def new_folder(stem: Path) -> Path:

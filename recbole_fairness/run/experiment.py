@@ -10,6 +10,7 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
+from recbole_fairness.audit.cautions import about_learning, not_tested, warnings_about
 from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.hidden import BASE
@@ -26,11 +27,10 @@ from recbole_fairness.plugin.catalogue import trains_on_labels
 from recbole_fairness.plugin.config import RECBOLE_VERSION
 from recbole_fairness.plugin.trainers import DebiasTrainer, set_up_training
 from recbole_fairness.plugin.training import recbole_metrics
-from recbole_fairness.process import repeatable_torch, undisturbed
+from recbole_fairness.process import repeatable_torch, undisturbed, usual_torch
 from recbole_fairness.progress import Progress, logging_to
-from recbole_fairness.report.advice import not_tested
-from recbole_fairness.report.cautions import about_learning, warnings_about
-from recbole_fairness.report.run_page import run_page
+from recbole_fairness.report.pages import run_page
+from recbole_fairness.report.prototypes import Prototypes
 from recbole_fairness.run.claiming import (
     check_output,
     dated_folder,
@@ -52,6 +52,7 @@ _NOT_PERSONAL = ("MostPop", "Pop", "Random")
 _PENDING_BASE = "unfinished/base.json"
 
 
+@usual_torch()
 def run_experiment(
     *,
     output_dir: str | Path | None = None,
@@ -91,6 +92,7 @@ def run_experiment(
     )
     with locked(target):
         check_output(target, overwrite)  # again, as another process may have come first
+        target.mkdir(exist_ok=True)
         if is_unused(target):
             with undone_if_refused(target, keep_folder=was_there):
                 carry_out(plan, RunFolder(target), progress, population)
@@ -136,7 +138,7 @@ def carry_out(
             with progress.step("debias"):
                 variants = {hidden: fit_variant(trainer.fitter, base, hidden) for hidden in variants_of(options)}
         with progress.step("audit"):
-            context = Context(hidden_by_model=options.attribute if trains_on_labels(plan.run.model) else ())
+            context = Context(hidden_by_model=options.attribute if trains_on_labels(plan.values) else ())
             evaluation = Evaluation.of(options, base, variants, context, depth=max(plan.values["topk"]))
             metrics = partial(recbole_metrics, trainer.config, relevant=base.population.test, train=population.train)
             results = evaluation.results(progress, host_metrics=metrics, finished=finished)
@@ -144,7 +146,9 @@ def carry_out(
             finished.save()
         with progress.step("report"):
             write_csv(folder.path / PER_USER, per_user_table(evaluation, results.variants))
-            page = run_page(results, evaluation.details(trainer.training.curve), plan.stored(folder.path))
+            page = run_page(
+                results, plan.stored(folder.path), Prototypes.of(population, base.model, evaluation.served_vectors)
+            )
             write_text(folder.path / REPORT, page)
         results.seconds = progress.timings()
         folder.finish(results)

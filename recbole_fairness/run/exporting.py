@@ -11,22 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recbole_fairness.audit.refusals import clear
+from recbole_fairness.audit.results import Results
 from recbole_fairness.data.heads import item_vectors_of
 from recbole_fairness.data.hidden import BASE, Hide
 from recbole_fairness.errors import UserError, without_examples
-from recbole_fairness.files import locked, whole_file
+from recbole_fairness.files import check_writable, locked, whole_file
 from recbole_fairness.fix.assembling import parts_of_fix
-from recbole_fairness.fix.concerns import about_labels_in_use, leaks_in
-from recbole_fairness.fix.estimator import Fix
-from recbole_fairness.fix.facts import Findings
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.storing import write_fix
 from recbole_fairness.fix.treatment import Treatment
 from recbole_fairness.methods.base import Target
-from recbole_fairness.report.objections import clear
-from recbole_fairness.report.run_page import run_page
 
 if TYPE_CHECKING:
+    from recbole_fairness.fix.estimator import Fix
     from recbole_fairness.run.finished import Run
 
 _USERS, _ITEMS = "user_vectors.npz", "item_vectors.npz"
@@ -48,7 +46,8 @@ def export_vectors(run: Run, folder: Path, hide: Hide, strength: float, overwrit
         raise UserError(f"{model} has no user vectors to export. Use 'recbole-fair recommend --all' for its lists.")
     served, protection = _cleared(run, hide, strength, ["vectors"])
     item_vectors = item_vectors_of(served.model.head)
-    with locked(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder / "export"):
         if not overwrite and any((folder / file).exists() for file in (_USERS, _ITEMS)):
             raise UserError(f"{folder} already holds an export. Add --overwrite to replace it.")
         _write(folder / _USERS, "user_id", population.user_ids, served.vectors(served.users))
@@ -76,22 +75,21 @@ def export_vectors(run: Run, folder: Path, hide: Hide, strength: float, overwrit
 
 def _write(path: Path, id_name: str, ids: np.ndarray, vectors: Tensor) -> None:
     with whole_file(path) as scratch:
-        np.savez(scratch, allow_pickle=False, vectors=vectors.detach().numpy(), **{id_name: np.array(ids, dtype=str)})
+        np.savez(scratch, vectors=vectors.detach().numpy(), **{id_name: np.array(ids, dtype=str)})
 
 
 def export_fix(run: Run, folder: Path, hide: Hide, strength: float, overwrite: bool) -> list[str]:
+    from recbole_fairness.fix.estimator import Fix  # it imports scikit-learn, which serving never needs
+
     variant = run.variant(hide)
     if variant == BASE:
         raise UserError("The base model has no debiaser, so there is no fix to export. Make a run with --debias.")
     run.choices(hide, strength)
     served = run.variants[variant]
     chain = replace(served.chain, strength=served.chain.strength * strength)
-    fix = Fix.of(*parts_of_fix(run.options, served.behind(chain))).changed(
-        concerns=[*run.concerns(variant), *about_labels_in_use(chain)],
-        first_leaks=leaks_in(run.figures.variants[variant], variant),
-    )
+    fix = Fix.of(*parts_of_fix(run.options, served.behind(chain), run.concerns(variant)))
     clear(fix.facts.concerns, chain.outputs, strict=run.strict)
-    fix = fix.with_findings(_findings(run, fix)) if strength == 1 else fix
+    fix = fix.with_results(_results_of(run, fix)) if strength == 1 else fix
     write_fix(folder, fix, overwrite, strict=run.strict)
 
     takes = [
@@ -104,26 +102,28 @@ def export_fix(run: Run, folder: Path, hide: Hide, strength: float, overwrite: b
         notes.append(
             "The run ranked all items. The more candidates each user has, the nearer their list is to the run's."
         )
-    if not fix.findings:
+    if not fix.results:
         notes.append("The run's audit was at another strength, so the fix comes without one.")
     return notes
 
 
-def _findings(run: Run, fix: Fix) -> Findings:
-    """The run's figures of this variant, on a page of their own."""
+def _results_of(run: Run, fix: Fix) -> Results:
+    """The run's figures of this variant alone."""
     results, hidden = run.figures.model_copy(deep=True), fix.chain.hidden
     results.variants = {name: results.variants[name] for name in (BASE, hidden)}
     results.variants[hidden].concerns, results.protocol.fix = fix.facts.concerns, fix.chain.named_today()
     results.protocol.outputs = fix.chain.outputs
     results.warnings = [without_examples(warning) for warning in results.warnings]
-    return Findings(results=results, page=run_page(results, None, fix.options.for_files()))
+    return results
 
 
 def export_checkpoint(run: Run, path: Path, hide: Hide, strength: float, overwrite: bool) -> list[str]:
+    check_writable(path)
     if path.exists() and not overwrite:
         raise UserError(f"{path} exists. Choose another name, or add --overwrite to replace it.")
-    served, protection = _cleared(run, hide, strength, ["lists"])
-    checkpoint = run.model.as_checkpoint(served)
+    variant = run.variant(hide)
+    served, protection = _cleared(run, hide, strength, [*run.variants[variant].chain.outputs, "lists"])
+    checkpoint = run.model.as_checkpoint(served, run.concerns(variant))
     with whole_file(path, private=True) as scratch:
         torch.save(checkpoint, scratch, pickle_protocol=4)
     return [

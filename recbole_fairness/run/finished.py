@@ -9,26 +9,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recbole_fairness.audit.refusals import clear
 from recbole_fairness.audit.results import Concern, Results
 from recbole_fairness.data.hidden import BASE, Hidden, variant_named
 from recbole_fairness.data.kept_scores import KEPT, KeptScores
+from recbole_fairness.data.list_table import list_table
 from recbole_fairness.data.population import Population
 from recbole_fairness.data.preferences import Choices, Preferences
 from recbole_fairness.errors import list_names
 from recbole_fairness.fix.account import losses_in
 from recbole_fairness.fix.chain import Chain
-from recbole_fairness.fix.concerns import concerns_about
+from recbole_fairness.fix.decision import decide
 from recbole_fairness.fix.fitting import entry_of, segments_of, variants_of
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.rows import Rows
 from recbole_fairness.fix.stored_model import read_model
 from recbole_fairness.fix.treatment import Outcomes, Treatment
-from recbole_fairness.formats.upgrades import chain_of_run_format_1
+from recbole_fairness.formats.upgrades import as_before_the_decision, chain_of_run_format_1
 from recbole_fairness.methods.base import Target
 from recbole_fairness.process import undisturbed
-from recbole_fairness.report.lists import list_table
-from recbole_fairness.report.objections import clear
 
 if TYPE_CHECKING:
     from recbole_fairness.plugin.protected import Protected
@@ -173,7 +173,10 @@ class Run:
         return listed.of(self._ids["user"], self.variant(hide), strength)
 
     def concerns(self, variant: Hidden) -> list[Concern]:
-        return concerns_about(self.variants[variant].chain, self.figures.variants[variant])
+        figures = self.figures.variants[variant]
+        if "decision" in self.results["variants"][variant]:
+            return figures.concerns
+        return as_before_the_decision(decide(self.variants[variant].chain, figures))
 
     def let_out(self, variant: Hidden, rows: Rows, output: str, *, k: int = 0, strict: bool = True) -> Outcomes:
         """Refuse, or warn of, what these users are about to get. Some may have asked for the base."""
@@ -334,7 +337,7 @@ class Run:
         strength: float = 1.0,
         encoding: str | None = None,
     ) -> dict[str, Any]:
-        """AttackResult what is served when each user chooses what to hide. See `Run` for the arguments.
+        """Attack what is served when each user chooses what to hide. See `Run` for the arguments.
 
         Returns:
             As JSON, how well attackers tell `who_hides`, `which_attributes`, and the `hidden_groups`; and the

@@ -1,6 +1,7 @@
 """The run folder: its settings, data and results. docs/runs.md describes the format."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -104,12 +105,7 @@ class RunFolder:
         return self.has(DATA_FACTS)
 
     def write_population(self, population: Population, stock_split: bool) -> None:
-        tensors: dict[str, Tensor] = prefixed(
-            "attribute", {name: a.codes.int() for name, a in population.attributes.items()}
-        )
-        tensors |= prefixed(
-            "number", {name: a.values for name, a in population.attributes.items() if a.values is not None}
-        )
+        tensors = _stored(population.attributes, "") | _stored(population.user_columns, "user ")
         for part, columns in population.rows.items():
             tensors |= prefixed(part, {k: v if v.is_floating_point() else v.int() for k, v in columns.items()})
         tensors |= prefixed("feature", {name: feature.values for name, feature in population.features.items()})
@@ -120,6 +116,7 @@ class RunFolder:
         facts["titles"] = population.item_columns.get("title")
         facts["item_columns"] = {name: own for name, own in population.item_columns.items() if name != "title"}
         facts["groups"] = {name: attribute.groups for name, attribute in population.attributes.items()}
+        facts["user_columns"] = {name: column.groups for name, column in population.user_columns.items()}
         facts["features"] = [[name, own.side, own.kind, own.size] for name, own in population.features.items()]
         write_json(self.path / DATA_FACTS, facts, indent=None)
 
@@ -130,10 +127,8 @@ class RunFolder:
     def population(self) -> Population:
         facts, (stored, _) = upgraded_data_facts(self.json(DATA_FACTS)), read_tensors(self.path / DATA)
         tensors = {name: value if value.is_floating_point() else value.long() for name, value in stored.items()}
-        attributes = {
-            name: Attribute(name, tuple(groups), tensors[f"attribute/{name}"], tensors.get(f"number/{name}"))
-            for name, groups in facts.pop("groups").items()
-        }
+        attributes = _restored(facts.pop("groups"), tensors, "")
+        facts["user_columns"] = _restored(facts["user_columns"], tensors, "user ")
         del facts["format"], facts["stock_split"]
         columns = facts.pop("item_columns") | ({"title": titles} if (titles := facts.pop("titles")) else {})
         rows = {part: under(part, tensors) for part in PARTS}
@@ -142,3 +137,16 @@ class RunFolder:
             for name, side, kind, size in facts.pop("features")
         }
         return Population.of_split(rows=rows, features=features, attributes=attributes, item_columns=columns, **facts)
+
+
+def _stored(columns: Mapping[str, Attribute], prefix: str) -> dict[str, Tensor]:
+    codes = {name: own.codes.int() for name, own in columns.items()}
+    numbers = {name: own.values for name, own in columns.items() if own.values is not None}
+    return prefixed(f"{prefix}attribute", codes) | prefixed(f"{prefix}number", numbers)
+
+
+def _restored(groups: Mapping[str, list[str]], tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Attribute]:
+    return {
+        name: Attribute(name, tuple(own), tensors[f"{prefix}attribute/{name}"], tensors.get(f"{prefix}number/{name}"))
+        for name, own in groups.items()
+    }

@@ -76,7 +76,7 @@ def _from_files(plan: Plan) -> Population:
             stored, attributes={}, item_columns={}, notes=population.notes, warnings=population.warnings
         )
     population = with_attributes(population, config, plan.options, plan.options.audited())
-    if plan.base_run is not None and trains_on_labels(plan.run.model):
+    if plan.base_run is not None and trains_on_labels(plan.values):
         for name in plan.options.attribute:
             if not torch.equal(stored.attributes[name].codes, population.attributes[name].codes):
                 raise UserError(f"The base {plan.base_run.path} was trained on other labels of {name}.")

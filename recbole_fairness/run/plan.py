@@ -1,6 +1,6 @@
 """From what the user said to a complete and checked set of settings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -14,13 +14,14 @@ from recbole_fairness.data.importing import check_dataset_name
 from recbole_fairness.data.item_settings import ItemSettings
 from recbole_fairness.data.kept_scores import KEPT
 from recbole_fairness.data.population import Population
-from recbole_fairness.errors import UserError, list_names, unknown_name
-from recbole_fairness.fix.options import ChainSettings, Options, without_file_settings
+from recbole_fairness.errors import Mistakes, UserError, list_names, unknown_name
+from recbole_fairness.fix.options import ChainSettings, Options, check_names_in, without_file_settings
 from recbole_fairness.methods.registry import all_methods, all_settings, chain_of, settings_of
 from recbole_fairness.plugin.catalogue import (
     find_model,
     is_context_aware,
     is_sequential,
+    may_read_labels,
     settings_read_by,
     trains_on_labels,
 )
@@ -40,7 +41,7 @@ from recbole_fairness.plugin.settings import (
 )
 from recbole_fairness.plugin.support import check_model_takes, why_no_vectors
 from recbole_fairness.process import undisturbed
-from recbole_fairness.retired import refuse_retired
+from recbole_fairness.retired import is_retired, refuse_retired, retirement_of
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.layers import user_layer
 from recbole_fairness.run.settings_file import relative_to
@@ -73,13 +74,13 @@ GENERAL_SETTINGS: list[type[Settings]] = [RunSettings, ChainSettings, AttributeS
 _INHERITED = Effect.PLACE, Effect.SOURCE, Effect.LABELS, Effect.CHOICE, Effect.TRAINING, Effect.SEED, Effect.RANKING
 
 
-_LABELS_TRAINED_ON = ("attribute", "attributes", "min_group_size", "label_share")
+LABEL_SETTINGS = ("attribute", "attributes", "min_group_size", "label_share")
 
 
 def _idle(values: Mapping[str, Any]) -> set[str]:
     """Debiasers' settings that neither this chain nor the model reads."""
     model = values["model"]
-    of_model = _shared_settings(model) | set(_LABELS_TRAINED_ON * trains_on_labels(model))
+    of_model = _shared_settings(model) | set(LABEL_SETTINGS * may_read_labels(model))
     return all_settings() - settings_of(chain_of(values["debias"]), values["as_published"]) - of_model
 
 
@@ -96,7 +97,7 @@ def keys_of(values: Mapping[str, Any], *stages: Effect) -> list[str]:
     """The settings that have one of these tags. A model that sets `trains_on_labels` is also decided by those."""
     tags = {key: tag for cls in _settings_classes(values["model"]) for key, tag in cls.stages().items()}
     tags |= dict.fromkeys(_shared_settings(values["model"]), Effect.TRAINING)
-    of_training = _LABELS_TRAINED_ON if Effect.TRAINING in stages and trains_on_labels(values["model"]) else ()
+    of_training = LABEL_SETTINGS if Effect.TRAINING in stages and trains_on_labels(values) else ()
     return [key for key in values if tags.get(key, Effect.TRAINING) in stages or key in of_training]
 
 
@@ -150,7 +151,9 @@ class Plan:
         return FairConfig({**self.values, "metrics": metrics, AS_IN_A_RUN: not self.has_stock_split}, self.data_folder)
 
     def protected_config(self) -> FairConfig:
-        return changed(self.config(), model=ProtectedName(self.run.model, list(self.options.chain) or ["none"]))
+        """A run decides after its audit, so nothing is refused before."""
+        name = ProtectedName(self.run.model, list(self.options.chain) or ["none"])
+        return changed(self.config(), model=name, strict=False)
 
     def stored_model(self, population: Population, store: Store) -> Protected:
         config = self.protected_config()
@@ -177,20 +180,15 @@ def make_plan(given: Mapping[str, Any], *, open_base: bool = True) -> Plan:
     model, dataset = str(outline["model"]), str(outline["dataset"])
     check_dataset_name(dataset)
     defaults = known_settings(model)
-    refuse_retired(key for key in said if key not in defaults)
     refuse_retired([f"scaling_scope={said.get('scaling_scope')}"])
     if inherited and model != inherited["model"]:
         raise UserError(f"The base is a {inherited['model']} model, but --model is {model}.")
     inherited = {key: value for key, value in inherited.items() if key in defaults}
-    for key in said:
-        if key not in defaults:
-            raise unknown_name(f"setting for {model}:", key, defaults, show_all=False)
-
     unsaid = unsaid_settings(model, dataset, outline.get("data_path")) | inherited
-    values = _checked(merge(unsaid, said, {"dataset": dataset}), defaults)
+    values = _checked(merge(unsaid, said, {"dataset": dataset}), defaults, trained=inherited.keys() - said.keys())
     add_implied(values, said, is_trained=bool(inherited))
     if inherited:
-        _keep_to_base(values, _checked(unsaid, defaults), said.get("model_seed"))
+        _keep_to_base(values, _checked(unsaid, defaults, trained=inherited), said.get("model_seed"))
     else:
         _refuse_unsupported(values, defaults)
 
@@ -262,15 +260,28 @@ def _open_base(base: object) -> tuple[RunFolder | None, Checkpoint | None, dict[
     return run, checkpoint, inherited
 
 
-def _checked(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """The same settings, each in its declared type."""
+def _checked(values: dict[str, Any], defaults: dict[str, Any], trained: Collection[str]) -> dict[str, Any]:
+    """The same settings, each in its declared type. A model has been `trained` with some, so those need no guess."""
     typed: dict[str, Any] = {}
-    for cls in _settings_classes(values["model"]):
-        typed |= cls.pick(values).model_dump(mode="json", exclude_unset=True)
-    return {
-        key: typed[key] if key in typed else check_like_default(key, value, defaults[key])
-        for key, value in values.items()
-    }
+    classes = _settings_classes(values["model"])
+    declared = {key for cls in classes for key in cls.model_fields}
+    with Mistakes() as mistakes:
+        for key in (key for key in values if key not in defaults):
+            names = [*defaults, "config_files", "output_dir"]
+            mistakes.add(
+                retirement_of(key)
+                if is_retired(key)
+                else unknown_name(f"setting for {values['model']}:", key, names, show_all=False)
+            )
+        for cls in classes:
+            with mistakes.noted():
+                typed |= cls.pick(values).model_dump(mode="json", exclude_unset=True)
+        for key in (key for key in values if key in defaults and key not in declared and key not in trained):
+            with mistakes.noted():
+                typed[key] = check_like_default(key, values[key], defaults[key])
+        with mistakes.noted():
+            check_names_in(values)
+    return {key: typed.get(key, value) for key, value in values.items()}
 
 
 def _check_combination(plan: Plan) -> None:

@@ -152,7 +152,7 @@ def test_intervals_and_the_paired_test_hold_their_levels_where_there_is_nothing_
         labels = (rng.random(300) < 0.4).astype(int)
         settings = AttackSettings.defaults(attackers=["lda"])
         auditor = Auditor({"a": torch.tensor(labels)}, torch.arange(300) % 2, settings, seed)
-        first, second = (auditor.attack("a", "vectors", torch.tensor(own))() for own in rng.normal(size=(2, 300, 8)))
+        first, second = (auditor.leak("a", "vectors", torch.tensor(own)) for own in rng.normal(size=(2, 300, 8)))
         covered += [leak.ci[0] <= 0.5 <= leak.ci[1] for leak in (first, second)]
         rejected.append(Difference.of(unpack(first.hits) - unpack(second.hits), labels).p_value < 0.05)
     assert np.mean(covered) >= 0.93

@@ -120,10 +120,10 @@ def test_the_probes_floor_is_what_it_reads_where_there_is_nothing_to_find():
     labels, counts = torch.arange(300) % 2, torch.full((300,), 20)
     auditor = Auditor({"label": labels}, labels, AttackSettings.defaults(), 0)
     noise, settings = torch.randn(300, 10), ProbeSettings.defaults()
-    on_noise = auditor.probe("label", noise, counts, settings)().bacc
+    on_noise = auditor.probe("label", noise, counts, settings).run().bacc
     telling = torch.cat([noise[:, 1:], 2.0 * labels[:, None] - 1], dim=1)
-    floor = auditor.probe_floor("label", telling, counts, settings)().bacc
-    assert 0.6 < floor < 0.9 < auditor.probe("label", telling, counts, settings)().bacc
+    floor = auditor.probe_floor("label", telling, counts, settings).run().bacc
+    assert 0.6 < floor < 0.9 < auditor.probe("label", telling, counts, settings).run().bacc
     assert floor == pytest.approx(on_noise, abs=0.07)
 
 

@@ -11,11 +11,11 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 from recbole_fairness import Fix, audit_arrays, run_experiment
+from recbole_fairness.audit.cautions import _about_cost
 from recbole_fairness.audit.ranking import cost_by_group
 from recbole_fairness.audit.regression import Regression
 from recbole_fairness.audit.scores import auc
 from recbole_fairness.data.groups import Attribute
-from recbole_fairness.report.cautions import _about_cost
 
 CLOSED_FORMS = {"attackers": ["lda", "qda"]}
 
@@ -59,7 +59,7 @@ def test_vectors_and_lists_together_leak_what_neither_does_alone():
 def test_an_attacker_with_a_tenth_of_the_labels_reaches_the_bayes_auc_of_a_plain_signal():
     rng = np.random.default_rng(4)
     labels = rng.random(3000) < 0.4
-    found = audit_arrays(labels, vectors=rng.normal(size=(3000, 1)) + labels[:, None], **CLOSED_FORMS)
+    found = audit_arrays(labels, vectors=rng.normal(size=(3000, 1)) + labels[:, None], few_labels=True, **CLOSED_FORMS)
     assert found["vector_leakage"]["few_labels"]["auc"] == pytest.approx(stats.norm.cdf(0.5**0.5), abs=0.02)
 
 

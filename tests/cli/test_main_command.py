@@ -32,7 +32,12 @@ def test_the_main_job_prints_its_table_and_takes_both_flag_forms(cli, toy):
     answer = answer[next(place for place, line in enumerate(answer) if line.startswith("ProtoMF on toy")) :]
     assert max(map(len, answer)) <= 100
     leak = load_run("run").results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]
-    assert answer[2].split()[:5] == ["gender", "vectors", "50.0%", f"{leak['base_bacc']:.1%}", f"{leak['bacc']:.1%}"]
+    assert answer[2].split()[:6] == [
+        "gender",
+        "vectors",
+        "50.0%",
+        *(f"{leak[key]:.1%}" for key in ("floor", "base_bacc", "bacc")),
+    ]
     assert all(text in " ".join(answer) for text in ("The protection", "Next: ", "Report: run/report.html"))
     settings = RunFolder(Path("run")).settings()
     assert (settings["learning_rate"], settings["eval_args"]["order"]) == (0.01, "RO")

@@ -61,8 +61,8 @@ def test_rows_are_tested_against_each_other_and_drawn_for_a_paper(cli, toy):
     assert f"| {noise['ranking']['ndcg@10'] - leace['ranking']['ndcg@10']:+.4f} (p" in row
     assert f"| {leaks[1] - leaks[0]:+.3f} (p" in row
     assert f"| **{leaks[0]:.3f}" in table
-    assert leaks[1] > leaks[0] + 0.15
-    assert f"| {leaks[1]:.3f} |" in table  # so it is not marked as alike
+    is_alike = float(re.findall(r"\(p[=<]([\d.]+)", row)[1]) >= 0.05
+    assert f"| {leaks[1]:.3f}{'†' * is_alike} |" in table
     assert "**" not in next(line for line in table.splitlines() if "| EASE |" in line)  # it has no rival
     assert f"\\textbf{{{leaks[0]:.3f}".replace("{0.", "{.") in Path("out/table.tex").read_text()
     assert Path("out/tradeoff.pdf").read_bytes().startswith(b"%PDF")

@@ -20,8 +20,8 @@ def test_a_grid_names_the_base_and_carries_its_cells_warnings_into_every_output(
     printed, status = compare(cli, settings, grid, "--max_loss=0.9")
     assert status["choices"][0]["variant"] == "base"
     outputs = [Path("out", name).read_text() for name in ("results.csv", "table.md", "report.html", "grid.json")]
-    assert all("leakage rose" in text for text in (printed.out, *outputs))
-    assert {"exposure (debias_strength=0.0)", "exposure (debias_strength=1.0)"} <= set(
+    assert all("users of unknown label" in text for text in (printed.out, *outputs))
+    assert {"exposure", "debias_strength=0.0", "debias_strength=1.0"} <= set(
         open_page(Path("out/report.html")).locator(".chart text").all_text_contents()
     )
 
@@ -30,20 +30,13 @@ def test_a_grid_names_the_base_and_carries_its_cells_warnings_into_every_output(
     assert "1 finished, 1 to run" in compare(cli, settings, grid)[0].err
 
 
-def test_groups_that_are_too_alike_cannot_win_a_grid(cli, toy):
-    grid = {"debias": ["leace", "shift"]}
-    settings = toy | {"model": "BPR", "learning_rate": 0.02, "as_published": True}
-    _, status = compare(cli, settings, grid, "--max_loss=0.9", "--leakage=vectors")
-    assert any("too alike" in warning for warning in status["cells"][0]["warnings"])
-    assert status["choices"][0]["cell"] == {"debias": "shift"}
-
-
-def test_what_is_worse_in_use_cannot_win(cli, toy):
-    settings = toy | {"model": "BPR", "learning_rate": 0.02, "in_use": True, "in_use_attackers": ["lda"]}
-    printed, status = compare(cli, settings, {"debias": ["shift"]}, "--max_loss=0.9", "--leakage=vectors")
+def test_what_may_not_leave_cannot_win(cli, toy):
+    printed, status = compare(
+        cli, toy | {"as_published": True, "mmd_epochs": 10}, {"debias": ["mmd"]}, "--max_loss=0.9", "--leakage=vectors"
+    )
     frozen = pd.read_csv("out/table.csv").query("measure == 'vectors'").set_index("debias")["mean"]
-    assert frozen["shift"] < frozen["none"] - 0.05
-    assert "Worse than no protection" in printed.out
+    assert frozen["mmd"] < frozen["none"]
+    assert "Refused for gender on toy" in printed.out
     assert status["choices"][0]["variant"] == "base"
 
 

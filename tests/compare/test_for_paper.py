@@ -15,9 +15,8 @@ from matplotlib.text import Text
 from scipy import stats
 
 from recbole_fairness import load_run
-from recbole_fairness.report.grid_page import Part
 from recbole_fairness.report.latex import latex
-from recbole_fairness.report.panels import Panel, Point
+from recbole_fairness.report.panels import Panel, Part, Point
 from recbole_fairness.report.paper_figure import draw, write_trade_off
 from recbole_fairness.report.tables import Table
 
@@ -129,9 +128,9 @@ def test_table_and_figure_fit_the_acm_template(layout):
     assert not re.search("Overfull|too large", Path("paper.log").read_text("latin-1"))
 
 
-def test_the_figure_rings_what_is_worse_than_no_protection():
+def test_the_figure_rings_what_may_not_leave():
     points = [
-        Point(method=name, details="", ndcg=[0.1], heights=[leak], is_worse=leak > 0.8)
+        Point(method=name, details="", ndcg=[0.1], heights=[leak], is_refused=leak > 0.8)
         for name, leak in (("a", 0.6), ("b", 0.9))
     ]
     part = Part(title="", panels=[Panel(model="BPR", measure="vectors", chance=0.5, points=points)], tables=[])

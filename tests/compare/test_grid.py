@@ -17,7 +17,6 @@ from scipy import stats
 from recbole_fairness import load_run
 from recbole_fairness.compare.statistics import holm
 from recbole_fairness.report.latex import latex
-from recbole_fairness.report.panels import frontier
 from recbole_fairness.report.tables import Table, markdown
 
 GRID = {"model": ["ProtoMF", "EASE"], "debias": ["shift", "exposure"], "seed": [1, 2]}
@@ -155,9 +154,8 @@ def test_a_cluster_finishes_the_table_when_a_worker_is_killed_during_a_cell(cli,
     assert len(pd.read_csv("out/results.csv").query("measure == 'ndcg@10'")) == 4
 
 
-def test_holm_and_the_frontier_on_paper():
+def test_holm_on_paper():
     assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
-    assert frontier([(1, 1), (2, 3), (2, 2), (0.5, 1.5), (3, 4)]) == [(3, 4), (2, 2), (1, 1)]
 
 
 def test_names_stay_text_in_tables():

@@ -44,21 +44,6 @@ def test_full_softmax_loss_is_cross_entropy_per_interaction():
     assert found == pytest.approx(float(expected), rel=1e-5)
 
 
-@pytest.mark.parametrize("moved", [2, 4])
-def test_the_written_out_loss_on_the_model_has_autograds_gradient(moved):
-    class Opaque(DotHead):
-        def all_items(self):
-            return None
-
-    ranking, items, base = RankingLoss(random_interactions(0)[1], 10, 100), torch.randn(30, 4), torch.randn(12, 4)
-    vectors, found = torch.randn(12, moved, requires_grad=True), []
-    for head in (DotHead, Opaque):
-        torch.manual_seed(0)
-        loss = ranking.on_model(head(items), vectors, base, Batch(torch.arange(12)), 1.5)
-        found.append((loss, *torch.autograd.grad(loss, vectors)))
-    torch.testing.assert_close(*found)
-
-
 @pytest.mark.parametrize("levels", [3, 2000, 10**7], ids=["ties", "some ties", "no ties"])
 def test_the_best_of_a_long_row_are_those_of_a_full_sort(levels):
     scores = torch.randint(levels, (20, 13_001)).float()

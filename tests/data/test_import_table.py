@@ -81,7 +81,7 @@ def test_ml_100k_saved_in_any_way_gives_the_same_split_and_groups(cli, request, 
     cli(*import_flags("mine", f"i {way}", f"u {way}"), "--min_rating=4")
     population = read_population(make_plan({"dataset": "mine"}))
     # Equal rows in equal order are all that training reads, so NDCG is equal too.
-    assert (population.user_ids, population.item_ids) == (clean.user_ids, clean.item_ids)
+    assert [*population.user_ids, *population.item_ids] == [*clean.user_ids, *clean.item_ids]
     assert all(
         population.rows[part][key].equal(clean.rows[part][key]) for part in population.rows for key in ("user", "item")
     )

@@ -59,7 +59,17 @@ def by_apply(_vectors, _seen, fix):
 
 
 def by_release(_vectors, _seen, _fix):
-    command("release", "series", *WHO, *QUICK, *FITTING, "--item_vectors=items.npz", "--output=out.csv", "--no-strict")
+    command(
+        "release",
+        "series",
+        f"--new={not Path('series').exists()}",
+        *WHO,
+        *QUICK,
+        *FITTING,
+        "--item_vectors=items.npz",
+        "--output=out.csv",
+        "--no-strict",
+    )
     return written()
 
 

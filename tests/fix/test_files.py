@@ -10,10 +10,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import faiss
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import lenient, toy_tables, write_atomic_files
+
+from recbole_fairness import Fix
 
 ROOT = Path(__file__).parents[2]
 FAST = ["--attackers=lda,qda"]
@@ -45,24 +48,32 @@ def leaks(folder, variant="base"):
 
 
 def test_the_guide_runs_as_written_and_apply_gives_what_fit_audited(cli, open_page):
-    guide = (ROOT / "docs/files.md").read_text().replace("\\\n", "")
+    guide = (ROOT / "docs/production.md").read_text().replace("\\\n", "")
+    brief = [*FAST, "--in_use_attackers=lda", "--blind_steps=30"]
+    more = {"audit": FAST, "fit": brief, "release": [*brief, "--blind_list_steps=10", "--tower_steps=60"]}
     for command in map(shlex.split, re.findall(r"^recbole-fair (.*)", guide, re.MULTILINE)):
-        # On these few items, the default tolerance leaves more in the lists than the guide's gate allows.
-        steps = "--blind_list_steps=10" if "blind_lists" in command else "--blind_steps=30"
-        cli(*command, *{"audit": FAST, "fit": [*FAST, "--max_above_chance=0", steps], "apply": []}[command[0]])
+        cli(*command, *more.get(command[0], []))
     assert (
         "Failed: gender"
-        in cli("audit", *LABELS, *FAST, "--vectors=user_vectors.npz", "--max_above_chance=0.04", status=3).err
+        in cli("audit", *LABELS, *FAST, "--vectors=user_vectors.npz", "--max_above_chance=0.06", status=3).err
     )
-    for fix, given, key in (
-        ("vector_fix", "--vectors=safe_vectors.npz", "vector"),
-        ("list_fix", "--lists=safe_lists.csv", "list"),
-    ):
-        cli("audit", *LABELS, *FAST, given, f"--output_dir={key}")
-        assert leaks(key)[f"{key}_leakage"] == leaks(fix, "gender")[f"{key}_leakage"]
-        assert "What it cost, and to whom" in open_page(Path(fix, "report.html")).inner_text("body")
-    assert list(json.loads(Path("before/results.json").read_text())["variants"]) == ["base"]
+    cli("audit", *LABELS, *FAST, "--vectors=fixed.npz", "--output_dir=again")
+    assert leaks("again")["vector_leakage"] == leaks("vector_fix", "gender")["vector_leakage"]
+    assert "NDCG@10" in open_page(Path("vector_fix/report.html")).inner_text("#signing")
     assert {path.suffix for path in Path("vector_fix").iterdir()} == {".json", ".safetensors", ".html"}
+
+    with np.load("item_vectors.npz") as stored:
+        item_ids, item_vectors = stored["item_id"], stored["vectors"]
+    index = faiss.IndexFlatIP(item_vectors.shape[1])
+    index.add(item_vectors)
+    lists, history = (pd.read_csv(name, dtype=str) for name in ("safe_lists.csv", "seen.csv"))
+    user = lists["user_id"][0]
+    seen = history["item_id"][history["user_id"] == user].tolist()
+    Path("request.py").write_text(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])
+    served = runpy.run_path(
+        "request.py", {"Fix": Fix, "item_vectors": item_vectors, "item_ids": item_ids, "index": index, "seen": seen}
+    )
+    assert served["items"][np.argsort(-served["scores"])[:10]].tolist() == lists["item_id"][:10].tolist()
 
 
 @lenient

@@ -123,7 +123,7 @@ def test_vectors_whose_users_have_no_list_are_audited_too(shop):
     lists = shop.best(shop.noise(), 10)
     lists[lists["user_id"] > 250].to_csv("part.csv", index=False)
     printed = shop.audit(leaking, "--lists=part.csv", "--max_above_chance=0.1", "--output_dir=out", status=3)
-    assert "Failed: gender has a vector leakage" in printed
+    assert re.search(r"Failed: gender reads \S+ from the user vectors", printed)
     figures = results("out")["variants"]["base"]["attributes"]["gender"]
     assert [figures[f"{kind}_leakage"]["users"] for kind in ("vector", "list", "joint")] == [600, 350, 350]
 

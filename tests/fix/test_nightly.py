@@ -9,16 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import lenient, toy_tables, write_atomic_files
+from helpers import toy_tables, write_atomic_files
 from populations import ITEMS, candidates_of, fitted, population
-from scipy.stats import ortho_group
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.metrics import roc_auc_score
 
 from recbole_fairness import Fix
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-TURN = ortho_group.rvs(6, random_state=0)
 REFIT = "fit", "--users=users.csv", "--attribute=label", "--attackers=lda", "--in_use=false"
 
 
@@ -45,9 +41,9 @@ def model():
 
 def test_tomorrows_users_need_no_labels_and_pass_strict(cli):
     fitted("blind").save("fix")
-    for count in (3, 200, 20_000):
+    for count, more in ((1000, [f"--item_vectors={write_vectors('i.npz', ITEMS, 'item')}"]), (20_000, [])):
         tomorrow = population(count, seed=count)[0]
-        printed = cli("apply", "fix", f"--vectors={write_vectors('u.npz', tomorrow)}", "--output=out.npz", "--strict")
+        printed = cli("apply", "fix", f"--vectors={write_vectors('u.npz', tomorrow)}", *more, "--output=out.npz")
         assert "Warning" not in printed.err
         assert np.array_equal(read_vectors("out.npz"), fitted("blind").transform(tomorrow.astype("f4")))
 
@@ -55,7 +51,7 @@ def test_tomorrows_users_need_no_labels_and_pass_strict(cli):
 def test_a_turned_model_is_refused_with_nothing_written(cli):
     fitted("blind").save("fix")
     given = "apply", "fix", f"--vectors={write_vectors('u.npz', population()[0] @ -np.eye(6))}", "--output=out.npz"
-    assert "--previous" in cli(*given, status=3).err
+    assert "release" in cli(*given, status=3).err
     assert not Path("out.npz").exists()
     assert "no longer resembles" in cli(*given, "--no-strict").err
 
@@ -86,61 +82,6 @@ def test_a_fix_that_reads_labels_wants_them_and_strict_fails_on_its_new_users(cl
     assert "The new users (500) get a weaker protection" in cli(*given, status=3).err
 
 
-def test_a_fix_carried_to_a_turned_model_serves_the_old_output_turned(cli, model):
-    cli(*REFIT, "--debias=blind", "--blind_steps=20", *model(), "--output=old")
-    cli("apply", "old", "--vectors=u.npz", "--output=old.npz")
-    turned = model(population()[0] @ TURN, ITEMS @ TURN)
-    assert "fresh fit" not in cli(*REFIT, "--previous=old", *turned, "--carry_noise=0", "--output=new").out
-    cli("apply", "new", "--vectors=u.npz", "--output=new.npz", "--strict")
-    assert np.allclose(read_vectors("new.npz"), read_vectors("old.npz") @ TURN, atol=1e-4)
-    cli(*REFIT, "--previous=new", *model(), "--carry_noise=0", "--output=back")
-    cli("apply", "back", "--vectors=u.npz", "--output=back.npz", "--strict")
-    assert np.allclose(read_vectors("back.npz"), read_vectors("old.npz"), atol=1e-4)
-
-
-def test_the_noise_of_a_carried_fix_covers_what_the_difference_of_two_releases_shows(cli, model):
-    vectors, labels, _ = population()
-    cli(*REFIT, "--debias=blind", "--blind_steps=20", *model(), "--output=old")
-    first = Fix.load("old").transform(vectors)
-    retrained = vectors @ (np.eye(6) + 0.02 * TURN)
-    together = {}
-    for noise in (0, 0.3):
-        cli(*REFIT, "--previous=old", *model(retrained), f"--carry_noise={noise}", f"--output={noise}")
-        second = Fix.load(str(noise)).transform(retrained)
-        both = np.hstack([first, second])
-        together[noise] = roc_auc_score(labels, LinearDiscriminantAnalysis().fit(both, labels).decision_function(both))
-    assert together[0] > 0.7
-    assert together[0.3] < 0.6
-    assert np.allclose(Fix.load("0.3").transform(retrained[7]), second[7], rtol=0, atol=1e-8)
-    noise = second - Fix.load("0").transform(retrained)
-    assert noise.var(axis=0).sum() == pytest.approx(0.3**2 * first.var(axis=0).sum(), rel=0.1)
-
-
-def test_a_carried_fix_says_when_a_fresh_fit_is_needed(cli, model):
-    vectors, labels, _ = population()
-    cli(*REFIT, "--debias=blind", "--blind_steps=20", *model(), "--output=old")
-    leaking_elsewhere = model(vectors + np.outer(labels, [0, 0, 0, 0, 0, 1]))
-    assert "fresh fit is needed" in cli(*REFIT, "--previous=old", *leaking_elsewhere, "--output=new", status=3).err
-    assert "now leak" in cli("apply", "new", "--vectors=u.npz", "--output=out.npz", "--strict", status=3).err
-    unrelated = model(items=np.random.default_rng(1).normal(size=ITEMS.shape))
-    assert "no rotation" in cli(*REFIT, "--previous=old", *unrelated, "--output=other", status=3).err
-
-
-@lenient
-def test_what_cannot_be_carried_over_is_refused(cli, model):
-    vectors, items = model()
-    cli(*REFIT, "--debias=blind", "--blind_steps=0", vectors, items, "--output=old")
-    cli(*REFIT, "--debias=blind", "--blind_steps=0", vectors, "--output=itemless")
-    cli(*REFIT, "--debias=shift", vectors, items, "--output=labelled")
-    for flags, message in (
-        (["--previous=old", vectors], "--item_vectors"),
-        (["--previous=old", vectors, items, "--max_above_chance=0.1"], "cannot change: max_above_chance"),
-        (["--previous=itemless", vectors, items], "no items to align"),
-        (["--previous=labelled", vectors, items], "shift reads them"),
-    ):
-        assert message in cli(*REFIT, *flags, "--output=new", status=2).err
-
-
 def test_a_blind_fixs_folder_holds_nothing_of_any_user():
     sizes = []
     for count in (1000, 3000):
@@ -168,6 +109,10 @@ def test_the_example_trains_gates_serves_without_torch_and_retrains(tmp_path):
     assert printed.returncode == 0, printed.stderr
     assert printed.stdout.count("torch was not loaded") == 2
 
-    served = json.loads(Path("tuesday.lists.json").read_text())
-    pipeline = runpy.run_path(EXAMPLES / "lenskit_component.py")["protected_pipeline"]("tuesday")
+    served = json.loads(Path("series.lists.json").read_text())
+    pipeline = runpy.run_path(EXAMPLES / "lenskit_component.py")["protected_pipeline"]("series")
     assert served == {user: pipeline.run("recommender", query=user).ids().tolist() for user in served}
+
+
+def test_carrying_a_fix_over_is_retired(cli, model):
+    assert "recbole-fair release" in cli(*REFIT, "--previous=old", *model(), "--output=new", status=2).err

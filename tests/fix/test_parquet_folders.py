@@ -66,7 +66,8 @@ def test_apply_writes_a_folder_of_the_same_form_and_replaces_only_its_own(cli, v
     assert_is_whole(vectors)
     cli(*APPLY)
     assert_is_whole(vectors)
-    assert "not written by apply" in cli(*APPLY[:3], "--output=fix", status=2).err
+    shutil.copytree("fix", "other")
+    assert "not written by apply" in cli(*APPLY[:3], "--output=other", status=2).err
     assert "one inside the other" in cli(*APPLY[:3], "--output=vectors/safe", status=2).err
 
 

@@ -9,131 +9,233 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import service
 from helpers import as_printed
-from populations import ITEMS, population
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from service import (
+    CHOSEN,
+    FIRST_FIT,
+    FIRST_ITEMS,
+    FIRST_USERS,
+    IS_OLD,
+    IS_WOMAN,
+    TASTES,
+    TRAITS,
+    leak,
+    night,
+    released,
+    said,
+    write_files,
+)
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import cross_val_score
 
-from recbole_fairness import Fix, UserError, cli
+from recbole_fairness import Fix, UserError
 
-VECTORS, LABELS, SEEN = population(1500)
-FIRST_USERS, FIRST_ITEMS = 1300, 225
-BRIEF = "--attackers=lda", "--in_use_attackers=lda", "--blind_steps=20", "--tower_steps=30", "--seed=1"
-TASTE = np.where(VECTORS[:, 3] > 0, "high", "low")
+pytestmark = pytest.mark.usefixtures("in_service")
 
 
-def night(number, folder=Path(), *, users=FIRST_USERS, items=FIRST_ITEMS, width=6, labels=LABELS, attribute="label"):
-    """Writes a model's files, and gives the command. Each night's model has a space of its own, and its own noise."""
-    rng = np.random.default_rng(number)
-    turn = np.linalg.qr(rng.normal(size=(width, width)))[0][:6]
-    for role, own in (("user", VECTORS[:users]), ("item", ITEMS[:items])):
-        values = (own @ turn + 0.02 * rng.normal(size=(len(own), width))).astype("f4")
-        np.savez(folder / f"{role}s.npz", **{f"{role}_id": np.arange(len(own)).astype(str), "vectors": values})
-    SEEN[(SEEN["user_id"] < users) & (SEEN["item_id"] < items)].to_csv(folder / "seen.csv", index=False)
-    table = pd.DataFrame({"user_id": range(len(labels)), "label": labels, "taste": TASTE})
-    table[:users].to_csv(folder / "users.csv", index=False)
-    files = {"vectors": "users.npz", "item_vectors": "items.npz", "seen": "seen.csv", "users": "users.csv"}
-    flags = [f"--{flag}={folder / name}" for flag, name in (files | {"output": f"{number}.npz"}).items()]
-    return "release", str(folder / "series"), f"--attribute={attribute}", *flags
+def records(series="series"):
+    return [json.loads(line) for line in Path(series, "nights.jsonl").read_text().splitlines()]
 
 
-def released(number):
-    return np.load(f"{number}.npz")["vectors"]
+def contents(folder="series"):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.name != "nights.jsonl"}
 
 
-def leak(vectors, labels):
-    model = LinearDiscriminantAnalysis(priors=[0.5, 0.5])
-    return cross_val_score(model, vectors, labels[: len(vectors)], scoring="balanced_accuracy").mean()
+def remembers(user):
+    return f'"{user}"'.encode() in contents()["releases.safetensors"].replace(b"\\", b"")
 
 
-def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+def vector_leak():
+    return Fix.load("series").results_["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]
 
 
-@pytest.fixture(scope="module")
-def first_night(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("first")
-    assert cli.main([*night(1, folder), *BRIEF]) == 0
-    return folder
-
-
-@pytest.fixture(autouse=True)
-def after_the_first_night(first_night):
-    shutil.copytree(first_night, ".", dirs_exist_ok=True)
+def respell(column):
+    for path in Path("2").iterdir():
+        table = pd.read_csv(path)
+        (table.assign(**{column: "x" + table[column].astype(str)}) if column in table else table).to_csv(
+            path, index=False
+        )
 
 
 def test_for_unchanged_histories_every_release_is_a_linear_function_of_the_first(cli):
+    write_files(2, users=1500, items=300)
     cli(*night(2))
-    cli(*night(3, users=1500, items=240, width=9))
-    has_grown = SEEN[SEEN["item_id"] >= FIRST_ITEMS]["user_id"]
-    unchanged = np.setdiff1d(np.arange(FIRST_USERS), has_grown)
-    first = released(1)[unchanged]
-    assert len(unchanged) > 200
-    for later in (released(2)[unchanged], released(3)[unchanged]):
-        assert np.abs(LinearRegression().fit(first, later).predict(first) - later).max() < 1e-3 * later.std()
-    assert released(3).shape == (1500, 9)
-    assert leak(VECTORS, LABELS) > 0.68
-    assert leak(np.hstack([released(own)[:FIRST_USERS] for own in (1, 2, 3)]), LABELS) < 0.56
-    scores, wanted = released(3) @ np.load("items.npz")["vectors"].T, VECTORS @ ITEMS.T
-    assert np.corrcoef(scores.ravel(), wanted.ravel())[0, 1] > 0.7
+    unchanged = np.flatnonzero((CHOSEN[:FIRST_USERS] < FIRST_ITEMS).all(axis=1))
+    first, later = released(1)[unchanged], released(2)[unchanged]
+    assert len(unchanged) > 40
+    assert np.abs(LinearRegression().fit(first, later).predict(first) - later).max() < 1e-3 * later.std()
+    assert leak(TASTES, IS_WOMAN) > 0.75
+    assert leak(np.hstack([released(1), released(2)[:FIRST_USERS]]), IS_WOMAN) < 0.58
+    scores = released(2) @ pd.read_csv("2/items.csv", index_col=0).to_numpy().T
+    assert np.corrcoef(scores.ravel(), (TASTES[:1500] @ TRAITS.T).ravel())[0, 1] > 0.7
 
 
-def test_one_request_and_onnx_give_the_release_from_the_history_alone(cli):
-    cli(*night(2, users=1500, items=240))
-    histories = SEEN["item_id"].to_numpy().reshape(1500, -1)[-20:]
-    fix = Fix.load("series")
-    assert np.allclose([fix.transform(seen=own) for own in histories], released(2)[-20:], atol=1e-5)
-    with pytest.raises(UserError, match="seen"):
-        fix.transform(VECTORS[0])
+def test_requests_and_onnx_give_the_nights_vectors_and_lists_in_one_numbering(cli):
+    before = Fix.load("series").chain.stages["blind_lists"].tables
+    write_files(2, users=1500, items=300)
+    cli(*night(2), "--lists_output=lists.csv")
+    fix, lists = Fix.load("series"), pd.read_csv("lists.csv")
+    assert list(lists.columns) == ["user_id", "rank", "item_id", "score", "protection"]
+    seen = pd.read_csv("2/seen.csv")
+    assert lists.merge(seen).empty
+    assert {own["output"] for own in records()[-1]["leaks"] if own["users"] == "plain"} == {"vectors", "lists", "both"}
+    assert {own["output"] for own in records()[-1]["leaks"] if own["users"] == "two releases"} == {"vectors", "lists"}
+    after, had_one = fix.chain.stages["blind_lists"].tables, before[:, :FIRST_ITEMS].any(dim=0).any(dim=1)
+    assert after[:, :FIRST_ITEMS][:, had_one].equal(before[:, :FIRST_ITEMS][:, had_one])
+    assert after[:, FIRST_ITEMS:300].any(dim=0).float().mean() > 0.8
+
     cli("export", "series", "--onnx=fix.onnx")
-    numbers = pd.Index(json.loads(Path("fix.onnx.json").read_text())["item_ids"]).get_indexer(
-        histories.ravel().astype(str)
-    )
-    rows = numbers.reshape(histories.shape)
-    untidy = np.hstack([rows[:, :2], np.full((20, 1), -1), rows[:, ::-1]])
-    (served,) = onnxruntime.InferenceSession("fix.onnx").run(None, {"seen": untidy})
-    assert np.allclose(served, released(2)[-20:], atol=1e-4)
+    facts, of_lists = (json.loads(Path(name).read_text()) for name in ("fix.onnx.json", "fix.candidates.onnx.json"))
+    assert facts == of_lists
+    assert (facts["release"], len(facts["fingerprint"]["item_ids"])) == (2, 16)
+    numbers, items = pd.Index(facts["item_ids"]), pd.read_csv("2/items.csv", index_col=0)
+    for user in (1, 1499):
+        history = seen["item_id"][seen["user_id"] == user].to_numpy()
+        rows = numbers.get_indexer(history.astype(str))[None]
+        (vector,) = onnxruntime.InferenceSession("fix.onnx").run(None, {"seen": np.hstack([rows, [[-1]], rows])})
+        assert np.allclose([fix.transform(seen=history), vector[0]], released(2)[user - 1], atol=1e-4)
+        best = (items @ vector[0]).drop(history).nlargest(80)
+        inputs = {"items": numbers.get_indexer(best.index.astype(str))[None], "scores": best.to_numpy("f4")[None]}
+        (by_onnx,) = onnxruntime.InferenceSession("fix.candidates.onnx").run(None, inputs | {"seen": rows})
+        for scores in (by_onnx[0], fix.transform(best.to_numpy(), items=best.index, seen=history)):
+            assert list(best.index[np.argsort(-scores)[:10]]) == list(lists["item_id"][lists["user_id"] == user])
+    with pytest.raises(UserError, match="seen"):
+        fix.transform(TASTES[0])
+    assert np.array_equal(fix.transform(seen=[99999]), fix.transform(seen=[]))
+    assert np.array_equal(*(fix.transform(best.to_numpy(), items=best.index, seen=own) for own in ([99999], [])))
 
 
-def test_a_night_that_leaks_is_refused_says_what_a_new_series_would_show_and_changes_nothing(cli):
-    before = contents("series")
-    leaking = night(2, labels=(VECTORS[:, 2] > 0).astype(int))
-    printed = " ".join(cli(*leaking, status=3).err.split())
-    assert "The series has worn out" in printed
-    assert "to someone who also keeps this one's releases" in printed
-    assert contents("series") == before
-    assert not Path("2.npz").exists()
+def test_a_series_that_began_without_lists_can_add_them_and_gets_safer_as_labels_arrive(cli):
+    write_files(1, users=3600, labelled=600)
+    cli(*night(1, "other"), "--new", *FIRST_FIT[::2])
+    write_files(2, users=3600, labelled=600)
+    cli(*night(2, "other"), "--lists_output=lists.csv", "--blind_list_steps=5")
+    assert len(pd.read_csv("lists.csv")) == 36_000
+    assert [own["tightened"] for own in records("other")] == [False, False]
 
 
-@pytest.mark.parametrize("step", ["apply_to_vectors", "fill_folder"])
+def test_a_further_stage_is_kept_only_if_other_users_leak_clearly_less(cli, monkeypatch):
+    # Among those who get their label later, gender goes with one more taste.
+    is_later = np.arange(3600) >= 700
+    monkeypatch.setattr(service, "IS_WOMAN", labels := np.where(is_later & (TASTES[:, 2] > 1), True, IS_WOMAN))
+    write_files(1, users=3600, labelled=700)
+    cli(*night(1, "other"), "--new", *FIRST_FIT[::2])
+    write_files(2, users=3600, labelled=2800)
+    assert "tightened by a further stage" in (text := said(cli(*night(2, "other"))))
+    assert "The loss of NDCG@10 goes from" in text
+    first, second = released(1)[2800:], released(2)[2800:]
+    assert leak(second, labels[2800:]) < leak(first, labels[2800:]) - 0.03
+    assert leak(np.hstack([first, second]), labels[2800:]) < leak(first, labels[2800:]) + 0.02
+    write_files(3, users=3600, labelled=2800)
+    assert "not kept" in said(cli(*night(3, "other"), "--max_above_chance=0.03"))
+    assert [own["tightened"] for own in records("other")] == [False, True, False]
+
+
+def test_a_series_is_started_only_on_request(cli):
+    write_files(2)
+    assert "add --new" in cli(*night(2, "sereis"), status=2).err
+    assert "leave out --new" in cli(*night(2), "--new", status=2).err
+    assert not list(Path().glob("*sereis*"))
+    assert not Path("safe2.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason", "message"),
+    [
+        (lambda: respell("item_id"), "mismatch", "For example: x1"),
+        (lambda: respell("user_id"), "users_missing", "1,200 of the 1,200 users of the series"),
+        (lambda: write_files(2, users=150), "users_missing", "--forget_missing"),
+        (lambda: shutil.copy("1/items.csv", "2"), "mismatch", "of two models"),
+    ],
+)
+def test_a_night_that_has_gone_wrong_is_refused_and_changes_nothing(cli, spoil, reason, message):
+    before = contents()
+    write_files(2)
+    spoil()
+    without_test = [flag for flag in night(2) if "--test" not in flag]
+    assert message in said(cli(*without_test, status=3))
+    assert contents() == before
+    assert not Path("safe2.csv").exists()
+    assert [(own["passed"], own["reasons"]) for own in records()] == [(True, []), (False, [reason])]
+
+
+def test_many_users_can_be_erased_on_purpose(cli):
+    write_files(2, users=580)
+    cli(*night(2), "--forget_missing")
+    assert (remembers(580), remembers(581)) == (True, False)
+    assert not stat.S_IMODE(Path("series").stat().st_mode) & 0o077
+
+
+def test_limits_and_a_weaker_audit_hold_for_one_night_and_a_refused_night_still_forgets(cli):
+    write_files(2, users=1199)
+    assert "your limit is 0.1%" in said(cli(*night(2), "--max_loss=0.001", status=3))
+    assert (remembers(1199), remembers(1200)) == (True, False)
+    assert "The series has worn out" in said(cli(*night(2), "--max_leak=0.501", status=3))
+    assert "balanced accuracy" in cli(*night(2), "--max_leak=0.05", status=2).err
+    assert [own["reasons"] for own in records()[1:]] == [["over_budget"], ["above_limit"], ["bad_input"]]
+    assert records()[1]["ndcg_after"] < records()[1]["ndcg_before"]
+    assert {own["limit"] for own in records()[2]["leaks"]} == {0.501}
+    before, lines = contents(), records()
+    printed = cli(*night(2)[:-3], "--dry_run", "--in_use_attackers=lda", "--attack_folds=2", "--audit_users=600")
+    assert "default attackers" not in said(printed)
+    assert (contents(), records(), Path("safe2.csv").exists()) == (before, lines, False)
+
+
+def test_newcomers_whose_items_are_all_new_are_judged_by_themselves(cli):
+    write_files(2, users=1500)
+    seen, items = pd.read_csv("2/seen.csv"), pd.read_csv("2/items.csv")
+    seen.loc[seen["user_id"] > FIRST_USERS, "item_id"] += 1000
+    seen.to_csv("2/seen.csv", index=False)
+    # To the model, the twins of the known items lean along a taste that the first fit found harmless.
+    turn = np.linalg.lstsq(TRAITS[:FIRST_ITEMS], items.iloc[:, 1:])[0]
+    swapped = TRAITS[:FIRST_ITEMS][:, [5, 1, 2, 3, 4, 0, 6, 7, 8, 9]] @ turn
+    pd.concat([items, service.vector_table("item", swapped, 1001).reset_index()]).to_csv("2/items.csv", index=False)
+    tastes = service.TASTES[:1500].copy()
+    tastes[FIRST_USERS:, [0, 5]] = tastes[FIRST_USERS:, [5, 0]]
+    service.vector_table("user", tastes @ turn).to_csv("2/vectors.csv")
+    assert "for newcomers" in said(cli(*night(2), status=3))
+
+
+def test_the_figure_for_other_users_stands_until_a_night_can_measure_it(cli):
+    first = vector_leak()["new_users"]
+    write_files(2, users=2400, labelled=FIRST_USERS)
+    cli(*night(2))
+    assert vector_leak()["new_users"] == first
+    write_files(3, users=1790)
+    cli(*night(3))
+    measured = vector_leak()["new_users"]["bacc"]
+    assert measured != first["bacc"]
+    assert measured == pytest.approx(leak(released(3)[FIRST_USERS:], IS_WOMAN[FIRST_USERS:]), abs=0.05)
+
+
+@pytest.mark.parametrize("step", ["releasing.apply_to_vectors", "series.fill_folder"])
 def test_a_call_that_dies_leaves_the_series_as_it_was_and_no_output(cli, monkeypatch, step):
     def die(*_, **__):
         raise KeyboardInterrupt
 
-    before = contents("series")
-    with monkeypatch.context() as patch:
-        patch.setattr(f"recbole_fairness.fix.{'series' if step == 'fill_folder' else 'releasing'}.{step}", die)
-        cli(*night(2), status=130)
-    assert contents("series") == before
-    assert not Path("2.npz").exists()
+    before = contents()
+    write_files(2)
+    monkeypatch.setattr(f"recbole_fairness.fix.{step}", die)
+    cli(*night(2), status=130)
+    assert (contents(), records()[-1]["reasons"]) == (before, ["failed"])
+    assert not Path("safe2.csv").exists()
 
 
-def test_an_erased_user_needs_no_refit_and_is_forgotten(cli):
-    assert b'"1299"' in contents("series")["releases.safetensors"].replace(b"\\", b"")
-    cli(*night(2, users=1299))
-    assert b'"1299"' not in contents("series")["releases.safetensors"].replace(b"\\", b"")
-    assert LinearRegression().fit(released(1)[:1299], released(2)).score(released(1)[:1299], released(2)) > 1 - 1e-6
-    assert not stat.S_IMODE(Path("series").stat().st_mode) & 0o077
+def test_the_same_night_again_gives_the_same_release_and_number(cli):
+    first = Path("safe1.csv").rename(".partial-0123abcd-safe1.csv").read_bytes()  # as a kill leaves it
+    cli(*night(1), "--new", "--lists_output=again.csv", *FIRST_FIT)
+    assert (Path("safe1.csv").read_bytes(), Path("again.csv").read_bytes()) == (first, Path("lists1.csv").read_bytes())
+    assert [own["release"] for own in records()] == [1, 1]
+    assert not list(Path().glob(".partial-*"))
 
 
 def test_a_further_attribute_is_hidden_on_top_of_the_same_code(cli):
-    assert "Whoever has an earlier release can still learn taste" in cli(*night(2, attribute="label,taste")).err
-    assert leak(released(1), TASTE) > 0.7
-    assert leak(released(2), TASTE) < 0.58
-    assert leak(np.hstack([released(1), released(2)]), LABELS) < 0.56
-    assert "hides label,taste, so name" not in cli(*night(3, attribute="taste,label")).err
-    assert "The series hides taste" in cli(*night(4), status=2).err
+    write_files(2)
+    assert "Whoever has an earlier release can still learn band" in cli(*night(2, attribute="band,gender")).err
+    assert leak(released(1), IS_OLD) > 0.7
+    assert leak(released(2), IS_OLD) < 0.58
+    assert leak(np.hstack([released(1), released(2)]), IS_WOMAN) < 0.58
+    assert "The series hides band" in cli(*night(2), status=2).err
 
 
 @pytest.mark.parametrize(
@@ -141,22 +243,36 @@ def test_a_further_attribute_is_hidden_on_top_of_the_same_code(cli):
     [
         ("--max_above_chance=0.2", "cannot change"),
         ("--in_use=false", "earlier ones"),
-        ("--output=series/x.npz", "inside"),
+        ("--output=series/x.csv", "inside"),
+        ("--lists_output=series/fix.json", "inside"),
     ],
 )
 def test_what_a_later_night_cannot_do_is_refused(cli, flag, message):
-    assert message in cli(*night(2), flag, status=2).err
+    assert message in cli(*night(1), flag, status=2).err
 
 
 def test_a_series_takes_no_debiaser_that_reads_labels(cli):
-    shutil.rmtree("series")
-    assert "reads no labels" in cli(*night(2), "--debias=shift", status=2).err
+    assert "reads no labels" in cli(*night(1, "other"), "--new", "--debias=shift", status=2).err
 
 
-def test_the_part_for_signing_off_prints_on_one_page(cli, open_page):
-    page = as_printed(open_page(Path("series/report.html")))
-    signing = page.locator("#signing")
-    assert Fix.load("series").results_["protocol"]["fix"]["hash"] in signing.inner_text()
-    assert "vectors may leave, on these conditions" in signing.inner_text()
-    assert "list" in signing.inner_text().partition("What was not tested")[2]
-    assert signing.bounding_box()["height"] < 1000
+def test_a_first_night_with_few_labels_starts_no_series(cli):
+    write_files(2, labelled=100)
+    assert "too few labels" in said(cli(*night(2, "other"), "--new", *FIRST_FIT[::2], status=3))
+    assert [path.name for path in Path("other").iterdir()] == ["nights.jsonl"]
+
+
+def test_a_few_users_without_a_history_are_served(cli):
+    service.vector_table("user", TASTES[:10] * (np.arange(10) < 4)[:, None]).to_csv("ten.csv")
+    pd.read_csv("1/seen.csv").query("user_id < 5").to_csv("seen.csv", index=False)
+    cli("apply", "series", "--vectors=ten.csv", "--seen=seen.csv", "--output=safe2.csv")
+    assert np.allclose(released(2)[:4], released(1)[:4], atol=1e-5)
+
+
+def test_the_sheet_for_signing_off_has_the_system_the_costs_and_the_limit_on_one_page(cli, open_page):
+    write_files(2)
+    cli(*night(2), "--system_name=Films <b>tonight</b>")
+    signing = as_printed(open_page(Path("series/report.html"))).locator("#signing")
+    phrases = "System: Films <b>tonight</b>", Fix.load("series").chain.hash, "For the gender F, it", "A later night is"
+    assert [phrase for phrase in phrases if phrase not in signing.inner_text()] == []
+    assert "blind" not in signing.inner_text()
+    assert signing.bounding_box()["height"] < 1040

@@ -1,7 +1,6 @@
 """Nothing leaves unprotected unless someone says so."""
 
 import json
-import re
 import stat
 from pathlib import Path
 
@@ -61,7 +60,7 @@ def test_a_service_can_check_its_model_at_start_up(service):
     path, items = service
     fix = Fix.load(path)
     fix.check_model(items.astype("f2"))
-    for other in (items * 1.05, items[::-1], items[:, :8]):
+    for other in (items * 1.05, items[:, ::-1], items[:, :8]):
         with pytest.raises(UserError, match="not those of the fix"):
             fix.check_model(other)
 
@@ -91,7 +90,7 @@ def test_a_runs_output_that_is_worse_than_no_protection_leaves_by_no_door(cli, b
     assert "No protection reaches 4 of" in cli("export", run.path, "--checkpoint=model.pth", status=3).err
     assert {path.name for path in Path().iterdir()} == {"runs"}
     cli("export", run.path, "--output=base", "--hide=none")
-    assert "Warning: The audit found" in cli("export", run.path, "--output=vectors", "--no-strict").err
+    assert "Warning: The vectors are worse" in cli("export", run.path, "--output=vectors", "--no-strict").err
     assert len(load_run(run.path).recommend("u007", hide="none")) == 10
     assert not stat.S_IMODE(run.path.stat().st_mode) & 0o077
 
@@ -120,12 +119,3 @@ def test_the_attacker_of_two_releases_finds_what_lies_in_their_tiny_difference(s
     leak = json.loads(Path("a/results.json").read_text())["variants"]["base"]["attributes"]["gender"]["vector_leakage"]
     assert leak["bacc"] < 0.58
     assert leak["in_use"]["two_releases"]["bacc"] > 0.75
-
-
-def test_the_report_of_a_fix_holds_no_point_of_a_user(shop):
-    shop.fit(*BLIND, VECTORS)
-    page = Path("fix/report.html").read_text()
-    charts = [json.loads(text) for text in re.findall("data-figure='(.*?)'", page)]
-    traces = [trace for chart in charts for trace in chart["data"]]
-    assert any(trace.get("type") == "contour" for trace in traces)
-    assert all(len(trace.get("x", ())) < 100 for trace in traces)

@@ -85,7 +85,7 @@ def test_a_fit_tells_no_more_to_someone_who_has_the_base_vectors():
     found, base = (
         audit_arrays(labels, vectors=own, attackers=["lda", "qda"])["vector_leakage"] for own in (both, vectors)
     )
-    assert found["bacc"] < base["bacc"] + 0.01
+    assert found["bacc"] < base["ci"][1]
 
 
 def test_several_attributes_a_continuous_one_and_a_part_of_the_labels():

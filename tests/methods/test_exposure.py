@@ -16,8 +16,10 @@ from recbole_fairness.data.temperature import fit_temperature
 from recbole_fairness.methods.base import Audience
 from recbole_fairness.methods.blind.exposure import GuessedExposureSettings, LeanProgram
 from recbole_fairness.methods.scores.exposure import ExposureProblem, ExposureSettings
-from recbole_fairness.methods.scores.pco import GroupProgram, GroupStudent, PcoSettings, ProgressiveFit
+from recbole_fairness.methods.scores.pco import GroupProgram, GroupStudent, PcoSettings, progressive_optimisation
 from recbole_fairness.methods.scores.program import solve_program
+from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.run.plan import make_plan
 
 UNSHRUNK = {"exposure_shrinkage": 0, "exposure_item_shrinkage": 0}
 EXACT = ExposureSettings.defaults(exposure_precision=1e-10, exposure_max_rounds=3000, **UNSHRUNK)
@@ -34,7 +36,7 @@ def problem(seed, groups, n_users=30, n_items=8):
 def solve(scores, mask, labels, share, settings=EXACT, chunk_cells=10**6):
     segments = Segments.of([torch.tensor(labels)])
     program = ExposureProblem(stream_of(scores, mask, chunk_cells), torch.arange(len(labels)), segments, 1.0)
-    solution = program.solve(program.tolerance(share), settings)
+    solution = program.solve(program.tolerance(ExposureSettings.defaults(exposure_tolerance=share)), settings)
     offsets = np.where(labels[:, None] >= 0, solution.offsets.numpy()[labels], 0)
     return softmax(np.where(mask, -np.inf, scores + offsets), axis=1), solution
 
@@ -155,19 +157,20 @@ def test_the_network_starts_as_the_base_and_learns_the_solution(told):
     torch.manual_seed(0)
     scores, _, labels = problem(0, 2, n_users=400, n_items=12)
     scores, users, segments = torch.tensor(scores).float(), torch.arange(400), Segments.of([torch.tensor(labels)])
-    settings = PcoSettings.defaults(pco_uses_attribute=told, **UNSHRUNK)
+    settings = PcoSettings.defaults(pco_uses_attribute=told, pco_epochs=80, pco_learning_rate=0.02, **UNSHRUNK)
     program = GroupProgram(ExposureProblem(stream_of(scores), users, segments, 1.0), settings)
     student = GroupStudent(program, settings)
-    fit = ProgressiveFit(program, student, settings, settings.rounds)
     assert torch.equal(student.network()(scores, Audience(segments.members)), scores)
-    optimizer = torch.optim.Adam(fit.parameters(), 0.01)
-    for _ in range(settings.rounds):
-        fit.project()
-        for _ in range(80):
-            optimizer.zero_grad()
-            fit.loss(users).backward()
-            optimizer.step()
+    progressive_optimisation(program, student, settings, Supervision(0, "rate"), rounds=settings.rounds)
     network = student.network()
     after = network(scores, Audience(segments.members if told else torch.full((400,), -1)))
-    assert network.needs_label == told
+    assert network.label_use.is_read == told
     assert gaps(after.detach().softmax(1).numpy(), labels).sum() < 0.2 * gaps(scores.softmax(1).numpy(), labels).sum()
+
+
+def test_the_papers_tolerance_is_half_of_the_largest_gap_for_all_items():
+    scores, _, labels = problem(0, 2, n_users=400, n_items=12)
+    own = ExposureProblem(stream_of(scores), torch.arange(400), Segments.of([torch.tensor(labels)]), 1.0)
+    settings = make_plan({"debias": "exposure", "config_files": "paper/exposure.yaml"}).options.chain["exposure"]
+    largest = gaps(torch.tensor(scores).softmax(1).numpy(), labels).max()
+    assert own.tolerance(settings).tolist() == pytest.approx([largest / 2] * 12)

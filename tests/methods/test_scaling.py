@@ -8,24 +8,30 @@ from sklearn.metrics.pairwise import rbf_kernel
 from recbole_fairness.data.heads import DotHead
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.methods.base import Audience
-from recbole_fairness.methods.losses import batches
-from recbole_fairness.methods.vectors.critics import Adversary, MaximumMeanDiscrepancy, kernel_distances
-from recbole_fairness.methods.vectors.scaling import AdversarySettings, MmdSettings, ScalingFit, ScalingWeights
+from recbole_fairness.methods.critics import Adversary, adversarial_loss, mmd_loss, proxy_mmd
+from recbole_fairness.methods.losses import recommendation_loss
+from recbole_fairness.methods.vectors.omega import AdversarySettings, MmdSettings, ScalingWeights
+from recbole_fairness.methods.written_out import kernel_distances
 
 
-def test_mmd_equals_scikit_learns_kernels():
-    x, labels, bandwidths = (
-        torch.randn(30, 3).double(),
-        torch.tensor([0] * 10 + [1] * 18 + [-1] * 2),
-        (1 / 16, 1 / 4, 1, 4),
-    )
-    a, b = x[:10].numpy(), x[10:28].numpy()
+def test_equation_2_equals_scikit_learns_kernels_and_the_proxys_form_is_its_twin():
+    points, bandwidths = torch.randn(30, 3).double(), (1 / 16, 1 / 4, 1, 4)
+    a, b = points[:10].numpy(), points[10:].numpy()
     expected = sum(
         rbf_kernel(a, a, 1 / w).mean() + rbf_kernel(b, b, 1 / w).mean() - 2 * rbf_kernel(a, b, 1 / w).mean()
         for w in bandwidths
     )
-    assert MaximumMeanDiscrepancy(2, bandwidths)(x, labels, (labels >= 0).double()) == pytest.approx(expected)
-    assert MaximumMeanDiscrepancy(2, bandwidths)(x[:10], labels[:10], torch.ones(10).double()) == 0
+    assert mmd_loss(points, (torch.arange(len(points)) < 10).to(points.dtype)[:, None], bandwidths) == pytest.approx(
+        expected
+    )
+    proxy = torch.tensor([3.0] * 10 + [-1.5] * 20).double()[:, None]
+    assert proxy_mmd(points * 3**0.5, proxy, bandwidths) == pytest.approx(expected)
+
+
+def test_equation_1_is_the_softmax_where_the_negatives_are_all_items():
+    scores = torch.randn(5, 8)
+    expected = torch.nn.functional.cross_entropy(scores, torch.zeros(5, dtype=torch.long))
+    assert recommendation_loss(scores, n_items=7) == pytest.approx(float(expected))
 
 
 def test_batched_heads_equal_separate_networks():
@@ -37,7 +43,7 @@ def test_batched_heads_equal_separate_networks():
     hidden = adversary.first(x).relu().split(6, dim=1)
     separate = [h @ w + b for h, w, b in zip(hidden, adversary.second, adversary.bias, strict=True)]
     expected = sum(torch.nn.functional.cross_entropy(logits, labels) for logits in separate) / 5
-    found = adversary(x, labels, torch.ones(9))
+    found = adversarial_loss(adversary, x, torch.nn.functional.one_hot(labels))
     assert torch.allclose(found, expected)
     ours, theirs = (torch.autograd.grad(loss, [x, *adversary.parameters()]) for loss in (found, expected))
     assert torch.allclose(ours[0], -theirs[0], atol=1e-7)
@@ -52,7 +58,10 @@ def test_weights_of_one_give_the_base_scores_exactly():
 
 @pytest.mark.parametrize(
     "settings",
-    [AdversarySettings.defaults(adv_epochs=300, adv_heads=2), MmdSettings.defaults(mmd_epochs=150)],
+    [
+        AdversarySettings.defaults(adv_epochs=200, adv_heads=2, adv_learning_rate=0.002),
+        MmdSettings.defaults(mmd_epochs=40, mmd_learning_rate=0.005),
+    ],
     ids=["adv", "mmd"],
 )
 def test_a_classifier_learns_before_scaling_and_fails_after(settings):
@@ -65,16 +74,6 @@ def test_a_classifier_learns_before_scaling_and_fails_after(settings):
     assert before > 0.78
     assert after < 0.6
     assert np.isfinite(weights.numpy()).all()
-
-
-def test_an_adversarial_step_costs_only_the_batchs_rows():
-    users = torch.arange(400)
-    train = Interactions.of(users, users % 50, 400, 50)
-    task = task_of(torch.rand(400, 6), users % 2, torch.randn(50, 6), train)
-    fit = ScalingFit(task, AdversarySettings.defaults(adv_batch_size=40, adv_heads=2))
-    batch = next(batches(train, "users", 40))
-    fit.loss(batch).backward()
-    assert torch.equal(fit.weights.grad.coalesce().indices()[0], batch.users.sort().values)
 
 
 def test_the_kernels_written_out_gradient_equals_autograds_across_blocks():

@@ -11,7 +11,6 @@ from helpers import BRIEF, QUICK, flags, served_recall, toy_tables, warned, writ
 from recbole.quick_start import run_recbole
 
 from recbole_fairness import Fix, UserError, load_run, run_experiment
-from recbole_fairness.audit.results import Results
 from recbole_fairness.data.features import Kind, Side, make_feature
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.kept_scores import KeptScores
@@ -21,7 +20,6 @@ from recbole_fairness.plugin.context import FedModel
 from recbole_fairness.plugin.defaults import known_settings
 from recbole_fairness.plugin.population import Split
 from recbole_fairness.process import undisturbed
-from recbole_fairness.report.advice import next_steps
 from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
@@ -65,7 +63,7 @@ def test_mask_ends_the_direct_use_and_serves_what_was_audited(masked, monkeypatc
     assert direct_use(masked, "base") > 0.1
     assert direct_use(masked, "gender") == 0
     assert not warned(masked, "no guarantee")
-    assert "train without gender" in " ".join(next_steps(Results(**masked.results), "gender"))
+    assert "train without gender" in (masked.path / "report.html").read_text()
     monkeypatch.delattr(FedModel, "scores")  # all that serving needs is kept
     assert served_recall(masked) == pytest.approx(masked.results["variants"]["gender"]["ranking"]["recall@10"])
     run = load_run(masked.path)
@@ -73,11 +71,10 @@ def test_mask_ends_the_direct_use_and_serves_what_was_audited(masked, monkeypatc
     assert run.recommend(strength=0)["item_id"].equals(run.recommend(hide="none")["item_id"])
 
 
-def test_a_blind_method_alone_has_no_guarantee_and_every_use_says_so(masked):
+def test_a_blind_method_alone_leaves_the_direct_use_and_every_use_says_so(masked):
     run = run_experiment(base=masked.path, debias="blind_lists", **QUICK | BRIEF | {"in_use": False})
     assert direct_use(run, "gender") > 0
-    assert warned(run, "blind_lists alone has no guarantee")
-    with pytest.warns(UserWarning, match="no guarantee"):
+    with pytest.warns(UserWarning, match="reads gender itself"):
         run.recommend("u010")
 
 

@@ -47,7 +47,7 @@ def parts(model, settings):
 
 @pytest.mark.parametrize("model", OF_MODEL)
 def test_one_file_and_one_seed_give_the_same_weights_and_figures_by_both_ways(common, model):
-    Path("settings.yaml").write_text(yaml.safe_dump(common | OF_MODEL[model]))
+    Path("settings.yaml").write_text(yaml.safe_dump(common | OF_MODEL[model] | {"strict": False}))
     run = run_experiment(model=model, dataset="toy", config_files="settings.yaml", strict=False, **AUDIT | BRIEF)
     result = run_recbole(model, "toy", config_file_list=["settings.yaml"])
     _, protected, dataset, *_, test_data = load_data_and_model(last_checkpoint())
@@ -89,7 +89,7 @@ def test_recboles_own_reader_serves_these_families_too(common, model, settings):
     del common["shuffle_ties"]
     sampled = {"train_neg_sample_args": {"distribution": "uniform"}, "MAX_ITEM_LIST_LENGTH": 5, "epochs": 1}
     before = run_recbole(model, "toy", config_dict=common | sampled | settings)
-    unchanged = {"debias": "exposure", "debias_strength": 0.0}
+    unchanged = {"debias": "exposure", "debias_strength": 0.0, "strict": False}
     assert (
         run_recbole(model, "toy", config_dict=common | sampled | settings | unchanged)["test_result"]
         == before["test_result"]
@@ -98,7 +98,7 @@ def test_recboles_own_reader_serves_these_families_too(common, model, settings):
 
 def test_a_base_is_served_with_its_checkpoints_settings(common):
     before = run_recbole("LightGCN", "toy", config_dict=common | {"n_layers": 4})
-    settings = common | {"base": str(last_checkpoint()), "debias": "leace", "debias_strength": 0.0}
+    settings = common | {"base": str(last_checkpoint()), "debias": "leace", "debias_strength": 0.0, "strict": False}
     assert run_recbole("LightGCN", "toy", config_dict=settings)["test_result"] == before["test_result"]
     with pytest.raises(UserError, match="made with n_layers=4"):
         Config("LightGCN", "toy", config_dict=settings | {"n_layers": 2})

@@ -19,6 +19,7 @@ from recbole_fairness.run.plan import make_plan
 def protomf(toy, **settings):
     plan = make_plan(toy | settings)
     population, config = read_population(plan), plan.config()
+    torch.manual_seed(0)
     model = make_model(config, Split(config, population)).eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.3)

@@ -13,11 +13,12 @@ from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import scale
 
 from recbole_fairness import UserError, audit_arrays, load_run, run_experiment
+from recbole_fairness.audit.refusals import sentence_for
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.fix.chain import Chain
+from recbole_fairness.fix.decision import decide
 from recbole_fairness.fix.fitting import Purpose, entry_of
-from recbole_fairness.report.cautions import warnings_about
 from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
@@ -35,7 +36,11 @@ def test_the_next_item_is_audited_as_history_serves_it(toy):
     results = Results.model_validate(run.results)
     later = results.variants["gender"].attributes["gender"].vector_leakage.next_item
     for later.worse_than_base in (False, True):
-        assert any("after one more item" in text for text in warnings_about(results, False)) == later.worse_than_base
+        concerns = decide(run.variants["gender"].chain, results.variants["gender"])
+        assert (
+            any("one more item" in sentence_for(own) and own.cause == "worse" for own in concerns)
+            == later.worse_than_base
+        )
 
 
 def history_of(user):

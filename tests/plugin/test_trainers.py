@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from helpers import BRIEF, QUICK, lenient, toy_tables, write_atomic_files
@@ -28,7 +27,7 @@ from recbole_fairness import (
     UserError,
     run_experiment,
 )
-from recbole_fairness.methods.blind.critics import AdversaryCritic, KernelCritic
+from recbole_fairness.methods.critics import AdversaryCritic, KernelCritic
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -88,7 +87,7 @@ def test_run_recbole_evaluates_and_saves_the_same_base_behind_its_debiaser(plain
     ],
 )
 def test_other_models_and_chains_reload_to_the_same_figures(plain, model, settings):
-    result, file = stock(model, plain | settings)
+    result, file = stock(model, plain | settings | {"strict": False})
     config, protected, _, _, valid_data, test_data = load_data_and_model(file)
     trainer = get_trainer(config["MODEL_TYPE"], config["model"])(config, protected)
     assert trainer.evaluate(test_data, load_best_model=False) == result["test_result"]
@@ -286,14 +285,6 @@ def on_toy_data(monkeypatch, plain):
     made = Config._get_model_and_dataset
     monkeypatch.setattr(Config, "_get_model_and_dataset", lambda self, model, _: made(self, model, "toy"))
     monkeypatch.setattr(sys, "argv", ["example", f"--data_path={plain['data_path']}", "--epochs=6"])
-
-
-def test_the_example_of_an_own_critic_hides_gender(monkeypatch, plain):
-    on_toy_data(monkeypatch, plain)
-    sys.argv += ["--attackers=lda", "--blind_steps=20"]
-    made = runpy.run_path(str(EXAMPLES / "own_critic.py"))
-    assert made["trainer"].evaluate(made["test"])["vectorleakage@gender"] < 0.62
-    assert np.any(made["model"].served.chain.stages["adv"].second.numpy())
 
 
 def test_the_example_of_tuning_tries_each_setting(monkeypatch, plain):

@@ -17,7 +17,7 @@ BRIEF = QUICK | {"epochs": 2, "audit_attribute": [], "in_use": False, "probe_epo
 def test_the_commands_run(cli):
     for line in (MANUAL / "commands.txt").read_text().splitlines():
         _, *arguments = shlex.split(line.replace("RUN", "runs/safe"))
-        printed = cli(*arguments, *(flags(**BRIEF) if arguments[0].startswith("--") else []))
+        printed = cli(*arguments, *(flags(**BRIEF | {"epochs": 30}) if arguments[0].startswith("--") else []))
     assert printed.out.count("gender by blind+blind_lists") == 10
     assert Path("fix/fix.json").is_file()
 

@@ -11,13 +11,12 @@ import yaml
 from helpers import BRIEF, as_printed, assert_nothing_is_cut_off, flags, toy_tables, write_atomic_files
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from recbole_fairness import Fix, load_run
+from recbole_fairness import Fix
+from recbole_fairness.audit.cautions import warnings_about
 from recbole_fairness.audit.results import Results
-from recbole_fairness.report.advice import next_steps
-from recbole_fairness.report.cautions import warnings_about
-from recbole_fairness.report.headline import reservations
+from recbole_fairness.report.findings import Findings, Topic
 from recbole_fairness.report.summary import overview
-from recbole_fairness.report.terminal import short_answer
+from recbole_fairness.report.terminal import print_results
 
 FEW = {"attackers": ["lda"], "attack_folds": 2, "in_use": False}
 
@@ -48,9 +47,7 @@ def test_a_hidden_attribute_in_the_browser_with_what_was_left_out_in_view_and_in
     vectors = rng.normal(size=(1500, 4)) + np.outer(labels, [2, 0, 0, 0])
     Fix("leace", "gender", **FEW).fit(vectors, labels, item_vectors=rng.normal(size=(60, 4))).save("fix")
     page = open_page(Path("fix/report.html"), 360)
-    assert "in the user vectors, hidden" in page.inner_text(".card h2")
-    assert "in the lists, " in page.inner_text(".card h2")
-    assert "You can serve this" not in page.inner_text("body")
+    assert re.search(r"gender\tvectors\t.*\thidden\ngender\tlists\t.*\tnot protected", page.inner_text(".card table"))
     assert page.locator(".opening").bounding_box()["y"] + page.locator(".opening").bounding_box()["height"] < 640
     for shown in (page, as_printed(open_page(Path("fix/report.html")))):
         assert "Not tested: 6 of the default attackers" in shown.inner_text(".reservation")
@@ -78,7 +75,7 @@ def test_a_grid_with_a_choice_within_the_budget_and_failed_and_skipped_cells(cli
     assert "Precision@5" in printed
     assert "| ItemKNN |" in markdown
     assert r"$\alpha$" in tex
-    assert "At chance with every seed" in tex.split(r"\caption{Mine.")[1]
+    assert "At the floor with every seed" in tex.split(r"\caption{Mine.")[1]
     assert not any("\x1b" in Path("out", name).read_text() for name in ("report.html", "table.md", "table.tex"))
     for page in (open_page(Path("out/report.html"), 360), as_printed(open_page(Path("out/report.html")))):
         assert page.locator("h3").first.inner_text() == "The best choice within the budget"
@@ -92,23 +89,25 @@ def results(debiased):
     return copy.deepcopy(debiased("leace").results)
 
 
-def test_the_short_answer_fits_however_many_attributes_there_are(results):
+def test_the_terminal_has_a_row_for_each_attribute_and_output_within_100_columns(results, capsys):
     for number in range(30):
         name = f"attribute with a long name {number}"
         for part in (results, *results["variants"].values()):
             part["attributes"][name] = part["attributes"]["age"]
-    lines = short_answer(Results(**results), Path("run"))
-    assert len(lines) < 25
+    print_results(Results(**results), Path("run"), verbose=False)
+    lines = capsys.readouterr().out.splitlines()
+    assert sum(line.startswith("  attribute with") for line in lines) == 60
     assert max(map(len, lines)) <= 100
 
 
 def test_the_advice_for_a_further_attribute_keeps_the_first_hidden(debiased):
-    results = Results(**debiased("noise").results)
-    results.variants["gender"].attributes["age"].list_leakage.at_chance = False
-    (step,) = next_steps(results, "age")
-    assert "in the lists" in step
-    assert "--attribute=gender,age" in step
-    assert "in place of this" in step
+    results = Results(**debiased("blind").results)
+    results.variants["gender"].concerns = []
+    for name, kind, leak in (("gender", "lists", 0.5), ("age", "vectors", 0.33), ("age", "lists", 0.9)):
+        found = results.variants["gender"].attributes[name].by_kind()[kind]
+        found.bacc, found.at_chance = leak, leak < 0.9
+    step = Findings(results, results.served).sentences[Topic.ADVICE][0]
+    assert "--debias=blind,blind_lists --attribute=gender,age. Publish that in place of this" in step
 
 
 def test_no_warning_contradicts_the_verdict(results):
@@ -116,23 +115,17 @@ def test_no_warning_contradicts_the_verdict(results):
     gender["vector_leakage"] |= {"bacc": 0.6371, "base_bacc": 0.637, "worse_than_base": False}
     gender["cost_by_group"] = {"F": {"share": -0.3, "ci": [-0.31, -0.29]}, "M": {"share": 0, "ci": [-0.01, 0.01]}}
     warnings = [own for own in warnings_about(Results(**results), False) if own.startswith("Hiding gender: ")]
-    assert not any("gender leakage rose in the vectors" in own or "gender pay unequally" in own for own in warnings)
+    assert not any("gender pay unequally" in own for own in warnings)
 
 
 def test_a_model_that_has_learnt_too_little_says_so_beside_the_verdict(cli, toy):
     printed = cli(*flags(**toy | BRIEF | {"model": "BPR", "epochs": 1, "learning_rate": 1e-9}), "--output_dir=run")
     assert "The model has learnt little" in printed.out
     assert "No step is needed" not in printed.out
-    assert "learnt little" in reservations(Results(**load_run("run").results))[0]
+    assert "learnt little" in Path("run/report.html").read_text()
 
 
 def test_the_worst_slice_is_named(results):
     name = results["variants"]["base"]["attributes"]["gender"]["vector_leakage"]["worst_slice"]["name"]
     row = next(row for row in overview(Results(**results)).rows if row[0].strip() == "worst slice")
     assert row[1].endswith(name)
-
-
-def test_the_most_skewed_items_are_those_of_the_served_variant(debiased):
-    page = (debiased("exposure").path / "report.html").read_text(encoding="utf-8")
-    named = re.findall("gender: the most skewed in the variant '(.*?)'", page)
-    assert named == ["base", "hide gender+age"]

@@ -5,39 +5,23 @@ from recbole_fairness import run_experiment
 
 
 @pytest.mark.parametrize("width", [375, *slow(1280)])
-def test_the_report_works_offline_and_shows_the_results(debiased, open_page, width):
+def test_the_report_works_offline_and_has_a_section_for_each_variant(debiased, open_page, width):
     run = debiased("adv")
-    assert (run.path / "report.html").stat().st_size < 6e6
+    assert (run.path / "report.html").stat().st_size < 500_000
     page = open_page(run.path / "report.html", width)
-    text = page.inner_text("body")
-    order = (
-        "An attacker guesses",
-        "The protection",
-        "An attacker is a program",
-        "Who can learn it",
-        "What it cost",
-        "What to do next",
-        "Warnings",
-    )
-    assert page.locator(".opening").bounding_box()["y"] + page.locator(".opening").bounding_box()["height"] < 600
-    assert [text.index(phrase) for phrase in order] == sorted(text.index(phrase) for phrase in order)
-    assert "This answer is about the variant 'hide gender+age'" in text
-    assert text.index("NDCG@10") == text.index("NDCG@10 measures")
-    assert text.index("floor") == text.index("floor is the most")
-    for variant in run.results["variants"].values():
+    text, opening = page.inner_text("body"), page.locator(".opening").first.bounding_box()
+    assert opening["y"] + opening["height"] < 600
+    assert page.locator(".variant h2").all_inner_texts()[1:] == ["Hiding age", "Hiding gender"]
+    for section, name in zip(page.locator(".variant").all(), ("gender+age", "age", "gender"), strict=True):
+        variant = run.results["variants"][name]
         assert f"{variant['ranking']['ndcg@10']:.4f}" in text
-        for measures in (variant["attributes"][name] for name in ("gender", "age")):
-            assert all(
-                f"{measures[key]['bacc']:.3f}" in text for key in ("paper_probe", "vector_leakage", "list_leakage")
-            )
+        may_leave = variant["decision"]["vectors"]["may_leave"]
+        assert f"The user vectors may {'leave' if may_leave else 'not leave'}." in section.inner_text()
+        leak = variant["attributes"][name]["vector_leakage"]
+        assert f"\t{leak['bacc']:.1%}\t{leak['new_users']['bacc']:.1%}\t" in section.inner_text()
+        assert "Vectors for other users" in section.locator(".chart text").all_text_contents()
+    assert page.evaluate("[...document.querySelectorAll('.figures')].every(table => table.tHead)")
     assert all(warning in text for warning in run.results["warnings"])
-    floors, bases, served = page.evaluate("document.querySelector('.chart').data.map(trace => trace.x)")
-    leak = run.results["variants"]["gender+age"]["attributes"]["gender"]["vector_leakage"]
-    for place, reading in enumerate([leak, leak["new_users"]]):
-        assert [floors[place], bases[place], served[place]] == [reading[key] for key in ("floor", "base_bacc", "bacc")]
-    path = run.results["variants"]["gender"]["fits"][0]["path"]
-    curves = page.evaluate("[...document.querySelectorAll('.chart')].map(chart => chart.data[0].x)")
-    assert [0, *(point["loss"] for point in path["points"])] in curves
     assert "<script>alert(1)</script>" in page.text_content("body")
     assert_nothing_is_cut_off(page)
 
@@ -48,7 +32,7 @@ def test_the_report_fits_on_paper(debiased, open_page):
 
 def test_group_names_stay_text_in_the_charts(toy, tmp_path, open_page):
     interactions, users, _ = toy_tables()
-    names = {"F": "<b>'F\"</b>", "M": "</script><img src=//127.0.0.1:9/x>"}
+    names = {"F": "<b>'F\"</b>", "M": "</svg><img src=//127.0.0.1:9/x>"}
     data = write_atomic_files(tmp_path, "toy", interactions, users.replace({"gender": names}))
-    page = open_page(run_experiment(**toy | data | {"model": "EASE", "debias": "exposure"}).path / "report.html")
+    page = open_page(run_experiment(**toy | data | {"debias": "leace", "as_published": True}).path / "report.html")
     assert set(names.values()) <= set(page.locator(".chart text").all_text_contents())

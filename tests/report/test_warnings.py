@@ -1,21 +1,24 @@
 """No wrong figure, and no wrong choice, without a word."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 from helpers import BRIEF, PUBLISHED, QUICK, flags, lenient, toy_tables, warned, write_atomic_files
+from populations import fitted
 
 from recbole_fairness import Fix, audit_arrays, run_experiment
 from recbole_fairness.audit.audit import leaks_of
 from recbole_fairness.audit.auditor import Auditor
 from recbole_fairness.audit.observations import Observations, Shown
-from recbole_fairness.audit.results import Results
+from recbole_fairness.audit.results import AttributeFigures, Results, VariantFigures
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.verdicts import join_verdicts
-from recbole_fairness.report.cautions import _about_leak
+from recbole_fairness.data.hidden import Hidden
+from recbole_fairness.fix.decision import decide
 from recbole_fairness.run.finished import load_run
 from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
@@ -67,7 +70,7 @@ def test_a_report_has_one_base_figure_and_no_word_of_a_probe_that_was_not_run(cl
     variants = load_run("run").results["variants"]
     before, after = (variants[name]["attributes"]["gender"]["vector_leakage"] for name in ("base", "gender"))
     assert after["base_bacc"] == before["bacc"]
-    assert f"({before['bacc']:.1%} without protection)" in page
+    assert f">{before['bacc']:.1%}</td>" in page
 
 
 def test_data_without_times_says_how_to_add_them(tmp_path):
@@ -78,15 +81,16 @@ def test_data_without_times_says_how_to_add_them(tmp_path):
     assert "--time_column" in warning
 
 
-def test_a_rise_of_the_joint_leak_alone_draws_a_warning_and_the_verdict():
+def test_a_rise_of_the_joint_leak_alone_sets_the_verdict_and_refuses_the_lists():
     rng = np.random.default_rng(0)
     labels, first, noise = (torch.tensor(own) for own in rng.integers(2, size=(3, 600)))
     served, base = (Shown(own[:, None].float(), first[:, None]) for own in (labels ^ first, noise))
     auditor = Auditor({"a": labels}, torch.arange(600) % 2, AttackSettings.defaults(attackers=["trees"]), 0)
     leaks = leaks_of(auditor, Observations(served=served, base=base), "a")
     assert [leak.verdict for leak in leaks.by_kind().values()] == ["at_chance", "at_chance", "worse"]
-    (warning,) = _about_leak("a", "both", leaks.joint_leakage)
-    assert "a leakage rose in the vectors and lists together" in warning
+    figures = VariantFigures(ranking={}, cost=None, fits=[], attributes={"a": AttributeFigures(**dict(leaks))})
+    (concern,) = decide(replace(fitted("blind").chain, hidden=Hidden.of(["a"])), figures)
+    assert (concern.output, concern.cause) == ("lists", "worse")
 
 
 def test_one_figure_is_never_both_a_leak_and_at_chance(base):
@@ -103,15 +107,17 @@ def test_the_cost_of_item_exposure_is_not_put_down_to_hiding(cli, base):
         return " ".join(cli(*flags(**settings), "--verbose").out.split())
 
     alone = printed("item_exposure")
-    assert "Giving items their shares takes it from" in alone
+    assert "get these shares of the lists" in alone
+    assert "The head is the most seen fifth" in alone
     assert "Hiding" not in alone
-    assert "Hiding gender and giving items their shares together take" in printed("leace,item_exposure")
+    assert "That is for hiding and for the items' shares together" in printed("leace,item_exposure")
 
 
 @lenient
 def test_runs_and_fixes_say_if_a_method_moves_users_by_their_label(base):
     for debias, says in (("shift", True), ("leace", False)):
-        assert warned(run_experiment(base=base.path, debias=debias, **QUICK | BRIEF), "depends on their label") == says
+        run = run_experiment(base=base.path, debias=debias, **QUICK | BRIEF)
+        assert ("depends on their label" in (run.path / "report.html").read_text()) == says
         with warnings.catch_warnings(record=True, action="always") as cautions:
             Fix(debias).fit_transform(np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2, audit=False)
         assert any("depends on their label" in str(own.message) for own in cautions) == says

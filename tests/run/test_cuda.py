@@ -48,7 +48,7 @@ def test_a_gpu_run_serves_there_and_on_a_cpu(toy, model, debias, more):
 def test_a_tensor_that_is_left_on_the_cpu_is_caught(toy, monkeypatch):
     pooled = Tower._inputs
     monkeypatch.setattr(Tower, "_inputs", lambda *given: pooled(*given).cpu())
-    with pytest.raises((DeviceError, RuntimeError), match="device"):
+    with pytest.raises((DeviceError, RuntimeError), match=r"device|on the CPU"):
         on_the_gpu(toy, "BPR", "tower,leace", {})
 
 

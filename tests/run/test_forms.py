@@ -45,7 +45,7 @@ def test_the_answer_says_how_the_default_differs_from_the_paper(cli, base):
         printed = cli(*flags(base=base.path, debias="exposure", verbose=True, **QUICK | BRIEF | form))
         return " ".join(printed.out.split())
 
-    assert "from a guess of the label and not from the label itself; for the published form, add" in answer()
+    assert "from a proxy of the label. For the authors' method, add" in answer()
     assert "--as_published=true" not in answer(as_published=True)
 
 

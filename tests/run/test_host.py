@@ -21,7 +21,7 @@ before = state()
 from recbole_fairness import load_run
 run = load_run(sys.argv[1], strict=False)
 run.recommend("u050"), run.explain("u050"), run.export("out"), run.recommend_for_history(["001"])
-print([name for name in ("recbole", "cvxpy", "sklearn", "plotly", "joblib") if name in sys.modules])
+print([name for name in ("recbole", "cvxpy", "sklearn", "matplotlib", "joblib") if name in sys.modules])
 load_run(sys.argv[2], strict=False).recommend()  # this one needs RecBole
 print([key for key, value in state().items() if value != before[key]])
 """

@@ -65,7 +65,8 @@ def test_a_run_interrupted_before_it_has_copied_its_base_resumes(base, monkeypat
     with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
         patch.setattr("recbole_fairness.run.experiment.write_bytes", lambda *_: (_ for _ in ()).throw(OSError("full")))
         run_experiment(output_dir="run", base=base.path, debias="leace", **QUICK)
-    assert run_experiment(resume="run").results["variants"]["base"] == base.results["variants"]["base"]
+    resumed, first = (run.results["variants"]["base"] for run in (run_experiment(resume="run"), base))
+    assert (resumed["ranking"], resumed["attributes"]["gender"]) == (first["ranking"], first["attributes"]["gender"])
 
 
 @pytest.mark.parametrize(

@@ -24,11 +24,11 @@ from helpers import (
 )
 
 from recbole_fairness import Fix, UserError, register_debiaser, run_experiment
+from recbole_fairness.audit.cautions import warnings_about
 from recbole_fairness.audit.results import Results
 from recbole_fairness.files import locked
 from recbole_fairness.methods.base import Debiaser
 from recbole_fairness.methods.registry import DEBIASERS
-from recbole_fairness.report.cautions import warnings_about
 from recbole_fairness.run.claiming import new_folder
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.plan import make_plan
@@ -137,7 +137,8 @@ def test_an_attribute_that_is_not_hidden_gets_the_probe_and_new_users_once_it_is
     gender, age = (run.results["variants"]["gender"]["attributes"][name] for name in ("gender", "age"))
     assert gender["paper_probe"] and gender["vector_leakage"]["new_users"]
     assert (age["paper_probe"] is not None) == (age["vector_leakage"]["new_users"] is not None) == is_whole
-    assert age["vector_leakage"]["bacc"] and age["list_leakage"]["bacc"] and age["joint_leakage"]["bacc"]
+    assert (age["joint_leakage"] is not None) == is_whole
+    assert age["vector_leakage"]["bacc"] and age["list_leakage"]["bacc"]
 
 
 @pytest.mark.parametrize(
@@ -180,7 +181,6 @@ def test_a_run_writes_only_its_folder_without_pickle_or_absolute_paths(toy, tmp_
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
     files = [path for path in run.path.rglob("*") if path.is_file()]
     assert {path.suffix for path in files if path.parent.name != "tensorboard"} == {
-        "",
         ".yaml",
         ".json",
         ".html",
@@ -254,17 +254,13 @@ def test_warnings_follow_the_figures(debiased):
     results = json.loads(json.dumps(debiased("adv", as_published=True).results))
     gender = results["variants"]["gender"]["attributes"]["gender"]
 
-    def warned(probe, vectors, phrase, inverted=False):
-        gender["vector_leakage"] |= {"inverted": inverted, "at_chance": False, "worse_than_base": vectors > 0.8}
+    def warned(probe, vectors, phrase):
         gender["paper_probe"]["bacc"] = probe
         gender["vector_leakage"] |= {"bacc": vectors, "ci": [vectors - 0.01, vectors + 0.01], "base_bacc": 0.75}
         return any(w.startswith("Hiding gender:") and phrase in w for w in warnings_about(Results(**results), False))
 
-    assert warned(0.55, 0.9, "gender leakage rose in the vectors")
     assert warned(0.55, 0.96, "Leave out --as_published")
     assert warned(0.55, 0.70, "disagree")
-    assert warned(0.5, 0.6, "too alike in the vectors", inverted=True)
-    assert not warned(0.55, 0.751, "gender leakage rose in the vectors")
     assert not warned(0.55, 0.56, "disagree")
     assert any("4 users of unknown label" in warning for warning in results["warnings"])
     results["attributes"]["age"]["groups"]["<30"] = 12

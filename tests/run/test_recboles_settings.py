@@ -41,7 +41,7 @@ OTHER_VALUES = {
 }
 # What these change lies outside one epoch on a CPU with this data. Each stands beside where it acts.
 ELSEWHERE = {
-    *("eval_step", "stopping_step", "valid_metric"),  # in choosing the epoch
+    *("eval_step", "stopping_step", "valid_metric", "metric_decimal_place"),  # in choosing the epoch
     *("enable_amp", "enable_scaler", "reproducibility"),  # on a GPU
     *("NEG_PREFIX", "seq_separator"),  # in a column's name, and in cells that hold several values
 }

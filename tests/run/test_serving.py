@@ -193,7 +193,7 @@ def test_an_explanation_adds_up(cli, debiased, population, debias):
         run.export("base", hide="none")
         run.export("served")
         old, new = (np.load(f"{name}/user_vectors.npz")["vectors"] for name in ("base", "served"))
-        weights = (new / old)[population.user_ids.index("u050")]
+        weights = (new / old)[list(population.user_ids).index("u050")]
         assert np.ptp([own["weight"] for own in found["prototypes"]]) > 0.01
         assert all(
             p["weight"] == pytest.approx(float(weights[p["prototype"] - 1]), abs=1e-5) for p in found["prototypes"]
@@ -206,7 +206,10 @@ def test_exported_vectors_reproduce_the_lists(cli, toy, population, model):
     run = run_experiment(**toy | {"model": model, "debias": "shift", "epochs": 3})
     cli("export", run.path, "--output=out")
     users, items = np.load("out/user_vectors.npz"), np.load("out/item_vectors.npz")
-    assert (users["user_id"].tolist(), items["item_id"].tolist()) == (population.user_ids, population.item_ids)
+    assert (users["user_id"].tolist(), items["item_id"].tolist()) == (
+        list(population.user_ids),
+        list(population.item_ids),
+    )
     for row in range(0, 240, 20):
         user = population.user_ids[row]
         seen = seen_by(population, user)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import toy_tables, write_atomic_files
+from helpers import BRIEF, QUICK, toy_tables, write_atomic_files
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_fairness import UserError, run_experiment
+from recbole_fairness import Fix, UserError, run_experiment
 from recbole_fairness.compare.cells import CellMaker
 from recbole_fairness.compare.file import GridFile
 from recbole_fairness.methods.registry import DEBIASERS
@@ -76,3 +76,40 @@ def test_the_default_columns_follow_the_field_settings(tmp_path):
 def test_recboles_setting_for_the_tail_is_taken(toy):
     run = run_experiment(**toy | {"model": "MostPop", "metrics": ["NDCG", "TailPercentage"], "tail_ratio": 0.2})
     assert run.results["variants"]["base"]["ranking"]["tailpercentage@10"] == 0
+
+
+def test_all_mistakes_in_the_settings_are_named_at_once(cli):
+    Path("own.yaml").write_text("epoks: 3\nlerning_rate: 1\nlist_length: 0\nattack_folds: many\n")
+    wrong = "--config_file_list=x", "--debias=blinde", "--attackers=lda,forrest", "--embedding_size=big"
+    message = cli("--model=BPR", "--config_files=own.yaml", *wrong, status=2).err
+    names = (
+        "'epochs'",
+        "'learning_rate'",
+        "list_length=0",
+        "attack_folds=",
+        "'config_files'",
+        "blinde",
+        "forrest",
+        "'big'",
+    )
+    assert [name for name in names if name not in message] == []
+    with pytest.raises(UserError, match=r"(?s)sead.*attack_folds.*blind_steps.*forrest"):
+        Fix(sead=1, attack_folds=1, blind_steps=-1, attackers=["forrest"])
+
+
+def test_naming_the_label_field_drops_its_zeros_and_leaving_it_out_is_warned_of(tmp_path):
+    rows, users, _ = toy_tables()
+    data = write_atomic_files(tmp_path, "toy", rows.assign(label=(rows.index % 3 > 0) * 1), users)
+    named, unnamed = (read_population(make_plan(data | own)) for own in ({"LABEL_FIELD": "label"}, {}))
+    assert f"Dropped {(len(rows) + 2) // 3:,} of {len(rows):,} interactions: label is not above 0." in named.notes
+    assert "--LABEL_FIELD=label" in " ".join(unnamed.warnings)
+
+
+@pytest.mark.parametrize("own", [{"RATING_FIELD": None}, {"TIME_FIELD": None}, {"rm_dup_inter": False}])
+def test_settings_that_stock_recbole_takes_as_switched_off_work_in_a_run_and_a_checkpoint(toy, own):
+    from recbole.quick_start import run_recbole
+
+    brief = {"data_path": toy["data_path"], "epochs": 1}
+    run_recbole("BPR", "toy", config_dict=brief | own | {"state": "ERROR"})
+    for settings in (toy | own | {"model": "BPR", "epochs": 1}, QUICK | {"base": next(Path("saved").iterdir())}):
+        assert run_experiment(**settings | BRIEF).results["dataset"]["users"] == 240

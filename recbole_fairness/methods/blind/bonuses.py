@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from recbole_fairness.data.linear_algebra import covariance, matrix_power
-from recbole_fairness.methods.blind.network import Network, dependence
+from recbole_fairness.methods.blind.network import Network
+from recbole_fairness.methods.critics import proxy_mmd
 from recbole_fairness.methods.scores.dual import MAX_OFFSET, Solution
 from recbole_fairness.methods.supervision import Supervision
 
@@ -21,7 +22,10 @@ _ROUNDS, _STEP = 12, 0.48
 _LONGEST_STEP, _LEAST_MASS = 1.0, 1e-30
 _BLUR = 0.15
 """Items this near to the end of a list, in merit, count in part. That carries over to new users better."""
+PULLED_FROM = 25
+"""The network's bonus counts only at this depth and below. At the top it would cost much and hide little."""
 _PRIOR_USERS = 20
+_BANDWIDTHS = (0.25, 1, 4)
 _BATCH, _PRICE_OF_BONUS = 768, 0.02
 
 
@@ -40,17 +44,16 @@ def pulled(of_users: Tensor, of_items: Tensor, items: Tensor) -> Tensor:
     return (of_users[:, None] @ functional.embedding(items, of_items).mT)[:, 0]
 
 
-def fit_tables(pool: Pool, leans: Tensor, depths: Sequence[int], pulls: Sequence[bool], n_rows: int) -> Tensor:
+def fit_tables(pool: Pool, leans: Tensor, depths: Sequence[int], known: Tensor, is_free: Tensor) -> Tensor:
     """Depths x items x leans. Each depth chooses among the items that the one before has kept.
 
-    `pulls` says at which depths the network's bonuses count too.
+    Only the items of the mask `is_free` are fitted. The others keep their bonuses in `known`.
     """
-    table = leans.new_zeros(n_rows, leans.shape[1])
-    tables = []
-    for depth, is_pulled in zip(depths, pulls, strict=True):
-        merit = pool.merit + pool.pulled * is_pulled
-        moments_under = partial(_moments_of_lists, pool.items, merit, leans, depth)
-        table = even_out(table, moments_under, most_rounds=_ROUNDS).offsets.T
+    tables, table = [], known[0]
+    for depth, of_depth in zip(depths, known, strict=True):
+        merit = pool.merit + pool.pulled * (depth >= PULLED_FROM)
+        moments_under = partial(_moments_of_lists, pool.items, merit, leans, depth, is_free)
+        table = even_out(table.where(is_free[:, None], of_depth), moments_under, most_rounds=_ROUNDS).offsets.T
         tables.append(table)
         kept = (merit + pulled(leans, table, pool.items)).topk(depth).indices
         pool = Pool(**{name: part.gather(1, kept) for name, part in vars(pool).items()})
@@ -85,7 +88,9 @@ def even_out(
     raise AssertionError
 
 
-def _moments_of_lists(items: Tensor, merit: Tensor, leans: Tensor, depth: int, table: Tensor) -> tuple[Tensor, Tensor]:
+def _moments_of_lists(
+    items: Tensor, merit: Tensor, leans: Tensor, depth: int, is_free: Tensor, table: Tensor
+) -> tuple[Tensor, Tensor]:
     """For `even_out`, where exposure is being in a list. The mass is overstated, so that rare items move little."""
 
     def by_item(of_users: Tensor) -> Tensor:
@@ -93,7 +98,7 @@ def _moments_of_lists(items: Tensor, merit: Tensor, leans: Tensor, depth: int, t
         return torch.zeros_like(table).index_add_(0, items.flatten(), terms)
 
     inside = _margins(merit + pulled(leans, table, items), depth).sigmoid()
-    return by_item(leans), (by_item(leans.square()) + _PRIOR_USERS) / _STEP
+    return by_item(leans) * is_free[:, None], (by_item(leans.square()) + _PRIOR_USERS) / _STEP
 
 
 def _margins(merit: Tensor, depth: int) -> Tensor:
@@ -128,7 +133,7 @@ def fit_pull(
         bonus = (network(context[batch], leans[batch])[:, None] @ of_items.mT)[:, 0]
         inside = _membership(merit[batch], bonus, depth)
         summary = (inside[:, None] @ of_items)[:, 0] @ to_white
-        return dependence(summary, leans[batch]) + _PRICE_OF_BONUS * bonus.var(dim=1).mean()
+        return proxy_mmd(summary, leans[batch], _BANDWIDTHS) + _PRICE_OF_BONUS * bonus.var(dim=1).mean()
 
     start = Network.at_rest(context, leans, outputs=factors.shape[1])
     return start.trained(loss, lambda: torch.randperm(len(items))[:_BATCH].to(items.device), steps, supervision)

@@ -22,9 +22,8 @@ from recbole_fairness.methods.blind.network import Network
 from recbole_fairness.methods.blind.tastes import DEPTH
 from recbole_fairness.methods.scores.dual import MAX_OFFSET, Solution
 from recbole_fairness.methods.scores.exposure import ProgramSettings
-from recbole_fairness.methods.scores.pco import ProgressiveFit, ProgressiveSettings
+from recbole_fairness.methods.scores.pco import ProgressiveSettings, progressive_optimisation
 from recbole_fairness.methods.scores.program import attempt_contrasts
-from recbole_fairness.methods.training import learn
 
 _LEAST_STEPS = 96
 """Of a round of `pco`. With few users, its passes alone would stop far short of the solution."""
@@ -158,9 +157,8 @@ class GuessedPco(GuessedExposure):
         batches = math.ceil(len(program.users) / settings.pco_batch_size)
         passes = max(settings.pco_epochs, _LEAST_STEPS // batches)
         schedule = settings.model_copy(update={"pco_epochs": passes})
-        learner = ProgressiveFit(program, student, schedule, rounds=settings.pco_rounds or 1)
-        learn(learner, task.supervision)
-        task.facts.update(learner.facts())
+        worst = progressive_optimisation(program, student, schedule, task.supervision, rounds=settings.pco_rounds or 1)
+        task.facts.update(worst.facts())
         return cls(
             **learned.leaning.tensors(),
             **vars(student.network.frozen()),

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from recbole_fairness.data.linear_algebra import covariance, matrix_power, regression
-from recbole_fairness.methods.blind.critics import Critic
 from recbole_fairness.methods.blind.network import Network
 from recbole_fairness.methods.blind.space import Space
+from recbole_fairness.methods.critics import Critic
 from recbole_fairness.methods.supervision import Figures, Supervision
 from recbole_fairness.methods.training import Descent, learn
 

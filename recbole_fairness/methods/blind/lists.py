@@ -1,18 +1,19 @@
 """The `blind_lists` debiaser: one rule for all users, under which lists do not go with a guess of the label."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn import functional
 
 from recbole_fairness.data.scoring import NO_ITEM, falling_order, top_k
 from recbole_fairness.errors import UserError
 from recbole_fairness.methods.base import Audience, Task
-from recbole_fairness.methods.blind.bonuses import Pool, fit_pull, fit_tables, pulled
+from recbole_fairness.methods.blind.bonuses import PULLED_FROM, Pool, fit_pull, fit_tables, pulled
 from recbole_fairness.methods.blind.candidates import Candidates
 from recbole_fairness.methods.blind.leaning import Leaning, LearnedLeans
 from recbole_fairness.methods.blind.network import Network
@@ -20,8 +21,7 @@ from recbole_fairness.methods.blind.settings import BlindMethodSettings
 from recbole_fairness.methods.blind.tastes import DEPTH, USERS_AT_ONCE, by_parts
 
 _DEPTHS = (DEPTH, 25, 10, 4)
-_PULLED_FROM = 25
-"""The network's bonus counts only at this depth and below. At the top it would cost much and hide little."""
+_USERS_FOR_A_BONUS = 20
 
 
 class BlindListSettings(BlindMethodSettings):
@@ -71,7 +71,7 @@ class BlindLists(Leaning):
         context, leans, factors = learned.context, learned.leans, learned.leaning.candidate_factors
 
         pull_factors = _at_unit_spread(factors, candidates.items).float()
-        steps = settings.blind_list_steps if depths[0] >= _PULLED_FROM else 0
+        steps = settings.blind_list_steps if depths[0] >= PULLED_FROM else 0
         network = fit_pull(
             candidates.items,
             candidates.merit,
@@ -85,7 +85,8 @@ class BlindLists(Leaning):
         moves = network(context.double(), leans.double()).float()
         pulls = by_parts(lambda rows: pulled(moves[rows], pull_factors, candidates.items[rows]), len(moves))
         pool = Pool(items=candidates.items, merit=candidates.merit, pulled=pulls)
-        tables = fit_tables(pool, leans, depths, [depth >= _PULLED_FROM for depth in depths], len(pull_factors))
+        no_bonuses = leans.new_zeros(len(depths), len(pull_factors), leans.shape[1])
+        tables = fit_tables(pool, leans, depths, no_bonuses, leans.new_ones(len(pull_factors), dtype=torch.bool))
 
         separation = _separation(candidates, learned.separations, factors, tables[-1], task.list_length)
         task.facts.update(candidates=items.shape[1])
@@ -98,6 +99,26 @@ class BlindLists(Leaning):
             share=(1 - tolerated / separation.clamp(min=1e-12)).clamp(min=0),
             rank_scores=_rank_scores(scores),
         )
+
+    def renumbered(self, places: Tensor) -> Self:
+        """For items that stood at these places, or at -1 if they are new. Those get no bonus."""
+        rows = functional.pad(places, (0, 2), value=-1)  # the item that stands for all unknown ones, and no item
+        by_item = {name: getattr(self, name)[rows] for name in ("candidate_factors", "history_factors", "pull_factors")}
+        return replace(self, **by_item, tables=self.tables[:, rows])
+
+    def extended(self, items: Tensor, scores: Tensor, audience: Audience) -> Self:
+        """Items without a bonus get one, once they are among enough users' candidates. No other bonus changes."""
+        candidates = Candidates.of(items, scores)
+        is_common = items[items >= 0].bincount(minlength=self.tables.shape[1]) >= _USERS_FOR_A_BONUS
+        is_new = is_common & ~self.tables.any(dim=0).any(dim=1)
+        if not is_new.any():
+            return self
+        context, leans = self.read(candidates, audience)
+        moves = self._network(context, leans)
+        pulls = by_parts(lambda rows: pulled(moves[rows], self.pull_factors, candidates.items[rows]), len(moves))
+        pool = Pool(items=candidates.items, merit=candidates.merit, pulled=pulls.float())
+        tables = fit_tables(pool, leans.float(), self.depths.tolist(), self.tables.float(), is_new)
+        return replace(self, tables=tables.double().where(is_new[:, None], self.tables))
 
     @property
     def numbers_a_candidate(self) -> int:
@@ -126,7 +147,7 @@ class BlindLists(Leaning):
         running = torch.arange(items.shape[1], device=items.device).expand_as(items)
         settled = []
         for depth, table in self._levels:
-            merit = pulled_merit if depth >= _PULLED_FROM else candidates.merit
+            merit = pulled_merit if depth >= PULLED_FROM else candidates.merit
             bonus = pulled(leans, table, candidates.items.gather(1, running))
             running = running.gather(1, falling_order(merit.gather(1, running) + bonus))
             running, below = running[:, :depth], running[:, depth:]

@@ -1,6 +1,6 @@
 """The small network with which the blind methods remove what a linear correction leaves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -11,10 +11,8 @@ from torch.nn import functional
 
 from recbole_fairness.methods.supervision import Supervision
 from recbole_fairness.methods.training import Descent, learn
-from recbole_fairness.methods.vectors.critics import kernel_distances
 
 _HIDDEN = 64
-_BANDWIDTHS = (0.25, 1, 4)
 _RATE = 0.012
 
 
@@ -65,12 +63,3 @@ class Network:
     def frozen(self) -> Self:
         """A copy in double precision."""
         return type(self)(first=self.first.detach().double(), second=self.second.detach().double())
-
-
-def dependence(points: Tensor, leans: Tensor, bandwidths: Sequence[float] = _BANDWIDTHS) -> Tensor:
-    """How much the users' mean leans vary with their points, under Gaussian kernels. Both have a row for each user.
-
-    The points are uncorrelated, and each of unit variance.
-    """
-    weights = (leans - leans.mean(dim=0)) / len(leans)
-    return kernel_distances(points / points.shape[1] ** 0.5, weights, bandwidths)

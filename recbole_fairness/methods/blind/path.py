@@ -19,6 +19,9 @@ _LEAST_RISE, _MOST_RISE, _MOST_RISE_ON_A_BUDGET = 1.25, 3.0, 1.6
 _STEEPNESS = 1.1
 """A leak that is r times too far above chance needs about r to this power times the weight."""
 _LEAST_TARGET = 0.01
+_OF_SAMPLING_NOISE, _MOST_NOISY_DIMENSIONS = 0.8, 32
+"""Other users keep a separation of the size of the fit's sampling noise. What lies below this share of it, they would
+hardly miss."""
 _MARGIN = 0.5
 """In standard errors. The first reading to pass tends to be a lucky one, and the audit has more attackers."""
 
@@ -42,12 +45,16 @@ class _Reading:
     chance: float
     floor: float
     error: float
+    is_below_chance: bool
+    """The groups are then more alike than by chance, and a heavier critic would only add to that."""
 
     def limit(self, target: float) -> float:
         return max(self.chance + target, self.floor)
 
     def overshoot(self, target: float, errors: float) -> float:
         """How many times as far above chance it is as the target allows, with a margin of this many errors."""
+        if self.is_below_chance:
+            return 0
         return (self.leak - self.chance) / max(self.limit(target - errors * self.error) - self.chance, 1e-9)
 
 
@@ -83,9 +90,17 @@ class Search:
         return stages[chosen], self._path(points, chosen)
 
     def _overshoot(self, step: Step, readings: list[_Reading], errors: float) -> float:
-        """With few labels the attack misses much, so the guess must be satisfied too."""
-        by_guess = (NormalDist().cdf(step.separation / 2) - 0.5) / max(self.target, _LEAST_TARGET)
+        """With few labels the attack misses much, so the guess must be satisfied too, while other users gain by it."""
+        reachable = _above_chance(_OF_SAMPLING_NOISE * self._sampling_noise(step.code.shape[1]))
+        by_guess = _above_chance(step.separation) / max(self.target, reachable, _LEAST_TARGET)
         return max(by_guess, *(reading.overshoot(self.target, errors) for reading in readings))
+
+    def _sampling_noise(self, dimensions: int) -> float:
+        """How far the two largest groups lie apart by chance alone, in about two features for each dimension."""
+        members = [codes[self.users] for codes in self.task.segments.codes()]
+        sizes = [codes[codes != UNKNOWN].bincount(minlength=2).topk(2).values.clamp(min=1) for codes in members]
+        variance = min(float((1 / own).sum()) for own in sizes)
+        return (2 * min(dimensions, _MOST_NOISY_DIMENSIONS) * variance) ** 0.5
 
     def _rise(self, step: Step, readings: list[_Reading]) -> float:
         wanted = self._overshoot(step, readings, 2 * _MARGIN) ** _STEEPNESS
@@ -134,11 +149,20 @@ class Search:
         samples = [Sample(places, Features.of_vectors(shown))]
         readings = []
         for labels in self._labellings():
-            attack = measure_leakage(
-                samples, labels, places % 2, _ATTACKS, seed, with_few_labels=False, from_outside={}
-            )
+            attack = measure_leakage(samples, labels, places % 2, _ATTACKS, seed, from_outside={})
             leak = strongest_of({"": attack})
             readings.append(
-                _Reading(leak=leak.bacc, chance=leak.chance, floor=leak.floor or 0, error=attack.error_at_chance)
+                _Reading(
+                    leak=leak.bacc,
+                    chance=leak.chance,
+                    floor=leak.floor or 0,
+                    error=attack.error_at_chance,
+                    is_below_chance=leak.inverted,
+                )
             )
         return readings
+
+
+def _above_chance(separation: float) -> float:
+    """The accuracy of the best guess between two groups that lie this many standard deviations apart, less a half."""
+    return NormalDist().cdf(separation / 2) - 0.5

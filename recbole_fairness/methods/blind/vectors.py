@@ -11,13 +11,13 @@ from torch.nn import functional
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.linear_algebra import regression
 from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
-from recbole_fairness.methods.blind.critics import AdversaryCritic, Critic, KernelCritic
 from recbole_fairness.methods.blind.game import Game
 from recbole_fairness.methods.blind.guessing import learn_guess
 from recbole_fairness.methods.blind.network import Network
 from recbole_fairness.methods.blind.path import Search, Step
 from recbole_fairness.methods.blind.settings import BlindMethodSettings
 from recbole_fairness.methods.blind.space import Space
+from recbole_fairness.methods.critics import CriticSettings, find_critic
 from recbole_fairness.methods.vectors.score_metric import metric_for
 
 _LIGHTER_ON_A_BUDGET, _HEAVIEST = 8, 40
@@ -26,7 +26,7 @@ _STEPS_WITHOUT_A_PATH = 2
 """A single round takes this many times the steps, to make up for the rounds that would have led to it."""
 
 
-class VectorSettings(BlindMethodSettings):
+class VectorSettings(BlindMethodSettings, CriticSettings):
     max_loss: float | None = Field(ge=0, le=1)
     """A budget: the fit stops short of its target where it would lose more than this share of validation NDCG@10."""
     blind_balance: float = Field(ge=0, le=1)
@@ -53,7 +53,7 @@ class BlindSettings(VectorSettings):
 
 class AdvOmegaSettings(VectorSettings):
     adv_lambda: float | None = Field(ge=0)
-    """The adversary's weight. Empty: it is raised until the target is met or, as published, it is 17.7."""
+    """The adversary's weight. Empty: it is raised until the target is met or, as published, it is 40."""
 
     @property
     def weight(self) -> float | None:
@@ -62,7 +62,7 @@ class AdvOmegaSettings(VectorSettings):
 
 class MmdOmegaSettings(VectorSettings):
     mmd_lambda: float | None = Field(ge=0)
-    """The discrepancy's weight. Empty: it is raised until the target is met or, as published, it is 250."""
+    """The discrepancy's weight. Empty: it is raised until the target is met or, as published, it is 20."""
 
     @property
     def weight(self) -> float | None:
@@ -78,7 +78,7 @@ class Blind(Debiaser):
     """
 
     label_use: ClassVar[LabelUse] = LabelUse.NONE
-    critic: ClassVar[type[Critic]] = AdversaryCritic
+    usual_critic: ClassVar[str] = "adversary"
     scales_similarities: ClassVar[bool] = False
     """Whether, for a model with prototypes, the served similarities determine all that is served."""
 
@@ -122,7 +122,7 @@ class AdvOmega(Blind):
 
 @dataclass(frozen=True, kw_only=True)
 class MmdOmega(AdvOmega):
-    critic: ClassVar[type[Critic]] = KernelCritic
+    usual_critic: ClassVar[str] = "mmd"
 
 
 class _Fit:
@@ -142,13 +142,14 @@ class _Fit:
         self.rest = space.points @ self.rest_axes
         self.gates = functional.pad(space.points @ self.dropped_axes, (0, 1), value=1.0)
         can_play = settings.blind_steps and self.leans.shape[1] and self.rest.shape[1]
-        self.game = Game(kind.critic, space, self.rest, self.gates, self.leans) if can_play else None
+        self.critic = find_critic(settings.critic or kind.usual_critic)
+        self.game = Game(self.critic, space, self.rest, self.gates, self.leans) if can_play else None
 
     def weights(self) -> tuple[float, float]:
         """The lightest and the heaviest to try."""
         if self.game is None:
             return 0, 0
-        first = self.kind.critic.first_weight
+        first = self.critic.first_weight
         return first if self.settings.max_loss is None else first / _LIGHTER_ON_A_BUDGET, first * _HEAVIEST
 
     def step(self, weight: float, times: int = 1) -> Step:

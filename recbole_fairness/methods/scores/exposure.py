@@ -21,7 +21,7 @@ from recbole_fairness.settings import Settings
 
 class ProgramSettings(Settings):
     exposure_tolerance: float = Field(ge=0, le=1)
-    """The share of each item's largest gap that may remain: 0 is equal exposure, 1 no change."""
+    """The share of an item's gap that may remain: 0 is equal exposure, 1 no change."""
     exposure_solver: Literal["dual", "cvxpy"]
     """`cvxpy` is the reference, for at most 20,000 users x items."""
     exposure_precision: float = Field(gt=0)
@@ -35,6 +35,8 @@ class ProgramSettings(Settings):
 
 
 class ExposureSettings(ProgramSettings):
+    exposure_gap: Literal["own", "largest"]
+    """What the tolerance is a share of: each item's own gap or, as in Zhang et al., the largest of any item."""
     exposure_shrinkage: float = Field(ge=0)
     """A group of n users keeps n / (n + this) of the offsets that follow the scores' main directions."""
     exposure_item_shrinkage: float = Field(ge=0)
@@ -58,7 +60,7 @@ class ExposureOffsets(Debiaser):
     @classmethod
     def fit(cls, task: Task, settings: ExposureSettings) -> Self:
         problem = ExposureProblem(task.scores, task.users, task.segments, task.temperature)
-        solution = problem.solve(problem.tolerance(settings.exposure_tolerance), settings)
+        solution = problem.solve(problem.tolerance(settings), settings)
         task.facts.update(solution.facts())
         return cls((solution.offsets * problem.temperature).float())
 
@@ -95,8 +97,9 @@ class ExposureProblem:
             totals += membership(groups, len(totals)).to(scores.dtype) @ probabilities(logits)
         return totals / self.sizes[self.present, None]
 
-    def tolerance(self, share: float) -> Tensor:
-        return share * item_gaps(self.start)
+    def tolerance(self, settings: ExposureSettings) -> Tensor:
+        gaps = item_gaps(self.start)
+        return settings.exposure_tolerance * (gaps if settings.exposure_gap == "own" else gaps.max().expand_as(gaps))
 
     def directions(self, settings: ExposureSettings) -> ScoreDirections:
         return main_directions(self.stream, self.users, self.start.mean(dim=0), settings.exposure_rank)

@@ -1,8 +1,9 @@
 """Algorithm 1 of Zhang et al., and `pco` as published: a network that learns the program's solution."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Literal, Protocol
 
 import torch
@@ -14,7 +15,8 @@ from recbole_fairness.data.scoring import ScoreStream, probabilities
 from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
 from recbole_fairness.methods.scores.dual import Solution
 from recbole_fairness.methods.scores.exposure import ExposureProblem, ExposureSettings, ProgramSettings, offsets_of
-from recbole_fairness.methods.training import Learner, learn
+from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.methods.training import Descent, learn
 
 
 class ProgressiveSettings(ProgramSettings):
@@ -71,9 +73,8 @@ class ScoreNetwork(Debiaser):
     def fit(cls, task: Task, settings: PcoSettings) -> "ScoreNetwork":
         program = GroupProgram(ExposureProblem(task.scores, task.users, task.segments, task.temperature), settings)
         student = GroupStudent(program, settings)
-        learner = ProgressiveFit(program, student, settings, rounds=settings.rounds)
-        learn(learner, task.supervision)
-        task.facts.update(learner.facts())
+        worst = progressive_optimisation(program, student, settings, task.supervision, rounds=settings.rounds)
+        task.facts.update(worst.facts())
         return student.network()
 
     def __call__(self, values: Tensor, audience: Audience) -> Tensor:
@@ -97,7 +98,7 @@ class GroupProgram:
         self.directions = problem.directions(settings)
 
     def tolerance(self) -> Tensor:
-        return self.problem.tolerance(self.settings.exposure_tolerance)
+        return self.problem.tolerance(self.settings)
 
     def solve_for(self, stream: ScoreStream, tolerance: Tensor) -> Solution:
         problem = self.problem
@@ -161,50 +162,46 @@ class Program(Protocol):
         """Users x items: what a solution's offsets add to the logits."""
 
 
-class ProgressiveFit(Learner):
-    """Algorithm 1: an epoch is one round, which solves the program and fits the student to it.
+def progressive_optimisation(
+    program: Program, student: nn.Module, settings: ProgressiveSettings, supervision: Supervision, *, rounds: int
+) -> Solution:
+    """Algorithm 1 of Zhang et al., once for each round. Returns the solution that keeps the constraints worst.
 
-    The student takes scores and their users, and gives new scores. It starts by changing nothing.
+    The student takes scores and their users, and gives new scores. It starts as the base model (step 2).
     """
+    base, tolerance, solutions = program.stream, program.tolerance(), list[Solution]()
+    batch_count = math.ceil(len(program.users) / min(settings.pco_batch_size, base.users_at_once))
+    for _ in range(rounds):
+        teacher = partial(_frozen, student, {name: own.detach().clone() for name, own in student.named_parameters()})
+        stream = replace(base, scorer=partial(teacher, base.scorer)) if solutions else base
+        solutions.append(program.solve_for(stream, tolerance))  # step 3
 
-    def __init__(self, program: Program, student: nn.Module, settings: ProgressiveSettings, rounds: int) -> None:
-        super().__init__()
-        self.program, self.student, self.settings, self.epochs = program, student, settings, rounds
-        self.tolerance = program.tolerance()
-        self.solutions: list[Solution] = []
-        self.optimizers = [torch.optim.Adam(self.parameters(), settings.pco_learning_rate)]
+        loss = partial(_pseudo_label_loss, program, student, stream, solutions[-1])
+        optimizer = torch.optim.Adam(student.parameters(), settings.pco_learning_rate)
+        batches = _shuffled_passes(program.users, batch_count)
+        learn(Descent(loss, batches.__next__, [optimizer], settings.pco_epochs * batch_count), supervision)  # step 4
+    return max(solutions, key=lambda found: (not found.converged, found.violation))
 
-    def facts(self) -> dict[str, float | bool]:
-        """Of the worst round."""
-        return max(self.solutions, key=lambda found: (not found.converged, found.violation)).facts()
 
-    def batches(self, epoch: int) -> Iterator[Tensor]:
-        self.project()
-        settings, users = self.settings, self.program.users
-        size = min(settings.pco_batch_size, self.program.stream.users_at_once)
-        for done in range(settings.pco_epochs):
-            self.optimizers[0].param_groups[0]["lr"] = settings.pco_learning_rate * (1 - done / settings.pco_epochs)
-            order = torch.randperm(len(users), device=users.device)
-            yield from users[order].tensor_split(math.ceil(len(users) / size))
+def _frozen(
+    student: nn.Module, parameters: dict[str, Tensor], base: Callable[[Tensor], Tensor], users: Tensor
+) -> Tensor:
+    return torch.func.functional_call(student, parameters, (base(users), users))
 
-    def project(self) -> None:
-        self.taught = {name: value.detach().clone() for name, value in self.student.named_parameters()}
-        stream = self.program.stream
-        if self.solutions:
-            stream = replace(stream, scorer=lambda users: self._teacher(self.program.stream.scorer(users), users))
-        self.solutions.append(self.program.solve_for(stream, self.tolerance))
 
-    def _teacher(self, scores: Tensor, users: Tensor) -> Tensor:
-        """The student, as it was at the last projection."""
-        return torch.func.functional_call(self.student, self.taught, (scores, users))
+def _shuffled_passes(users: Tensor, batch_count: int) -> Iterator[Tensor]:
+    while True:
+        yield from users[torch.randperm(len(users), device=users.device)].tensor_split(batch_count)
 
-    def calculate_loss(self, users: Tensor) -> Tensor:
-        """Cross-entropy of the student's softmax against the last projection's."""
-        stream, sharpness = self.program.stream, 1 / self.program.temperature
-        with torch.no_grad():
-            scores = stream.scorer(users)
-            # A large finite penalty in place of minus infinity keeps 0 x infinity out of the loss.
-            seen = torch.zeros_like(scores).index_put_(stream.seen.pairs(users), scores.new_tensor(-1e4))
-            goal = self.program.bonuses(self.solutions[-1].offsets.to(scores.dtype), users) + seen
-            target = probabilities(goal.add_(self._teacher(scores, users), alpha=sharpness))
-        return functional.cross_entropy(torch.add(seen, self.student(scores, users), alpha=sharpness), target)
+
+def _pseudo_label_loss(
+    program: Program, student: nn.Module, teacher: ScoreStream, solution: Solution, users: Tensor
+) -> Tensor:
+    """The cross-entropy of the student's softmax against the program's optimum."""
+    scores = program.stream.scorer(users).detach()
+    # A large finite penalty in place of minus infinity keeps 0 x infinity out of the loss.
+    seen = torch.zeros_like(scores).index_put_(teacher.seen.pairs(users), scores.new_tensor(-1e4))
+    taught = scores if teacher is program.stream else teacher.scorer(users)
+    bonuses = program.bonuses(solution.offsets.to(scores.dtype), users)
+    pseudo_labels = probabilities(taught / program.temperature + bonuses + seen)
+    return functional.cross_entropy(student(scores, users) / program.temperature + seen, pseudo_labels)

@@ -36,8 +36,9 @@ def solve_program(p: np.ndarray, groups: np.ndarray, tolerance: np.ndarray) -> t
 
 
 def attempt_program(p: np.ndarray, groups: np.ndarray, tolerance: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Minimise mean_i KL(y_i || p_i), subject to |m_sj - m_s'j| <= C_j for all groups s, s' and items j.
+    """Equation 6 of Zhang et al.: minimise mean_i KL(y_i || p_i), subject to |m_sj - m_s'j| <= C_j.
 
+    That is for all groups s, s' and items j.
     m_sj is the mean of y_ij over the users of group s, and C is `tolerance`. Where p_ij is 0 (a
     seen item), so is y_ij. Returns y, the groups x items offsets that turn ln p into ln y, and
     whether the solver reached its full accuracy.

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from recbole_fairness.errors import UserError
 from recbole_fairness.methods.base import Task
-from recbole_fairness.methods.vectors.critics import group_shares, kernel_distances
 from recbole_fairness.methods.vectors.unlearning import (
     KEPT_IN_ORDER,
     MARGIN,
@@ -20,6 +19,7 @@ from recbole_fairness.methods.vectors.unlearning import (
     best_scores,
     published_hinge,
 )
+from recbole_fairness.methods.written_out import kernel_distances
 
 _WIDTHS = (0.25, 0.5, 1, 2, 4)
 _MOST_USERS = 50_000
@@ -80,3 +80,9 @@ def _order_keeper(task: Task, frame: Frame) -> Loss:
         return torch.stack([shortfall.mean() for shortfall in shortfalls]).sum()
 
     return hinge
+
+
+def group_shares(labels: Tensor, classes: int, weights: Tensor) -> Tensor:
+    """Rows x classes: each row's share of its group's weight."""
+    shares = (labels[:, None] == torch.arange(classes, device=labels.device)) * weights[:, None]
+    return shares / shares.sum(dim=0).clamp(min=1e-12)

@@ -11,10 +11,9 @@ from torch.nn import functional
 
 from recbole_fairness.data.attributes import AttributeSettings
 from recbole_fairness.errors import UserError
+from recbole_fairness.methods.critics import Adversary, adversarial_loss
 from recbole_fairness.methods.training import descend
-from recbole_fairness.methods.vectors.critics import Adversary
 from recbole_fairness.plugin.config import stock_values
-from recbole_fairness.plugin.population import Split, population_of, with_attributes
 
 _ADVERSARY_STEPS, _ADVERSARY_RATE, _USERS_JUDGED = 4, 0.01, 1536
 
@@ -31,16 +30,9 @@ class Labelled(GeneralRecommender):
     """The same shape: 0 without a label, and else so that the groups weigh alike, around 1."""
 
     def read_labels(self, config: Any, dataset: Any) -> None:
-        settings = AttributeSettings.pick(stock_values(config))
-        if isinstance(dataset, Split):
-            attributes = dataset.population.given_attributes
-        else:
-            attributes = with_attributes(
-                population_of(config, [dataset] * 3), config, settings, settings.attribute
-            ).attributes
-        own = [attributes[name] for name in settings.attribute]
-        self.classes = [len(attribute.groups) for attribute in own]
-        labels = functional.pad(torch.stack([attribute.codes for attribute in own]), (1, 0), value=-1)
+        names = AttributeSettings.pick(stock_values(config)).attribute
+        self.classes = [dataset.num(name) - 1 for name in names]
+        labels = torch.stack([dataset.get_user_feature()[name] - 1 for name in names])
         sizes = [(codes + 1).bincount().float() for codes in labels]
         weights = [size[1:].mean() / size[codes + 1] * (codes >= 0) for size, codes in zip(sizes, labels, strict=True)]
         self.register_buffer("labels", labels, persistent=False)
@@ -59,8 +51,12 @@ class Labelled(GeneralRecommender):
             return rows.new_zeros(())
 
         def loss(own: Tensor) -> Tensor:
-            parts = zip(adversaries, self.labels[:, users], self.weights[:, users], strict=True)
-            return torch.stack([adversary(own, codes, weights) for adversary, codes, weights in parts]).sum()
+            parts = zip(adversaries, self.labels[:, users], self.weights[:, users], self.classes, strict=True)
+            losses = [
+                adversarial_loss(adversary, own, functional.one_hot(codes.clamp(min=0), count) * weights[:, None])
+                for adversary, codes, weights, count in parts
+            ]
+            return torch.stack(losses).sum()
 
         rows = (rows - rows.mean(dim=0)) / (rows.var(dim=0, correction=0) + 1e-8).sqrt()
         if self.optimizer is not None:

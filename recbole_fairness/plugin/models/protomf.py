@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_fairness.data.heads import Head
-from recbole_fairness.methods.losses import Batch, RankingLoss, Schedule, sampled_softmax, uniform_log_rest
+from recbole_fairness.methods.losses import Batch, RankingLoss, Schedule, recommendation_loss
 from recbole_fairness.plugin.models.folded_scores import folded_scores
 from recbole_fairness.settings import Effect, Settings
 
@@ -153,7 +153,7 @@ class ProtoMF(GeneralRecommender):
         negatives = interaction[self.NEG_ITEM_ID].view(self.stock_negatives, -1).T - 1
         vectors = self.user_vectors(users[: len(negatives)])
         scores = head.paired(self._dropout(vectors), torch.cat([items[: len(negatives), None], negatives], dim=1))
-        loss = sampled_softmax(scores[:, 0], uniform_log_rest(scores[:, 1:], self.n_items - 1)).mean()
+        loss = recommendation_loss(scores, self.n_items - 1)
         return loss + self._penalty(vectors, head)
 
     def _dropout(self, vectors: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
-"""The gates for a team's CI. Each gives a line for every way in which the audited files fail it."""
+"""The gates of `audit` for a team's CI. Each gives a line for every way in which the audited files fail it."""
 
 from collections.abc import Iterator
 
-from recbole_fairness.audit.results import Leak, Results, Situation
+from recbole_fairness.audit.refusals import sentence_for
+from recbole_fairness.audit.results import OUTPUTS, Cause, Concern, Leak, Results, Situation
 from recbole_fairness.data.groups import SMALLEST_GROUP
 from recbole_fairness.data.hidden import BASE
-from recbole_fairness.report.wording import LEAKS, listed, situation_text
+from recbole_fairness.errors import listed
 
 _NEAR_CERTAINTY = 0.9
 _FROM_FILES_ALONE = (Situation.PLAIN, Situation.DEEP_LIST, Situation.TWO_RELEASES)
@@ -19,23 +20,27 @@ def _leaks(results: Results) -> Iterator[tuple[str, str, Leak]]:
 
 
 def _failure(name: str, kind: str, situation: Situation, leak: Leak) -> str:
-    text = f"Failed: {name} has a {LEAKS[kind]} of {leak.readings()[situation].bacc:.3f}"
-    return text if situation is Situation.PLAIN else f"{text} {situation_text(situation, leak)}"
+    text = f"Failed: {name} reads {leak.readings()[situation].bacc:.3f} from {OUTPUTS[kind]}"
+    return text if situation is Situation.PLAIN else f"{text} {situation.words}"
 
 
-def _unattacked(results: Results) -> list[str]:
+def _could_not_fail(results: Results) -> Iterator[str]:
     """A gate passes only on what it has seen."""
-    return [
-        f"Failed: the group {group} of {name} has only {size} users, too few to attack. Merge it with another, or "
-        "leave their labels empty."
-        for name, attribute in results.attributes.items()
-        for group, size in attribute.groups.items()
-        if 0 < size < SMALLEST_GROUP
-    ]
+    yield from (f"Failed: {sign}" for sign in results.mismatches)
+    for name, attribute in results.attributes.items():
+        for group in (group for group, size in attribute.groups.items() if 0 < size < SMALLEST_GROUP):
+            yield (
+                f"Failed: the group {group} of {name} has only {attribute.groups[group]} users, too few to attack. "
+                "Merge it with another, or leave their labels empty."
+            )
+    for name, kind, leak in _leaks(results):
+        if kind != "both" and "+" not in name and not leak.plain.can_tell(leak.chance):
+            few = Concern(output=kind, cause=Cause.TOO_FEW_LABELS, attribute=name, leak=leak.floor, against=leak.chance)
+            yield f"Failed: {sentence_for(few)}"
 
 
 def above_chance(results: Results, most: float) -> list[str]:
-    failures = _unattacked(results)
+    failures = list(_could_not_fail(results))
     for name, kind, leak in _leaks(results):
         for situation, reading in leak.readings().items():
             if situation in _FROM_FILES_ALONE and reading.bacc - leak.chance > most:
@@ -66,7 +71,7 @@ def passed(results: Results, most: float, reference: str) -> str:
 
 
 def above_base(results: Results, most: float) -> list[str]:
-    return _unattacked(results) + [
+    return list(_could_not_fail(results)) + [
         f"{_failure(name, kind, situation, leak)}, more than {most:g} above the base's {reading.base_bacc:.3f}."
         for name, kind, leak in _leaks(results)
         for situation, reading in leak.readings().items()

@@ -1,4 +1,4 @@
-"""Plain warnings about a run's figures."""
+"""What a reader should know about the figures, and which attacks they do not cover."""
 
 import itertools
 import math
@@ -7,34 +7,28 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import scipy
 
+from recbole_fairness.audit.observations import DEEP_LIST
 from recbole_fairness.audit.ranking import paired_cost
 from recbole_fairness.audit.results import (
     AttributeFigures,
-    Cause,
     Fit,
     GroupCost,
     GroupSizes,
-    Leak,
     Protocol,
     Results,
     Situation,
     VariantFigures,
-    found_no_difference,
 )
+from recbole_fairness.audit.settings import InUseSettings
 from recbole_fairness.data.groups import ENOUGH_TO_JUDGE, SMALLEST_GROUP
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.item_groups import NEAR_ENOUGH
 from recbole_fairness.data.item_settings import NO_GROUP
-from recbole_fairness.errors import list_names
-from recbole_fairness.report.objections import sentence_for
-from recbole_fairness.report.summary import group_cost_text
-from recbole_fairness.report.target import missed_targets
-from recbole_fairness.report.wording import listed, situation_text
+from recbole_fairness.errors import list_names, listed
 
 _DISAGREEMENT = 0.05
 _LEAST_COST_ERROR = 1e-3
 _MOST_TOWER_LOSS = 0.02
-_NOT_SAID_ELSEWHERE = (Cause.DRIFTED, Cause.NO_ROTATION, Cause.ABOVE_LIMIT, Cause.SCORES_LEAK)
 
 
 def warnings_about(results: Results, needs_label: bool) -> list[str]:
@@ -51,19 +45,14 @@ def warnings_about(results: Results, needs_label: bool) -> list[str]:
         if variant != BASE:
             subject = f"Hiding {variant}" if results.protocol.hides else f"With {','.join(results.protocol.debias)}"
             found += [f"{subject}: {text}" for text in _about_variant(variant, figures, results.protocol)]
-            found += about_direct_use(results, variant)
             found += about_fits(variant, figures.fits)
-            found += [sentence_for(own) for own in figures.concerns if own.cause in _NOT_SAID_ELSEWHERE]
             found += _about_items_without_group(results.variants[BASE], figures)
-    return found + about_moving_by_label(results.protocol.moves_by_label)
+    return found
 
 
 def _about_variant(variant: Hidden, figures: VariantFigures, protocol: Protocol) -> Iterator[str]:
     for name, of_attribute in figures.attributes.items():
-        is_hidden = variant.covers(name) and protocol.hides
-        for kind, leak in of_attribute.by_kind().items():
-            yield from _about_leak(name, kind, leak)
-        if is_hidden:
+        if variant.covers(name) and protocol.hides:
             yield from _about_probe(name, of_attribute, protocol)
         if "+" not in name:
             yield from _about_cost(name, of_attribute.cost_by_group or {})
@@ -92,31 +81,6 @@ def _about_items_without_group(base: VariantFigures, served: VariantFigures) -> 
             )
 
 
-def about_direct_use(results: Results, variant: Hidden) -> list[str]:
-    """The blind methods tell no more than their input, but here the label itself is a part of that."""
-    protocol = results.protocol
-    if "mask" in protocol.debias or not protocol.hides:
-        return []
-    figures = results.variants[variant].attributes
-    return [
-        f"Hiding {variant}: {protocol.model} reads {name} itself, so {listed(protocol.debias)} alone has no guarantee. "
-        f"Changing only a user's {name} still changes {use.changed_share:.1%} of their top ten. Put mask first, as in "
-        "--debias=mask,blind_lists."
-        for name in variant.attributes
-        if (use := figures[name].direct_use)
-    ]
-
-
-def about_moving_by_label(stages: Sequence[str]) -> list[str]:
-    if not stages:
-        return []
-    return [
-        f"Under {listed(stages)}, each user's move depends on their label. That suits one release of a table, to "
-        "people who know nothing else about its users. Someone who knows a few of a user's items, or has several "
-        "releases, may learn more than without protection."
-    ]
-
-
 def about_learning(model: np.ndarray, popularity: np.ndarray) -> list[str]:
     """From each user's validation NDCG@10. A model that has learnt nothing has nothing to leak."""
     if np.isnan(model).all() or paired_cost(model, popularity).ci[0] > 0:
@@ -126,24 +90,6 @@ def about_learning(model: np.ndarray, popularity: np.ndarray) -> list[str]:
         f"{np.nanmean(model):.4f} against {np.nanmean(popularity):.4f}), so it may have learnt too little to audit. "
         "Try a higher --learning_rate, or more --epochs and --stopping_step."
     ]
-
-
-def _rises(name: str, kind: str, leak: Leak) -> list[str]:
-    """Only what stands out from the noise, as in the verdict."""
-    output = "vectors and lists together" if kind == "both" else kind
-    readings = leak.readings()
-    del readings[Situation.PLAIN]
-    texts = []
-    if leak.worse_than_base:
-        texts.append(f"{name} leakage rose in the {output}, from {leak.base_bacc:.3f} to {leak.bacc:.3f}.")
-    worse = [
-        f"{situation_text(situation, leak)} ({reading.bacc:.3f} against {reading.base_bacc:.3f})"
-        for situation, reading in readings.items()
-        if reading.worse_than_base
-    ]
-    if worse and not leak.worse_than_base:
-        texts.append(f"the {output} leak more of {name} than without protection: {listed(worse)}.")
-    return texts
 
 
 def _about_groups(name: str, attribute: GroupSizes, needs_label: bool) -> Iterator[str]:
@@ -159,18 +105,6 @@ def _about_groups(name: str, attribute: GroupSizes, needs_label: bool) -> Iterat
     if attribute.unknown:
         unprotected = " This debiaser needs the label, so it does not protect them." * needs_label
         yield f"{name}: {attribute.unknown:,} users of unknown label are left out of the attack.{unprotected}"
-
-
-def _about_leak(name: str, kind: str, leak: Leak) -> Iterator[str]:
-    repeats_a_part = kind == "both" and ":" in leak.attacker
-    if repeats_a_part:
-        return
-    yield from _rises(name, kind, leak)
-    if leak.inverted and not leak.at_chance and kind != "both":
-        yield (
-            f"the groups of {name} are too alike in the {kind}. A classifier does worse than chance there, so an "
-            f"attacker who bets against it reaches {leak.bacc:.3f}."
-        )
 
 
 def _about_probe(name: str, figures: AttributeFigures, protocol: Protocol) -> Iterator[str]:
@@ -201,15 +135,15 @@ def _about_cost(name: str, costs: Mapping[str, GroupCost | None]) -> Iterator[st
         (first, more), (second, less) = max(pairs, key=lambda pair: clarity(pair[0][1], pair[1][1]))
         if more.share > more.margin and clarity(more, less) > scipy.stats.norm.isf(0.05 / len(pairs)):
             yield (
-                f"the groups of {name} pay unequally. NDCG@10 changes by {group_cost_text(more)} "
-                f"for {first}, and by {group_cost_text(less)} for {second}."
+                f"the groups of {name} pay unequally. NDCG@10 changes by {change_text(more.share, more.margin)} "
+                f"for {first}, and by {change_text(less.share, less.margin)} for {second}."
             )
 
 
 def about_fits(variant: Hidden, fits: Sequence[Fit]) -> Iterator[str]:
     """A warning for each fit that missed its target, found nothing to remove or did not converge."""
     yield from missed_targets(variant, fits)
-    if found_no_difference(fits):
+    if (leans := [dict(fit)["leans"] for fit in fits if "leans" in dict(fit)]) and not any(leans):
         yield (
             f"Hiding {variant}: the fit found no clear difference between the groups, so it removes none. Either there "
             "is none that matters, or there are too few labels to show it."
@@ -225,3 +159,68 @@ def about_fits(variant: Hidden, fits: Sequence[Fit]) -> Iterator[str]:
             f"violation {max(facts['violation'] for facts in own):.2g}). Raise --exposure_tolerance or, for "
             "--exposure_solver=dual, --exposure_max_rounds; seen items can make equal exposure impossible."
         )
+
+
+def change_text(loss: float, margin: float) -> str:
+    return f"{-loss:+.1%} ±{margin:.1%}"
+
+
+def missed_targets(variant: Hidden, fits: Sequence[Fit]) -> list[str]:
+    """A sentence for each fit that stopped short of its target, or could not keep to its budget."""
+    sentences = []
+    for method, path in ((fit.method, fit.path) for fit in fits if fit.path):
+        end, budget = path.end, f"a loss of {path.max_loss or 0:.1%}"
+        if end.leak > end.limit:
+            within = f" within {budget}" if path.is_over_budget else ""
+            sentences.append(
+                f"The target is out of reach{within}: hiding {variant} with {method} leaves {end.leak:.1%} in the "
+                f"vectors by the fit's own attack, and the target was {end.limit:.1%}."
+            )
+        if path.max_loss is not None and (end.loss or 0) > path.max_loss:
+            sentences.append(
+                f"The budget of {budget} is out of reach: the cheapest fit of {method} for {variant} loses "
+                f"{end.loss:.1%} on the validation items."
+            )
+    return sentences
+
+
+def not_tested(results: Results, settings: InUseSettings) -> list[str]:
+    """A sentence for the usual attackers that were left out, and for each attack in use that could not be run."""
+    left_out = results.protocol.attackers_left_out
+    weaker = [f"These attackers of the default audit were left out, and may find more: {listed(left_out)}."]
+    brief = [
+        f"{name} met only a few attackers. For all, add --audit_attribute={name}."
+        for name in results.protocol.attacked_briefly
+    ]
+    return (weaker if left_out else []) + brief + _not_tested_in_use(results, settings.in_use)
+
+
+def _not_tested_in_use(results: Results, in_use: bool) -> list[str]:
+    is_audit = list(results.variants) == [BASE] and not results.references
+    if not (is_audit or results.protocol.hides):
+        return []
+    if not in_use:
+        return ["No attack in use was run, since in_use is false. The verdicts do not cover them."]
+    served = list(results.variants)[-1]
+    figures = results.variants[served].attributes
+    leaks = figures[served.attributes[0] if served.attributes else next(iter(figures))].by_kind()
+    leaks.pop("both", None)
+    missing = {kind: set(Situation) - leak.readings().keys() for kind, leak in leaks.items()}
+    sentences = ["Users who come later were not tried. A fit does that."] if is_audit else []
+    if any(Situation.MANY_ITEMS in situations for situations in missing.values()):
+        sentences.append("An attacker who knows some of a user's items was not tried. That needs --seen.")
+    if "lists" not in leaks:
+        needed = "--lists" if is_audit else "--lists_output" if results.protocol.release else "--item_vectors"
+        sentences.append(f"The lists were not attacked, at any depth. That needs {needed}.")
+    elif Situation.DEEP_LIST in missing["lists"] and results.protocol.list_length < DEEP_LIST:
+        needed = "lists that go on below --list_length" if is_audit else "more items than a list holds"
+        sentences.append(f"An attacker who reads down to rank {DEEP_LIST} was not tried. That needs {needed}.")
+    lacking = [kind for kind, situations in missing.items() if Situation.TWO_RELEASES in situations]
+    if lacking and not results.protocol.release:
+        needed = "--earlier" if is_audit else "two fits, and 'recbole-fair audit --earlier' on their outputs"
+        sentences.append(
+            f"An attacker with another release of the {listed(lacking)} was not tried. That needs {needed}."
+        )
+    if without_base := [f"--base_{kind}" for kind, leak in leaks.items() if leak.base_bacc is None]:
+        sentences.append(f"There is no verdict without a base to compare with. That needs {listed(without_base)}.")
+    return sentences
