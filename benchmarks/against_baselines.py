@@ -15,9 +15,9 @@ from recbole_fairness.data.groups import Segments
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.scoring import ScoreStream
-from recbole_fairness.methods.scores import program
-from recbole_fairness.methods.scores.exposure import ExposureProblem, ExposureSettings
-from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.methods import solver as program
+from recbole_fairness.methods.exposure import ExposureProblem, ExposureSettings
+from recbole_fairness.methods.training import Callbacks
 from recbole_fairness.plugin.backbones import backbone_of
 from recbole_fairness.plugin.catalogue import make_model
 from recbole_fairness.plugin.compat import no_stray_folders, replaced
@@ -62,12 +62,12 @@ def training(bench: Bench) -> Iterator[str]:
     times: dict[int, float] = {}
     config = make_plan({"base": bench.base}).config()
     population = RunFolder(bench.base).population()
-    supervision = Supervision(1, "learning_rate", lambda done, _: times.update({done: time.perf_counter()}))
+    callbacks = Callbacks(1, "learning_rate", lambda done, _: times.update({done: time.perf_counter()}))
     with measured() as cost:
         start, loader = time.perf_counter(), training_loader(config, Split(config, population))
         model = make_model(config, loader.dataset)
-        train_base(config, model, population, (loader, population.valid), supervision, verbose=False)
-    scores = {int(point["epoch"]): point["validation"] for point in supervision.curve if "validation" in point}
+        train_base(config, model, population, (loader, population.valid), callbacks, verbose=False)
+    scores = {int(point["epoch"]): point["validation"] for point in callbacks.curve if "validation" in point}
     yield f"ours, to its end: {max(scores.values()):.4f} ({cost})"
     epoch = next((epoch for epoch, ndcg in scores.items() if ndcg >= goal), None)
     if epoch is None:

@@ -69,10 +69,12 @@ def _beliefs(name: str, known: np.ndarray, labels: np.ndarray, unknown: np.ndarr
 def attack(rows: np.ndarray, labels: np.ndarray, names: list[str]) -> dict[str, float]:
     found = {}
     for name in names:
-        beliefs = np.zeros((len(labels), labels.max() + 1))
+        probabilities = np.zeros((len(labels), labels.max() + 1))
         for train, test in StratifiedKFold(5, shuffle=True, random_state=77).split(rows, labels):
-            beliefs[test] = _beliefs(name, rows[train], labels[train], rows[test])
-        found[name] = max(balanced_accuracy_score(labels, side) for side in (beliefs.argmax(1), beliefs.argmin(1)))
+            probabilities[test] = _beliefs(name, rows[train], labels[train], rows[test])
+        found[name] = max(
+            balanced_accuracy_score(labels, side) for side in (probabilities.argmax(1), probabilities.argmin(1))
+        )
     return found
 
 

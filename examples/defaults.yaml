@@ -1,18 +1,15 @@
-# What each label-free debiaser gives with no setting changed, beside the papers' own forms.
+# What each debiaser gives with no setting changed, beside the papers' own forms.
 settings:
   dataset: ml-1m
   audit_attribute: []
+  probe_epochs: 0
 grid:
-  model: [ProtoMF]
-  debias: [adv, mmd, exposure, pco, leace]
-  as_published: [false, true]
-  attribute: [gender]
+  debias: ["blind,blind_lists", adv, mmd, exposure]
+  as_published: [false]
   seed: [21, 22, 23]
 also:
-  - {debias: ["blind,blind_lists"], as_published: [false]}
-  - {debias: [adv], as_published: [false], attribute: [age]}
+  - {debias: [leace]}
+  - {debias: [adv, mmd, exposure], as_published: [true]}
 cases:
-  - match: {debias: [exposure, pco, leace, "blind,blind_lists"]}
-    settings: {probe_epochs: 0}
-  - match: {attribute: age}
-    settings: {probe_epochs: 0}
+  - match: {debias: [adv, mmd], as_published: true}
+    settings: {probe_epochs: 25}

@@ -1,4 +1,4 @@
-"""Train an ALS model of the implicit library, and write the files that docs/files.md starts from.
+"""Train an ALS model of the implicit library, and write the files that docs/production.md starts from.
 
 python examples/implicit_als.py dataset/ml-1m
 """

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from recbole_fairness.methods.base import Audience, Debiaser, Task
     from recbole_fairness.methods.critics import Critic, register_critic
     from recbole_fairness.methods.registry import register_debiaser
-    from recbole_fairness.methods.scores.program import solve_program
+    from recbole_fairness.methods.solver import solve_program
     from recbole_fairness.plugin.backbones import register_backbone
     from recbole_fairness.plugin.protected import Protected
     from recbole_fairness.plugin.trainers import DebiasTrainer, ExposureTrainer, ScalingTrainer
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from recbole_fairness.run.finished import Run, load_run
     from recbole_fairness.settings import Settings
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Audience",
     "Critic",
@@ -62,7 +62,7 @@ _HOMES = {
     "methods.critics": ["Critic", "register_critic"],
     "methods.registry": ["register_debiaser"],
     "plugin.backbones": ["register_backbone"],
-    "methods.scores.program": ["solve_program"],
+    "methods.solver": ["solve_program"],
     "plugin.protected": ["Protected"],
     "plugin.trainers": ["DebiasTrainer", "ExposureTrainer", "ScalingTrainer"],
     "run.experiment": ["run_experiment"],

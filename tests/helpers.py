@@ -9,15 +9,14 @@ import torch
 from scipy.special import softmax
 
 from recbole_fairness import Debiaser, register_debiaser
-from recbole_fairness.data.backbone import Backbone
+from recbole_fairness.data.backbone import Backbone, DotHead
 from recbole_fairness.data.groups import Segments
-from recbole_fairness.data.heads import DotHead
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.linear_algebra import covariance, matrix_power
 from recbole_fairness.data.scoring import ScoreStream
 from recbole_fairness.methods.base import Task
 from recbole_fairness.methods.registry import DEBIASERS
-from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.methods.training import Callbacks
 from recbole_fairness.plugin.defaults import known_settings
 from recbole_fairness.plugin.trainers import set_up_training
 from recbole_fairness.run.finished import load_run
@@ -146,7 +145,7 @@ def task_of(vectors, labels, items, train=None):
     users = torch.arange(len(vectors))
     train = Interactions.of(users[:0], users[:0], len(users), len(items)) if train is None else train
     backbone = Backbone.of_vectors(vectors, DotHead(items))
-    return Task(backbone, users, Segments.of([labels]), train, train, 1.0, 10**6, Supervision(0, "rate"))
+    return Task(backbone, users, Segments.of([labels]), train, train, 1.0, 10**6, Callbacks(0, "rate"))
 
 
 def softmax_gap(run, hide):

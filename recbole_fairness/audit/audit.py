@@ -5,11 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from recbole_fairness.audit.attacks import Attack, Measured, run_attacks, workers_for
-from recbole_fairness.audit.auditor import Auditor
+from recbole_fairness.audit.attacks import Attack, Auditor, Measured, run_attacks, workers_for
 from recbole_fairness.audit.leakage import strongest_of
 from recbole_fairness.audit.leaks import LeakPlan, can_be_attacked
-from recbole_fairness.audit.observations import Observations, View
+from recbole_fairness.audit.observations import AttackInput, Observations
 from recbole_fairness.audit.results import KINDS, AttributeFigures, Leaks, References
 from recbole_fairness.audit.verdicts import join_verdicts
 from recbole_fairness.data.hidden import Hidden
@@ -51,7 +50,7 @@ class ReferencePlan:
     """What the raw history reveals, and what lists do that differ only by leaving out seen items."""
 
     def __init__(self, auditor: Auditor, name: str, history: Interactions, popular_lists: Tensor) -> None:
-        on_lists = auditor.attack(auditor.labels[name], View("lists", (popular_lists.cpu(),)))
+        on_lists = auditor.attack(auditor.labels[name], AttackInput("lists", (popular_lists.cpu(),)))
         self.attacks = [auditor.attack_history(name, history), on_lists]
 
     def figures(self, measured: Measured) -> References:

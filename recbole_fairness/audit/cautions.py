@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from recbole_fairness.audit.observations import DEEP_LIST
-from recbole_fairness.audit.ranking import paired_cost
+from recbole_fairness.audit.quality import paired_cost
 from recbole_fairness.audit.results import (
     AttributeFigures,
     Fit,
@@ -22,8 +22,7 @@ from recbole_fairness.audit.results import (
 from recbole_fairness.audit.settings import InUseSettings
 from recbole_fairness.data.groups import ENOUGH_TO_JUDGE, SMALLEST_GROUP
 from recbole_fairness.data.hidden import BASE, Hidden
-from recbole_fairness.data.item_groups import NEAR_ENOUGH
-from recbole_fairness.data.item_settings import NO_GROUP
+from recbole_fairness.data.items import NEAR_ENOUGH, NO_GROUP
 from recbole_fairness.errors import list_names, listed
 
 _DISAGREEMENT = 0.05
@@ -143,7 +142,7 @@ def _about_cost(name: str, costs: Mapping[str, GroupCost | None]) -> Iterator[st
 def about_fits(variant: Hidden, fits: Sequence[Fit]) -> Iterator[str]:
     """A warning for each fit that missed its target, found nothing to remove or did not converge."""
     yield from missed_targets(variant, fits)
-    if (leans := [dict(fit)["leans"] for fit in fits if "leans" in dict(fit)]) and not any(leans):
+    if (proxies := [dict(fit)["leans"] for fit in fits if "leans" in dict(fit)]) and not any(proxies):
         yield (
             f"Hiding {variant}: the fit found no clear difference between the groups, so it removes none. Either there "
             "is none that matters, or there are too few labels to show it."

@@ -11,7 +11,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from recbole_fairness.audit.observations import Shown, View
+from recbole_fairness.audit.observations import AttackInput, ServedOutputs
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.linear_algebra import main_factors
 from recbole_fairness.process import one_thread
@@ -44,13 +44,13 @@ def known_items(history: Interactions, seed: int) -> dict[int, Tensor]:
     return found
 
 
-def with_known_items(output: View, factors: Tensor) -> View:
+def with_known_items(output: AttackInput, factors: Tensor) -> AttackInput:
     if output.kind == "vectors":
-        return View("vectors", (torch.cat([output.parts[0].float(), factors], dim=1),))
-    return View("both", (factors, *output.parts))
+        return AttackInput("vectors", (torch.cat([output.parts[0].float(), factors], dim=1),))
+    return AttackInput("both", (factors, *output.parts))
 
 
-def deep_list(shown: Shown, depth: int) -> dict[str, View]:
+def deep_list(shown: ServedOutputs, depth: int) -> dict[str, AttackInput]:
     """The long list with the short one again as other items, and what lies below the short one by itself.
 
     What was moved out of the top is itself a sign.
@@ -59,37 +59,39 @@ def deep_list(shown: Shown, depth: int) -> dict[str, View]:
         return {}
     short, long = shown.lists.cpu(), shown.deep_lists[:, :depth].cpu()
     return {
-        "whole: ": View("lists", (torch.cat(_as_other_items([short, long]), dim=1),)),
-        "below: ": View("lists", (long[:, short.shape[1] :],)),
+        "whole: ": AttackInput("lists", (torch.cat(_as_other_items([short, long]), dim=1),)),
+        "below: ": AttackInput("lists", (long[:, short.shape[1] :],)),
     }
 
 
-def within(samples: Sequence[Tensor], combine: Callable[[Sequence[View]], View], releases: Sequence[View]) -> View:
+def within(
+    samples: Sequence[Tensor], combine: Callable[[Sequence[AttackInput]], AttackInput], releases: Sequence[AttackInput]
+) -> AttackInput:
     """Each sample's users are combined by themselves. Users in none of them get zeros, and must not be attacked."""
     kind = releases[0].kind
-    combined = [combine([View(kind, (own.parts[0][users],)) for own in releases]).parts[0] for users in samples]
+    combined = [combine([AttackInput(kind, (own.parts[0][users],)) for own in releases]).parts[0] for users in samples]
     rows = combined[0].new_zeros(len(releases[0].parts[0]), max(own.shape[1] for own in combined))
     for users, own in zip(samples, combined, strict=True):
         rows[users, : own.shape[1]] = own
-    return View(kind, (rows,))
+    return AttackInput(kind, (rows,))
 
 
-def together(releases: Sequence[View]) -> View:
+def together(releases: Sequence[AttackInput]) -> AttackInput:
     """Several releases of one kind. Of vectors, the first and what the others add to it, each at full strength."""
     kind = releases[0].kind
     parts = [release.parts[0] for release in releases]
     if kind == "vectors":
-        return View(kind, (torch.cat(_first_and_added(parts), dim=1),))
+        return AttackInput(kind, (torch.cat(_first_and_added(parts), dim=1),))
     length = min(part.shape[1] for part in parts)
     by_rank = torch.stack(_as_other_items([part[:, :length] for part in parts]), dim=2)
-    return View(kind, (by_rank.flatten(1),))
+    return AttackInput(kind, (by_rank.flatten(1),))
 
 
-def products(releases: Sequence[View]) -> View:
+def products(releases: Sequence[AttackInput]) -> AttackInput:
     """A debiaser's move is the dropped coordinate times some function of the rest. Products undo that function."""
     first, added = _first_and_added([release.parts[0] for release in releases])
     main = functional.pad(first[:, :_MAIN_IN_PRODUCTS], (1, 0), value=1.0)
-    return View(
+    return AttackInput(
         "vectors", (torch.cat([first, (main[:, :, None] * added[:, None, :_ADDED_IN_PRODUCTS]).flatten(1)], dim=1),)
     )
 

@@ -1,5 +1,7 @@
-"""How well the strongest attacker recovers an attribute, on users that it did not learn from."""
+"""One attack's figures: the best attacker's balanced accuracy, and R² for a continuous attribute."""
 
+import base64
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,15 +9,59 @@ import numpy as np
 
 from recbole_fairness.audit.attackers import ATTACKERS, Attacker, adapted, folds_of
 from recbole_fairness.audit.features import Features
-from recbole_fairness.audit.floor import best_on_shuffles, floor_of
 from recbole_fairness.audit.own import OwnAttacker
-from recbole_fairness.audit.packing import pack
-from recbole_fairness.audit.results import FewLabels, Guesses, Leak
-from recbole_fairness.audit.scores import auc, balanced_accuracy, recalls_of, sides_of, surest_users, tpr_at_1pct
+from recbole_fairness.audit.results import Explained, FewLabels, Guesses, Leak
 from recbole_fairness.audit.settings import AttackSettings
-from recbole_fairness.audit.uncertainty import interval, standard_error
+from recbole_fairness.audit.statistics import (
+    auc,
+    balanced_accuracy,
+    best_on_shuffles,
+    floor_of,
+    interval,
+    recalls_of,
+    sides_of,
+    standard_error,
+    surest_users,
+    tpr_at_1pct,
+)
+from recbole_fairness.errors import own_filters
 from recbole_fairness.process import one_thread
 from recbole_fairness.settings import Record
+
+
+def pack(values: np.ndarray) -> str:
+    return base64.b64encode(zlib.compress(values.astype(np.uint16).tobytes())).decode()
+
+
+def unpack(text: str) -> np.ndarray:
+    """Flat, whatever the shape was."""
+    return np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint16).astype(np.int64)
+
+
+def explained_variance(features: Features, values: np.ndarray, folds: int, seed: int) -> Explained:
+    """The best of ridge regression, trees and neighbours.
+
+    `r2` lets the attacker rescale its guesses, and turn them round: one that is reliably wrong knows as much.
+    """
+    from lightgbm import LGBMRegressor  # slow to import
+    from sklearn.linear_model import RidgeCV
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
+    from sklearn.neighbors import KNeighborsRegressor
+
+    known = np.isfinite(values)
+    rows, truth = features.dense[known], values[known]
+    # Folds of like means, or a fold's own mean would show in the guess for it, with the opposite sign.
+    split = PredefinedSplit(folds_of(np.unique(truth, return_inverse=True)[1], folds, seed))
+    models = (
+        RidgeCV(alphas=np.logspace(0, 4, 9)),
+        LGBMRegressor(num_leaves=8, learning_rate=0.05, subsample_freq=1, subsample=0.7, n_jobs=1, verbose=-1),
+        KNeighborsRegressor(min(30, len(truth) // 4)),
+    )
+    with one_thread(), own_filters(action="ignore"):
+        guesses = [cross_val_predict(model, rows, truth, cv=split) for model in models]
+        r2 = max(np.nan_to_num(np.corrcoef(truth, own)[0, 1]) ** 2 for own in guesses)
+    return Explained(r2=r2, plain_r2=max(1 - np.square(truth - own).mean() / truth.var() for own in guesses))
+
 
 _FEW, _FEW_DRAWS = 0.1, 3
 
@@ -107,23 +153,23 @@ def measure_leakage(
     names = names or settings.attackers
     attackers = [adapted(name, from_outside[name]) if name in from_outside else ATTACKERS[name] for name in names]
 
-    def beliefs_about(codes: np.ndarray) -> list[np.ndarray]:
+    def probabilities_of(codes: np.ndarray) -> list[np.ndarray]:
         return [_cross_validate(attacker, samples, codes, settings.attack_folds, seed) for attacker in attackers]
 
     def refit(number: int) -> float:
         shuffled = np.random.default_rng([seed, number]).permutation(truth)
-        return max(balanced_accuracy(shuffled, side) for own in beliefs_about(shuffled) for side in sides_of(own))
+        return max(balanced_accuracy(shuffled, side) for own in probabilities_of(shuffled) for side in sides_of(own))
 
     with one_thread():
-        beliefs = beliefs_about(truth)
+        probabilities = probabilities_of(truth)
         if settings.floor_refits:
             shuffled = [refit(number) for number in range(settings.floor_refits)]
         else:
-            guesses = np.concatenate([sides_of(own) for own in beliefs])
+            guesses = np.concatenate([sides_of(own) for own in probabilities])
             shuffled = best_on_shuffles(truth, guesses, seed).round(5).tolist()
         few_labels = _with_few_labels(attackers, samples[0], truth, seed) if settings.few_labels else None
     return AttackResult(
-        attempts={name: _attempt(truth, own, halves[known]) for name, own in zip(names, beliefs, strict=True)},
+        attempts={name: _attempt(truth, own, halves[known]) for name, own in zip(names, probabilities, strict=True)},
         chance=1 / len(groups),
         error_at_chance=standard_error(np.full(len(groups), 1 / len(groups)), sizes),
         users=len(truth),
@@ -132,14 +178,14 @@ def measure_leakage(
     )
 
 
-def _attempt(truth: np.ndarray, beliefs: np.ndarray, half: np.ndarray) -> Attempt:
-    sides = sides_of(beliefs)
+def _attempt(truth: np.ndarray, probabilities: np.ndarray, half: np.ndarray) -> Attempt:
+    sides = sides_of(probabilities)
     straight, inverted = (balanced_accuracy(truth, side) for side in sides)
     is_inverted = inverted > straight
     guesses = sides[int(is_inverted)]
     error = standard_error(*recalls_of(truth, guesses))
     parts = [rows if rows.any() else ~rows for rows in (half == 0, half == 1)]
-    area = auc(truth, beliefs)
+    area = auc(truth, probabilities)
     scores = Guesses(
         bacc=max(straight, inverted),
         ci=interval(max(straight, inverted), error),
@@ -150,34 +196,34 @@ def _attempt(truth: np.ndarray, beliefs: np.ndarray, half: np.ndarray) -> Attemp
     return Attempt(
         scores=scores,
         error=error,
-        tpr_at_1pct=max(tpr_at_1pct(truth, beliefs), tpr_at_1pct(truth, -beliefs)),
+        tpr_at_1pct=max(tpr_at_1pct(truth, probabilities), tpr_at_1pct(truth, -probabilities)),
         hits=pack(guesses == truth),
         sides=pack(sides),
-        surest=pack(surest_users(beliefs)),
+        surest=pack(surest_users(probabilities)),
     )
 
 
 def _cross_validate(
     attacker: Attacker, samples: Sequence[Sample], codes: np.ndarray, count: int, seed: int
 ) -> np.ndarray:
-    beliefs = np.zeros((len(codes), codes.max() + 1))
+    probabilities = np.zeros((len(codes), codes.max() + 1))
     for sample in samples:
         own = codes[sample.users]
         present, folds = np.unique(folds_of(own, count, seed), return_inverse=True)
         found = attacker(sample.features, own, folds != np.arange(len(present))[:, None], seed)
-        beliefs[sample.users, : found.shape[2]] = found[folds, np.arange(len(own))]
-    return beliefs
+        probabilities[sample.users, : found.shape[2]] = found[folds, np.arange(len(own))]
+    return probabilities
 
 
 def _with_few_labels(attackers: Sequence[Attacker], sample: Sample, codes: np.ndarray, seed: int) -> FewLabels | None:
     """Each attacker learns from a tenth of the users and guesses the rest; the mean over a few tenths."""
     if np.sort(np.bincount(codes))[-2] * _FEW < 2:
         return None
-    taught = folds_of(codes, round(1 / _FEW), seed) == np.arange(_FEW_DRAWS)[:, None]
+    is_training = folds_of(codes, round(1 / _FEW), seed) == np.arange(_FEW_DRAWS)[:, None]
     accuracies, areas = np.zeros((2, len(attackers), 2))  # each is attackers x sides
     for row, attacker in enumerate(attackers):
-        for beliefs, rest in zip(attacker(sample.features, codes, taught, seed), ~taught, strict=True):
-            accuracies[row] += [balanced_accuracy(codes[rest], side) for side in sides_of(beliefs[rest])]
-            area = auc(codes[rest], beliefs[rest])
+        for probabilities, rest in zip(attacker(sample.features, codes, is_training, seed), ~is_training, strict=True):
+            accuracies[row] += [balanced_accuracy(codes[rest], side) for side in sides_of(probabilities[rest])]
+            area = auc(codes[rest], probabilities[rest])
             areas[row] += [area, 1 - area]
     return FewLabels(share=_FEW, bacc=accuracies.max() / _FEW_DRAWS, auc=areas.max() / _FEW_DRAWS)

@@ -9,10 +9,9 @@ import numpy as np
 from torch import Tensor
 
 from recbole_fairness.audit import in_use
-from recbole_fairness.audit.attacks import Attack, Measured
-from recbole_fairness.audit.auditor import Auditor
+from recbole_fairness.audit.attacks import Attack, Auditor, Measured
 from recbole_fairness.audit.leakage import attempts_of, strongest_of
-from recbole_fairness.audit.observations import Observations, Release, Shown, View
+from recbole_fairness.audit.observations import AttackInput, Observations, Release, ServedOutputs
 from recbole_fairness.audit.pairs import Attacks, Pair, results_of
 from recbole_fairness.audit.results import KINDS, DeepList, InUse, KnownItems, Leak, Leaks, Reading, Slice
 from recbole_fairness.audit.slices import by_activity, worst_slice
@@ -68,12 +67,12 @@ class LeakPlan:
         of_pairs = [attack for pair in self.pairs for attack in (*pair.on_served.values(), *pair.on_base.values())]
         return [*of_pairs, *filter(None, self.regressions)]
 
-    def _pair(self, shown: Shown, labels: Tensor, by_halves: bool = False) -> Pair:
+    def _pair(self, shown: ServedOutputs, labels: Tensor, by_halves: bool = False) -> Pair:
         """An attacker that is kept to some of the users learns less, so the base is always attacked alike."""
         on_served, on_base = (self._attacks(own, labels, by_halves) for own in (shown, self.seen.base))
         return Pair(labels=labels, on_served=on_served, on_base=on_base)
 
-    def _attacks(self, shown: Shown, labels: Tensor, by_halves: bool) -> Attacks:
+    def _attacks(self, shown: ServedOutputs, labels: Tensor, by_halves: bool) -> Attacks:
         if shown.view(self.kind) is None:
             return {}
         # Whoever sees both may also look at only one.
@@ -82,19 +81,19 @@ class LeakPlan:
         attack = partial(self.auditor.attack, labels, by_halves=by_halves, in_use=self.is_brief)
         return {key: attack(view) for key, view in views.items() if view}
 
-    def _in_use(self, view: View) -> Attacks:
+    def _in_use(self, view: AttackInput) -> Attacks:
         return {"in use: ": self.auditor.attack(self.labels, view, in_use=True)}
 
-    def _held_out(self) -> Shown:
+    def _held_out(self) -> ServedOutputs:
         """A chain that leaves the vectors alone gives new users the same ones."""
         held_out = self.seen.held_out
-        return Shown(self.seen.served.vectors if held_out.vectors is None else held_out.vectors, held_out.lists)
+        return ServedOutputs(self.seen.served.vectors if held_out.vectors is None else held_out.vectors, held_out.lists)
 
     def _plan_new_users(self, name: str) -> Pair | None:
         if self.seen.held_out.view("lists" if self.kind == "both" else self.kind) is None:
             return None
-        taught = self.seen.taught.get(name)
-        labels = self.labels if taught is None else judged(self.labels.masked_fill(taught, UNKNOWN))
+        is_training = self.seen.is_training.get(name)
+        labels = self.labels if is_training is None else judged(self.labels.masked_fill(is_training, UNKNOWN))
         return self._pair(self._held_out(), labels, by_halves=True) if can_be_attacked(labels) else None
 
     def _plan_unlabelled(self) -> Pair | None:
@@ -111,14 +110,14 @@ class LeakPlan:
         scores = self.seen.served.scores
         if scores is None or (scores == scores[0]).all():
             return None
-        view = View("vectors", (scores.nan_to_num(neginf=0).cpu(),))
+        view = AttackInput("vectors", (scores.nan_to_num(neginf=0).cpu(),))
         return Pair(labels=self.labels, on_served=self._in_use(view), on_base=self.headline.on_base)
 
     def _plan_known_items(self) -> dict[int, _KnownItemsPair]:
         if self.seen.history is None:
             return {}
 
-        def attacks(shown: Shown, on_output: Attacks, factors: Tensor, alone: Attacks) -> Attacks:
+        def attacks(shown: ServedOutputs, on_output: Attacks, factors: Tensor, alone: Attacks) -> Attacks:
             """Whoever has the items and the output may also look at only one."""
             output = shown.view(self.kind)
             if output is None:
@@ -127,7 +126,7 @@ class LeakPlan:
 
         found = {}
         for count, factors in self.auditor.known_items(self.seen.history).items():
-            alone = {"items: ": self.auditor.attack(self.labels, View("vectors", (factors,)), in_use=True)}
+            alone = {"items: ": self.auditor.attack(self.labels, AttackInput("vectors", (factors,)), in_use=True)}
             pair = Pair(
                 labels=self.labels,
                 on_served=attacks(self.seen.served, self.headline.on_served, factors, alone),
@@ -143,7 +142,7 @@ class LeakPlan:
         return min((own.shape[1] for own in lists), default=0)
 
     def _plan_deep_list(self) -> Pair | None:
-        def attacks(shown: Shown) -> Attacks:
+        def attacks(shown: ServedOutputs) -> Attacks:
             views = in_use.deep_list(shown, self._depth)
             return {key: self.auditor.attack(self.labels, view) for key, view in views.items()}
 

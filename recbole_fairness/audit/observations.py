@@ -17,7 +17,7 @@ DEEP_LIST = 50
 
 
 @dataclass(frozen=True)
-class View:
+class AttackInput:
     """The input of one attack: tensors with a row for each user, in the order that `Features` takes for this kind."""
 
     kind: str
@@ -25,7 +25,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Shown:
+class ServedOutputs:
     """A row for each user, of each thing that is served."""
 
     vectors: Tensor | None = None
@@ -42,18 +42,18 @@ class Shown:
         scores = None if self.scores is None else self.scores[:, :k]
         return type(self)(self.vectors, self.lists[:, :k], deep_lists if deep_lists.shape[1] > k else None, scores)
 
-    def view(self, kind: str) -> View | None:
+    def view(self, kind: str) -> AttackInput | None:
         """What an attacker of this kind sees, or None if a part of it is missing."""
         parts = [self.vectors, self.lists] if kind == "both" else [getattr(self, kind)]
         present = tuple(part.cpu() for part in parts if part is not None)
-        return View(kind, present) if len(present) == len(parts) else None
+        return AttackInput(kind, present) if len(present) == len(parts) else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Release:
     """What the same users were served at another time."""
 
-    shown: Shown
+    shown: ServedOutputs
     present: Tensor | None = None
     """A mask of the users who are in it, where that is not everyone."""
     hides: Collection[str] | None = None
@@ -62,10 +62,10 @@ class Release:
 
 @dataclass(frozen=True, kw_only=True)
 class Observations:
-    served: Shown
-    base: Shown = Shown()
+    served: ServedOutputs
+    base: ServedOutputs = ServedOutputs()
     """The same users without protection. It is attacked alike, and a verdict needs it."""
-    held_out: Shown = Shown()
+    held_out: ServedOutputs = ServedOutputs()
     """Where a debiaser shares parameters: each half of the users under a fit on the other half."""
     not_held_out: Collection[str] = ()
     """The attributes for which neither that nor the probe is tried."""
@@ -75,11 +75,11 @@ class Observations:
     """For the published probe: the part of the vectors that it sees, each user's interactions, and its settings."""
     protected: Collection[str] = ()
     """The attributes that are meant to be hidden."""
-    without_labels: Shown = Shown()
+    without_labels: ServedOutputs = ServedOutputs()
     """Where many users have no label, and so cannot be attacked: each half of all users, served as those are."""
     given: Tensor | None = None
     """Whose labels the debiaser was given, where that is not everyone's."""
-    next_item: Shown = Shown()
+    next_item: ServedOutputs = ServedOutputs()
     """For a sequential model: the same users, under a fit from before their last item."""
     in_use: Collection[str] = ()
     """The attributes for which the attacks in use are run."""
@@ -89,7 +89,7 @@ class Observations:
     """The oldest first. With None, `held_out` stands for a second release."""
     newcomers: tuple[Tensor, ...] = ()
     """In a series, masks of the users who came after the last fit, and of those who came tonight."""
-    taught: Mapping[str, Tensor] = field(default_factory=dict)
+    is_training: Mapping[str, Tensor] = field(default_factory=dict)
     """In a series, for each attribute: a mask of those whose labels an earlier fit had. They are no other users."""
     last_leaks: Mapping[str, Leaks] = field(default_factory=dict)
     """In a series, those of the last release. Its figures for other users stand until they can be measured again."""

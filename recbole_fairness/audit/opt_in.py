@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.audit import leaks_of
-from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.observations import Observations, Shown
+from recbole_fairness.audit.observations import Observations, ServedOutputs
 from recbole_fairness.audit.results import Leaks, OptIn
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.data.groups import UNKNOWN, Attribute
@@ -17,7 +17,7 @@ from recbole_fairness.data.preferences import Choices
 
 def audit_choices(
     choices: Choices,
-    shown: Shown,
+    shown: ServedOutputs,
     attributes: Mapping[str, Attribute],
     halves: Tensor,
     settings: AttackSettings,

@@ -7,14 +7,16 @@ from numbers import Real
 import numpy as np
 from torch import Tensor
 
-from recbole_fairness.audit.observations import Shown
+from recbole_fairness.audit.observations import ServedOutputs
 from recbole_fairness.audit.own import OWN_MEASURES, Sight
 from recbole_fairness.data.population import Population
 from recbole_fairness.errors import UserError
 from recbole_fairness.process import own_randomness
 
 
-def own_figures(names: Sequence[str], population: Population, shown: Shown, attribute: str) -> dict[str, float | None]:
+def own_figures(
+    names: Sequence[str], population: Population, shown: ServedOutputs, attribute: str
+) -> dict[str, float | None]:
     figures: dict[str, float | None] = {}
     for name in names:
         with own_randomness():
@@ -25,7 +27,7 @@ def own_figures(names: Sequence[str], population: Population, shown: Shown, attr
     return figures
 
 
-def _sight(population: Population, shown: Shown, attribute: str) -> Sight:
+def _sight(population: Population, shown: ServedOutputs, attribute: str) -> Sight:
     """Of copies, so that a measure cannot change what is audited."""
 
     def copied(values: Tensor | None) -> np.ndarray | None:

@@ -8,10 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from recbole_fairness.audit.attacks import Attack, Measured
-from recbole_fairness.audit.leakage import AttackResult, strongest_of
-from recbole_fairness.audit.packing import unpack
+from recbole_fairness.audit.leakage import AttackResult, strongest_of, unpack
 from recbole_fairness.audit.results import Leak, Reading
-from recbole_fairness.audit.uncertainty import Difference, standard_error
+from recbole_fairness.audit.statistics import Difference, standard_error
 from recbole_fairness.data.groups import UNKNOWN
 
 _ERRORS_OF_HITS = 4

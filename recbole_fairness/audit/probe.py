@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from recbole_fairness.audit.results import Probe
-from recbole_fairness.audit.scores import balanced_accuracy
 from recbole_fairness.audit.settings import ProbeSettings
+from recbole_fairness.audit.statistics import balanced_accuracy
 from recbole_fairness.process import one_thread
 
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recbole_fairness.audit.leakage import Attempt
-from recbole_fairness.audit.packing import unpack
+from recbole_fairness.audit.leakage import Attempt, unpack
 from recbole_fairness.audit.results import Slice
-from recbole_fairness.audit.scores import SUREST_SHARE, recalls_of
-from recbole_fairness.audit.uncertainty import LEVEL, WIDENING, critical_value
+from recbole_fairness.audit.statistics import LEVEL, SUREST_SHARE, WIDENING, critical_value, recalls_of
 
 SHARING = "the users who share a vector"
 _SUREST = f"the {SUREST_SHARE:.0%} of users of whom the attacker is surest"

@@ -52,9 +52,7 @@ def main(arguments: Sequence[str]) -> None:
         raise unknown_name("source", source, _SOURCES)
     options = _parser(source).parse(arguments[1:])
 
-    from recbole_fairness.data.importing import check_destination, write_dataset
-    from recbole_fairness.data.lastfm import read_lfm2b_db
-    from recbole_fairness.data.movielens import read_ml_1m
+    from recbole_fairness.data.importers import check_destination, read_lfm2b_db, read_ml_1m, write_dataset
     from recbole_fairness.data.table_import import TableOptions, read_tables
 
     folder = check_destination(options.data_path.expanduser(), options.name, options.overwrite)

@@ -79,7 +79,7 @@ def _hand_over(table: "pd.DataFrame", output: Path | None) -> None:
 
 
 def write_lists(table: "pd.DataFrame", output: Path | None) -> None:
-    from recbole_fairness.data.spreadsheets import csv_text, write_table
+    from recbole_fairness.data.writing import csv_text, write_table
 
     if output is None and sys.stdout.isatty() and len(table) <= _ROWS_ON_SCREEN:
         from recbole_fairness.report.tables import Table

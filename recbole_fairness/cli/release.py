@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from recbole_fairness.cli.parsing import Parser, tell
 
@@ -64,7 +65,7 @@ def main(arguments: Sequence[str]) -> None:
     files, workers = Files.named_in(vars(options)), Workers(count=options.workers, scheduler=options.scheduler)
     workers.check_has_work(files.has_parts)
     limits = Limits(max_leak=options.max_leak, max_loss=options.max_loss)
-    named = vars(options) | {"files": files, "workers": workers, "limits": limits}
+    named: dict[str, Any] = vars(options) | {"files": files, "workers": workers, "limits": limits}
     call = ReleaseCall(**{field.name: named[field.name] for field in fields(ReleaseCall)})
     with limited_threads(options.threads):
         release(call, show)

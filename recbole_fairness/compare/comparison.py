@@ -30,7 +30,7 @@ from recbole_fairness.compare.section_tables import (
 from recbole_fairness.compare.sections import Section
 from recbole_fairness.compare.statistics import long_table, make_rows, results_of
 from recbole_fairness.compare.tuning import Trial, tune
-from recbole_fairness.data.spreadsheets import write_csv
+from recbole_fairness.data.writing import write_csv
 from recbole_fairness.errors import UserError, listed, unknown_name
 from recbole_fairness.files import locked, write_json, write_text
 from recbole_fairness.fix.cluster import Workers

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from scipy import stats
 
-from recbole_fairness.audit.uncertainty import LEVEL, Difference, critical_value
+from recbole_fairness.audit.statistics import LEVEL, Difference, critical_value
 from recbole_fairness.compare.columns import NDCG
 from recbole_fairness.compare.statistics import Row, holm
 

@@ -10,7 +10,7 @@ from typing import Any
 from recbole_fairness import __version__
 from recbole_fairness.audit.results import AUDIT_VERSION
 from recbole_fairness.compare.trial import Aim, TrialFigures
-from recbole_fairness.data.item_settings import ItemSettings
+from recbole_fairness.data.items import ItemSettings
 from recbole_fairness.data.population import DataSizes
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import file_hash

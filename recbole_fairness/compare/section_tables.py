@@ -8,7 +8,7 @@ from typing import Any
 
 from scipy import stats
 
-from recbole_fairness.audit.uncertainty import LEVEL
+from recbole_fairness.audit.statistics import LEVEL
 from recbole_fairness.compare.columns import ALIKE, AT_CHANCE, CHANGE, NDCG, WORSE, refusals
 from recbole_fairness.compare.contrasts import TESTED, Contrast, Contrasts
 from recbole_fairness.compare.sections import Section

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from recbole_fairness.audit.uncertainty import LEVEL
+from recbole_fairness.audit.statistics import LEVEL
 from recbole_fairness.compare.columns import ALIKE, NDCG, Column
 from recbole_fairness.compare.contrasts import TESTED, Contrasts, contrasts
 from recbole_fairness.compare.statistics import Row

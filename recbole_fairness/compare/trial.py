@@ -4,10 +4,10 @@ from enum import StrEnum
 
 from torch import Tensor
 
-from recbole_fairness.audit.auditor import Auditor
+from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.leakage import strongest_of
-from recbole_fairness.audit.observations import Shown
-from recbole_fairness.audit.ranking import CUTOFF, means_of, per_user_quality
+from recbole_fairness.audit.observations import ServedOutputs
+from recbole_fairness.audit.quality import CUTOFF, means_of, per_user_quality
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.errors import UserError
 from recbole_fairness.fix.recommender import Recommender
@@ -62,7 +62,7 @@ def measure_trial(plan: Plan, folder: RunFolder, aim: Aim) -> TrialFigures:
             if plan.options.chain:
                 served = base.behind(trainer.fitter.fit_chain(base, Hidden.of(plan.options.attribute))[0])
         lists, _ = served.lists(base.users, max(CUTOFF, plan.options.list_length))
-        shown = Shown(served.all_vectors, lists[:, : plan.options.list_length])
+        shown = ServedOutputs(served.all_vectors, lists[:, : plan.options.list_length])
         return TrialFigures(
             ndcg=_ndcg(base, lists),
             base_ndcg=_ndcg(base, base.lists(base.users, CUTOFF)[0]),
@@ -74,7 +74,7 @@ def _ndcg(base: Recommender, lists: Tensor) -> float:
     return means_of(per_user_quality(lists, base.population.valid))["ndcg@10"]
 
 
-def _leak(plan: Plan, base: Recommender, shown: Shown, attribute: str, aim: Aim) -> float:
+def _leak(plan: Plan, base: Recommender, shown: ServedOutputs, attribute: str, aim: Aim) -> float:
     if shown.vectors is None and aim not in (Aim.WORST, Aim.LISTS):
         raise UserError(f"{plan.run.model} has no user vectors, so a search cannot lower the leak '{aim}'.")
     auditor = Auditor.of(base.population.attributes, plan.options, plan.options.seed)

@@ -1,8 +1,10 @@
-"""A sparse set of (user, item) pairs that lives on any device."""
+"""A sparse set of (user, item) pairs that lives on any device, and its split into training, validation and test."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Self
 
+import numpy as np
 import scipy
 import torch
 from torch import Tensor
@@ -73,3 +75,22 @@ class Interactions:
     def matrix(self) -> "scipy.sparse.csr_matrix":
         parts = torch.ones(len(self)).numpy(), self.items.cpu().numpy(), self.starts.cpu().numpy()
         return scipy.sparse.csr_matrix(parts, shape=(self.n_users, self.n_items))
+
+
+CEILING_SPLIT = "CS"
+
+
+def ceiling_split(users: np.ndarray, ratios: list[float]) -> np.ndarray:
+    """0, 1 or 2 (train, valid, test) for each row of sorted `users`. Every user keeps a training row."""
+    # Exact fractions, since 30 * 0.1 is above 3 in floating point.
+    _, valid_share, test_share = shares = [Fraction(ratio).limit_denominator(10**6) for ratio in ratios]
+    counts = np.bincount(users)
+
+    def rounded_up(share: Fraction) -> np.ndarray:
+        share /= sum(shares)
+        return -(-counts * share.numerator // share.denominator)
+
+    test = np.minimum(rounded_up(test_share), counts - 1)
+    valid = np.minimum(rounded_up(valid_share), counts - 1 - test)
+    from_end = counts.cumsum()[users] - np.arange(len(users))
+    return (from_end <= (test + valid)[users]).astype(int) + (from_end <= test[users])

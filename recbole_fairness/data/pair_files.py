@@ -64,7 +64,7 @@ def pairs_of(chunks: Iterable[pd.DataFrame], number: Number, where: str, notes: 
         whole = ((ids["user"] != "") & (ids["item"] != "") & (ids["user"] != ids["user"].name)).to_numpy(bool)
         dropped += int((~whole).sum())
         table, ids = table[whole], {role: column[whole] for role, column in ids.items()}
-        numbers = _merits(table, ids["user"], number, where) if number else np.zeros(len(table), np.float32)
+        numbers = _standard_scores(table, ids["user"], number, where) if number else np.zeros(len(table), np.float32)
         is_real = ~_is_padding(ids["item"], numbers, number)
         padding += int((~is_real).sum())
         items, users, numbers = _numbered(ids["item"][is_real], known["item"]), ids["user"][is_real], numbers[is_real]
@@ -86,7 +86,7 @@ def pairs_of(chunks: Iterable[pd.DataFrame], number: Number, where: str, notes: 
     return Pairs(names[0][by_user], names[1][by_item], users[shown], items[shown], numbers[shown], where)
 
 
-def _merits(table: pd.DataFrame, users: pd.Series, number: Number, where: str) -> np.ndarray:
+def _standard_scores(table: pd.DataFrame, users: pd.Series, number: Number, where: str) -> np.ndarray:
     """A number for each row, of which more is better. Lists without ranks go by their scores."""
     has_ranks = bool(_named(table, "rank"))
     role = "rank" if number == "rank" and (has_ranks or not _named(table, "score")) else "score"

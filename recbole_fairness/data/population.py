@@ -12,7 +12,7 @@ from torch import Tensor
 from recbole_fairness.data.features import Feature
 from recbole_fairness.data.groups import Attribute
 from recbole_fairness.data.interactions import Interactions
-from recbole_fairness.data.item_groups import ItemGroups
+from recbole_fairness.data.items import ItemGroups
 from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.settings import Record
 

@@ -10,15 +10,15 @@ _ROWS_AT_ONCE = 20_000
 _TOP = 10
 
 
-def prints_of_vectors(vectors: Tensor) -> Tensor:
+def hashes_of_vectors(vectors: Tensor) -> Tensor:
     """A whole number for each row, the same for equal rows. That of a row of zeros is 0."""
     parts = [_mixed((part.float() + 0).contiguous().view(torch.int32)) for part in vectors.split(_ROWS_AT_ONCE)]
     return torch.cat(parts)
 
 
-def prints_of_candidates(items: Tensor, scores: Tensor) -> Tensor:
+def hashes_of_candidates(items: Tensor, scores: Tensor) -> Tensor:
     """Likewise, from each user's best few."""
-    return prints_of_vectors(torch.cat([items[:, :_TOP] + 1, scores[:, :_TOP].float()], dim=1))
+    return hashes_of_vectors(torch.cat([items[:, :_TOP] + 1, scores[:, :_TOP].float()], dim=1))
 
 
 def _mixed(numbers: Tensor) -> Tensor:
@@ -28,7 +28,7 @@ def _mixed(numbers: Tensor) -> Tensor:
     return (numbers.long() * (2 * weights + 1)).sum(dim=1)
 
 
-def are_shared(prints: Tensor) -> Tensor:
+def are_shared(row_hashes: Tensor) -> Tensor:
     """A mask of the rows that equal another. A row of zeros always counts, since tomorrow's newcomers will have it."""
-    _, kind_of_row, counts = prints.unique(return_inverse=True, return_counts=True)
-    return (counts[kind_of_row] > 1) | (prints == 0)
+    _, kind_of_row, counts = row_hashes.unique(return_inverse=True, return_counts=True)
+    return (counts[kind_of_row] > 1) | (row_hashes == 0)

@@ -1,4 +1,4 @@
-"""A data set from exported tables of interactions, users and items."""
+"""A user's own tables as a RecBole data set."""
 
 import re
 from collections.abc import Sequence
@@ -9,14 +9,44 @@ from typing import Any
 import pandas as pd
 
 from recbole_fairness.data.atomic import to_numbers
-from recbole_fairness.data.attributes import AttributeSpec, make_attribute
+from recbole_fairness.data.attributes import NO_VALUE, AttributeSpec, label_texts, make_attribute
 from recbole_fairness.data.columns import find_column, id_column, matching, require_column
-from recbole_fairness.data.flat_tables import constant_columns, describes
-from recbole_fairness.data.importing import BREAKS, Imported
+from recbole_fairness.data.importers import BREAKS, Imported
 from recbole_fairness.data.known import usual_spec
-from recbole_fairness.data.tables import read_table
+from recbole_fairness.data.tables import TEXT, read_table
 from recbole_fairness.data.values import number_texts, time_texts
-from recbole_fairness.errors import UserError, check_limit, list_names
+from recbole_fairness.errors import UserError, check_limit, for_example, list_names
+
+
+def constant_columns(
+    columns: pd.DataFrame, ids: pd.Series, notes: list[str], whose: str, all_of_them: bool = False
+) -> pd.DataFrame:
+    """A row for each id, with the columns that have one value for most ids. An id with two gets none."""
+    table = pd.DataFrame(index=pd.Index(ids.unique(), name=ids.name))
+    repeated = max(1, ids[ids.duplicated()].nunique())
+    for name in columns:
+        pairs = pd.DataFrame({"id": ids, "value": columns[name]}).drop_duplicates()
+        pairs["folded"] = label_texts(pairs["value"]).str.casefold().to_numpy()
+        pairs = pairs[~pairs["folded"].isin(NO_VALUE)].drop_duplicates(["id", "folded"])
+        torn = pairs["id"][pairs["id"].duplicated()].unique()
+        if (2 * len(torn) > repeated and not all_of_them) or name == ids.name:
+            continue
+        if len(torn):
+            notes.append(
+                f"  {len(torn):,} {whose} have two different values of {name}, which counts as unknown."
+                f"{for_example(torn)}"
+            )
+        table[name] = pairs[~pairs["id"].isin(torn)].set_index("id")["value"]
+    return table.reset_index().astype(TEXT).fillna("")
+
+
+def describes(column: pd.Series, ids: pd.Series) -> bool:
+    """Whether it has several values, and never two for one id."""
+    pairs = pd.DataFrame({"id": ids, "value": column}).drop_duplicates()
+    pairs["value"] = label_texts(pairs["value"]).str.casefold().to_numpy()
+    pairs = pairs[~pairs["value"].isin(NO_VALUE)].drop_duplicates()
+    return pairs["id"].is_unique and pairs["value"].nunique() > 1
+
 
 _MOST_GROUPS_UNASKED = 10
 _ONLY_OF_USERS_OR_ITEMS = "A model can read only the columns of the users' table and of the items'."

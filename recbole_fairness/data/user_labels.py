@@ -15,10 +15,10 @@ from torch import Tensor
 from recbole_fairness.data.attributes import POOLED, AttributeSpec, group_names, make_attribute, with_quantiles
 from recbole_fairness.data.by_id import Keep, hashes_of, id_index
 from recbole_fairness.data.columns import id_columns, matching
-from recbole_fairness.data.flat_tables import constant_columns
 from recbole_fairness.data.groups import ENOUGH_TO_JUDGE, UNKNOWN, Attribute
 from recbole_fairness.data.known import usual_spec
 from recbole_fairness.data.parquet_folders import parts_of
+from recbole_fairness.data.table_import import constant_columns
 from recbole_fairness.data.tables import as_text, read_table
 from recbole_fairness.errors import LIMITS, UserError, check_limit, list_names, unknown_name
 from recbole_fairness.settings import Record

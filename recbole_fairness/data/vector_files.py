@@ -21,8 +21,8 @@ from recbole_fairness.data.by_id import Keep, Vectors, id_index
 from recbole_fairness.data.columns import id_columns, matching
 from recbole_fairness.data.pair_files import numbers_in
 from recbole_fairness.data.parquet_folders import filled_parts_of
-from recbole_fairness.data.spreadsheets import warn_of_formulas
 from recbole_fairness.data.tables import as_text, check_file, is_parquet, is_workbook, read_chunks
+from recbole_fairness.data.writing import warn_of_formulas
 from recbole_fairness.errors import UserError, caution, check_limit, list_names
 from recbole_fairness.files import whole_file
 

@@ -38,17 +38,16 @@ from recbole_fairness.data.by_id import Gap, Pairs, Ranked, Vectors, hashes_of
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.hidden import BASE, variant_named
 from recbole_fairness.data.interactions import Interactions
-from recbole_fairness.data.item_groups import NEAR_ENOUGH, ItemGroups
-from recbole_fairness.data.list_table import list_table
+from recbole_fairness.data.items import NEAR_ENOUGH, ItemGroups
 from recbole_fairness.data.preferences import Preferences
 from recbole_fairness.data.scoring import NO_ITEM, best_first
-from recbole_fairness.data.sharing import prints_of_candidates, prints_of_vectors
+from recbole_fairness.data.sharing import hashes_of_candidates, hashes_of_vectors
 from recbole_fairness.data.user_labels import UserTable
+from recbole_fairness.data.writing import list_table
 from recbole_fairness.errors import UserError, caution, list_names
 from recbole_fairness.fix.account import account_of
-from recbole_fairness.fix.chain import OUTPUT_OF
-from recbole_fairness.fix.resemblance import Marks
-from recbole_fairness.fix.rows import NEW_USER, Rows
+from recbole_fairness.fix.chain import NEW_USER, OUTPUT_OF, Rows
+from recbole_fairness.fix.drift import DriftStatistics
 from recbole_fairness.fix.summary import Summary, check_no_user_twice
 from recbole_fairness.fix.treatment import Outcomes
 from recbole_fairness.methods.base import Target
@@ -72,7 +71,7 @@ class Application:
     must_know_model: bool = False
     """Whether to refuse vectors that are too few to show their model. A service's requests add up in `Traffic`."""
     notes: list[str] = field(default_factory=list)
-    prints: list[np.ndarray] = field(default_factory=list)
+    row_hashes: list[np.ndarray] = field(default_factory=list)
     """For `check_no_user_twice`."""
     _parts: list[Summary] = field(default_factory=list)
     _losses: list[str] = field(default_factory=list)
@@ -104,7 +103,7 @@ class Application:
         """For another input, with the same fix and labels."""
         fresh = copy.copy(self)
         fresh.notes = list(self.notes)
-        fresh.prints, fresh._parts, fresh._losses, fresh._met_ids = [], [], [], []
+        fresh.row_hashes, fresh._parts, fresh._losses, fresh._met_ids = [], [], [], []
         return fresh
 
     def check_model(self, items: Vectors) -> None:
@@ -121,14 +120,14 @@ class Application:
         if seen:
             rows = replace(rows, seen=self._histories(vectors.ids, seen), seen_rows=torch.arange(len(rows)))
         of_ids = hashes_of(vectors.ids).view(np.int64)
-        self.prints.append(np.stack([of_ids, prints_of_vectors(vectors.values).numpy()], axis=1))
+        self.row_hashes.append(np.stack([of_ids, hashes_of_vectors(vectors.values).numpy()], axis=1))
         rows = replace(rows, stale=fix.facts.known_users.have_changed(vectors, rows.users))
         telling = vectors.values[vectors.values.any(dim=1)]  # a vector of zeros fits any model
-        marks = fix.facts.resemblance.marks_of_vectors(telling) if fix.facts.resemblance else None
+        statistics = fix.facts.drift.statistics_of_vectors(telling) if fix.facts.drift else None
         self.notes += vectors.about_odd_columns("the vectors")
         if fix.chain.may_follow_label:
-            rows = rows.nameless(fix.facts.known_users.sharing(prints_of_vectors(vectors.values), vectors.ids))
-        self._count(fix.chain.outcomes(rows, Target.VECTORS), marks)
+            rows = rows.nameless(fix.facts.known_users.sharing(hashes_of_vectors(vectors.values), vectors.ids))
+        self._count(fix.chain.outcomes(rows, Target.VECTORS), statistics)
         return fix.chain.move(vectors.values, rows)
 
     def _histories(self, ids: pd.Index, seen: Pairs) -> Interactions:
@@ -173,9 +172,9 @@ class Application:
         user_ids, item_ids = ranked.ids.to_numpy(), ranked.item_ids.to_numpy()
         return list_table(user_ids, item_ids, items[:, :k], scores[:, :k], outcomes.sentences())
 
-    def _count(self, outcomes: Outcomes, marks: Tensor | None) -> None:
-        resemblance = Marks() if marks is None else Marks.of(marks)
-        self._parts.append(Summary(counts=list(outcomes.counts().items()), resemblance=resemblance))
+    def _count(self, outcomes: Outcomes, statistics: Tensor | None) -> None:
+        drift = DriftStatistics() if statistics is None else DriftStatistics.of(statistics)
+        self._parts.append(Summary(counts=list(outcomes.counts().items()), drift=drift))
 
     def _rows(self, ids: pd.Index) -> Rows:
         nobody = torch.full((len(ids),), NEW_USER)
@@ -194,14 +193,14 @@ class Application:
         fix = self.fix
         check_takes_candidates(fix)
         rows, items = self._rows(ranked.ids), item_numbers(fix, ranked)
-        marks = None
+        statistics = None
         if not fix.facts.width:  # else it knows its users and its model by their vectors
             rows = replace(rows, stale=fix.facts.known_users.have_changed(ranked, rows.users))
-            marks = fix.facts.resemblance.marks_of_candidates(items) if fix.facts.resemblance else None
+            statistics = fix.facts.drift.statistics_of_candidates(items) if fix.facts.drift else None
         if fix.chain.may_follow_label:
-            rows = rows.nameless(fix.facts.known_users.sharing(prints_of_candidates(items, ranked.scores), ranked.ids))
+            rows = rows.nameless(fix.facts.known_users.sharing(hashes_of_candidates(items, ranked.scores), ranked.ids))
         outcomes = fix.chain.outcomes(rows, Target.SCORES, k)
-        self._count(outcomes, marks)
+        self._count(outcomes, statistics)
 
         unmet = Gap.of(ranked.item_ids, fix.item_ids, "items", "the candidates", "the fit")
         are_many = (items[:, : fix.options.list_length] == UNMET_ITEM).float().mean() > _MANY_UNMET
@@ -218,7 +217,7 @@ class Application:
         """It refuses a failed join, so keep no output before."""
         if self._met_ids:
             self._check_ids(self._met_ids[0].append(self._met_ids[1:]), where)
-        repeats = check_no_user_twice(np.concatenate(self.prints), where) if self.prints else []
+        repeats = check_no_user_twice(np.concatenate(self.row_hashes), where) if self.row_hashes else []
         return Summary.joined([*self._parts, Summary(notes=self.notes + repeats, losses=self._losses)])
 
     def conclude(self, summary: Summary, target: Target) -> list[str]:
@@ -226,19 +225,19 @@ class Application:
         fix = self.fix
         for note in [*summary.notes, *self._standing_notes(summary, target)]:
             caution(note)
-        losses = [*self._about_the_model(summary.resemblance, target), *summary.all_losses(fix)]
+        losses = [*self._about_the_model(summary.drift, target), *summary.all_losses(fix)]
         clear(fix.facts.concerns, [OUTPUT_OF[target]], list(dict.fromkeys(self._losses + losses)), strict=self.strict)
         return account_of(summary.tally) + summary.reports
 
-    def _about_the_model(self, marks: Marks, target: Target) -> Iterator[str]:
-        fix, resemblance = self.fix, self.fix.facts.resemblance
-        if self._is_of_the_model or not (resemblance and fix.chain.hides):
+    def _about_the_model(self, statistics: DriftStatistics, target: Target) -> Iterator[str]:
+        fix, drift = self.fix, self.fix.facts.drift
+        if self._is_of_the_model or not (drift and fix.chain.hides):
             return
-        if resemblance.is_missed_by(marks):
+        if drift.is_missed_by(statistics):
             yield about_another_model(fix, "The input no longer resembles what the fix was fitted on")
-        elif self.must_know_model and target is Target.VECTORS and not resemblance.can_tell(marks.count):
+        elif self.must_know_model and target is Target.VECTORS and not drift.can_tell(statistics.count):
             remedy = "Give its" if fix.facts.fingerprint else "Give more at once, or fit and apply with its"
-            yield f"{marks.count:,} vectors cannot show that they are of the fit's model. {remedy} --item_vectors."
+            yield f"{statistics.count:,} vectors cannot show that they are of the fit's model. {remedy} --item_vectors."
 
     def _standing_notes(self, summary: Summary, target: Target) -> Iterator[str]:
         later = self.fix.chain.acting_on(Target.SCORES)

@@ -6,19 +6,18 @@ import pandas as pd
 import torch
 
 from recbole_fairness.audit.results import Concern
+from recbole_fairness.data.backbone import item_vectors_of
 from recbole_fairness.data.by_id import Ranked, Vectors
-from recbole_fairness.data.heads import item_vectors_of
 from recbole_fairness.data.population import sample_rows
 from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.errors import UserError
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.decision import as_a_fix
+from recbole_fairness.fix.drift import DriftDetector, Fingerprint
 from recbole_fairness.fix.facts import FixFacts
-from recbole_fairness.fix.fingerprint import Fingerprint
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
-from recbole_fairness.fix.resemblance import Resemblance
 from recbole_fairness.methods.base import Target
 from recbole_fairness.methods.mask import MASK_NEEDS_THE_MODEL
 from recbole_fairness.tensors import on_device
@@ -52,7 +51,7 @@ def parts_of_fix(
         concerns=as_a_fix(chain, concerns),
         must_know_model=chain.is_blind and not chain.tower,
         known_users=KnownUsers.nobody() if chain.is_blind else KnownUsers.of(fitted_on, signed_depth),
-        resemblance=Resemblance.of(fitted_on, pd.Index(population.item_ids)),
+        drift=DriftDetector.of(fitted_on, pd.Index(population.item_ids)),
         item_groups=population.item_groups if options.needing_item_groups else None,
     )
     tensors, about_chain = chain.stored()

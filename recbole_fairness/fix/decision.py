@@ -16,7 +16,7 @@ from recbole_fairness.audit.results import (
     VariantFigures,
     can_tell,
 )
-from recbole_fairness.audit.uncertainty import standard_error
+from recbole_fairness.audit.statistics import standard_error
 from recbole_fairness.audit.verdicts import is_hidden
 from recbole_fairness.data.groups import SMALLEST_GROUP
 from recbole_fairness.data.population import Population
@@ -158,7 +158,7 @@ def _unproven(chain: Chain, output: str, figures: VariantFigures, series: bool) 
             yield about(cause=Cause.NOTHING_REMOVED)
         elif left := _left_of(leak, series):
             yield about(cause=Cause.LEAK_LEFT, **left)
-        elif name in joint and (left := _left_of(joint[name], series)):
+        elif name in joint and (left := _left_of(joint[name], series, is_joint=True)):
             yield about(cause=Cause.LEAK_LEFT, detail=" together with the vectors", **left)
         if leak.scores and _is_too_much(leak.scores, leak.chance):
             yield about(cause=Cause.SCORES_LEAK, leak=leak.scores.bacc)
@@ -171,11 +171,12 @@ def judged_in(leak: Leak, series: bool) -> Mapping[Situation, Reading]:
     return {situation: reading for situation, reading in leak.readings().items() if situation in situations}
 
 
-def _left_of(leak: Leak, series: bool) -> dict[str, Any]:
+def _left_of(leak: Leak, series: bool, *, is_joint: bool = False) -> dict[str, Any]:
     """The first reading that shows too much, as the fields of a concern."""
     for situation, reading in judged_in(leak, series).items():
         # The fits on half of the users leak more than the served one, so their fall need not be clear.
-        must_fall = situation in (Situation.PLAIN, Situation.NEWCOMERS)
+        # Nor need that of both outputs together, which is the luckiest of thrice the attacks. Each has had to fall.
+        must_fall = situation in (Situation.PLAIN, Situation.NEWCOMERS) and not is_joint
         if _is_too_much(reading, leak.chance, must_fall) and not reading.worse_than_base:
             return {"situation": situation, "leak": reading.bacc, "against": reading.limit(leak.chance)}
     return {}

@@ -33,6 +33,7 @@ from recbole_fairness.errors import UserError, caution
 from recbole_fairness.files import read_whole
 from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.chain import OUTPUT_OF, Chain
+from recbole_fairness.fix.drift import WINDOW, Traffic
 from recbole_fairness.fix.facts import FixFacts
 from recbole_fairness.fix.from_recommender import check_inputs, fit_recommender, numbers_in_input
 from recbole_fairness.fix.joining import item_table, join
@@ -41,7 +42,6 @@ from recbole_fairness.fix.onnx_files import export_onnx
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.serving import about_another_model, about_item_vectors, about_missing_history
 from recbole_fairness.fix.storing import read_fix, read_results, write_fix
-from recbole_fairness.fix.traffic import WINDOW, Traffic
 from recbole_fairness.methods.base import Target
 from recbole_fairness.process import usual_torch
 from recbole_fairness.progress import Progress
@@ -102,7 +102,7 @@ class Fix(BaseEstimator):
         self.options, self.chain, self.facts, self.results, self._is_fitted = options, chain, facts, results, True
         self.item_ids, self.history_ids = (pd.Index(ids, dtype=object) for ids in (facts.item_ids, facts.history_ids))
         self._one_request: OneRequest | None = None
-        self._traffic = Traffic(facts.resemblance if chain.hides else None)
+        self._traffic = Traffic(facts.drift if chain.hides else None)
         self.protection_ = []
 
     @classmethod

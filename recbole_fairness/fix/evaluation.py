@@ -6,14 +6,20 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.audit import ReferencePlan, audit
-from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.exposure_gaps import gaps_within_halves
-from recbole_fairness.audit.item_shares import item_figures
+from recbole_fairness.audit.exposure import gaps_within_halves, item_figures
 from recbole_fairness.audit.machine import Machine, versions
-from recbole_fairness.audit.observations import DEEP_LIST, Observations, Release, Shown
+from recbole_fairness.audit.observations import DEEP_LIST, Observations, Release, ServedOutputs
 from recbole_fairness.audit.own_measures import own_figures
-from recbole_fairness.audit.ranking import CUTOFF, attribute_figures, means_of, paired_cost, per_user_quality
+from recbole_fairness.audit.quality import (
+    CUTOFF,
+    attribute_figures,
+    means_of,
+    paired_cost,
+    per_user_quality,
+    unfairness,
+)
 from recbole_fairness.audit.results import (
     AUDIT_VERSION,
     RESULTS_FORMAT,
@@ -25,17 +31,15 @@ from recbole_fairness.audit.results import (
     VariantFigures,
 )
 from recbole_fairness.audit.settings import AttackSettings
-from recbole_fairness.audit.unfairness import unfairness
 from recbole_fairness.data.groups import Attribute, conjunction_of, users_of
 from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.fix.decision import decide
-from recbole_fairness.fix.direct_use import direct_use
+from recbole_fairness.fix.fitting import Variant
 from recbole_fairness.fix.options import Options
-from recbole_fairness.fix.outputs import Output, output_of, popular_lists
+from recbole_fairness.fix.outputs import Output, direct_use, output_of, popular_lists
 from recbole_fairness.fix.recommender import Recommender
-from recbole_fairness.fix.variants import Variant
 from recbole_fairness.methods.base import LabelUse, Target
-from recbole_fairness.methods.vectors.omega import ScalingWeights
+from recbole_fairness.methods.omega import ScalingWeights
 from recbole_fairness.progress import Progress
 
 HostMetrics = Callable[[Tensor], dict[str, float]]
@@ -46,11 +50,11 @@ HostMetrics = Callable[[Tensor], dict[str, float]]
 class Context:
     """What else there is of the same users."""
 
-    base: Shown | None = None
+    base: ServedOutputs | None = None
     """Where the base is itself some protection's output."""
     releases: tuple[Release, ...] | None = None
     newcomers: tuple[Tensor, ...] = ()
-    taught: Mapping[str, Tensor] = field(default_factory=dict)
+    is_training: Mapping[str, Tensor] = field(default_factory=dict)
     last_leaks: Mapping[str, Leaks] = field(default_factory=dict)
     """These three are as in `Observations`."""
     hidden_by_model: Collection[str] = ()
@@ -91,7 +95,7 @@ class Evaluation:
         }
         return cls(base=base, options=options, auditor=auditor, context=context, outputs=outputs)
 
-    def shown(self, hidden: Hidden) -> Shown:
+    def shown(self, hidden: Hidden) -> ServedOutputs:
         return self.outputs[hidden].served.cut(self.options.list_length)
 
     @property
@@ -140,9 +144,9 @@ class Evaluation:
             if name not in self._brief
         }
 
-    def _attacked(self, shown: Shown) -> Shown:
+    def _attacked(self, shown: ServedOutputs) -> ServedOutputs:
         is_without_lists = self.context.number and not self.options.acting_on(Target.SCORES)
-        return Shown(shown.vectors) if is_without_lists else shown.cut(self.options.list_length)
+        return ServedOutputs(shown.vectors) if is_without_lists else shown.cut(self.options.list_length)
 
     def _observations(self, hidden: Hidden) -> Observations:
         output, context, population = self.outputs[hidden], self.context, self.base.population
@@ -167,7 +171,7 @@ class Evaluation:
             in_use=protected if self.options.in_use else (),
             history=population.history,
             newcomers=context.newcomers,
-            taught=context.taught,
+            is_training=context.is_training,
             last_leaks=context.last_leaks if hidden != BASE else {},
             target=self.options.target,
             treated=output.treated,

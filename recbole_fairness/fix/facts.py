@@ -3,11 +3,10 @@
 from pydantic import Field, InstanceOf
 
 from recbole_fairness.audit.results import Decided
-from recbole_fairness.data.item_groups import ItemGroups
+from recbole_fairness.data.items import ItemGroups
 from recbole_fairness.data.user_labels import Labelling
-from recbole_fairness.fix.fingerprint import Fingerprint
+from recbole_fairness.fix.drift import DriftDetector, Fingerprint
 from recbole_fairness.fix.known_users import KnownUsers
-from recbole_fairness.fix.resemblance import Resemblance
 
 
 class FixFacts(Decided):
@@ -35,7 +34,7 @@ class FixFacts(Decided):
     """Its number, in a series."""
 
     known_users: InstanceOf[KnownUsers] = Field(exclude=True)
-    resemblance: InstanceOf[Resemblance] | None = Field(None, exclude=True)
+    drift: InstanceOf[DriftDetector] | None = Field(None, exclude=True)
     item_groups: InstanceOf[ItemGroups] | None = Field(None, exclude=True)
     """For a chain that gives those their shares."""
 

@@ -31,10 +31,10 @@ from recbole_fairness.errors import UserError, caution, without_examples
 from recbole_fairness.files import check_writable
 from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.estimator import Fix
+from recbole_fairness.fix.findings import OtherFiles
 from recbole_fairness.fix.from_recommender import audit_preferences, audit_recommender, check_inputs, fit_recommender
 from recbole_fairness.fix.joining import item_table, join
 from recbole_fairness.fix.options import Options
-from recbole_fairness.fix.other_files import OtherFiles
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.serving import check_history
 from recbole_fairness.fix.storing import check_audit_folder, check_fix_folder, write_audit, write_fix

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from recbole_fairness.audit.cautions import about_fits
-from recbole_fairness.audit.observations import Shown
+from recbole_fairness.audit.observations import ServedOutputs
 from recbole_fairness.audit.opt_in import audit_choices
 from recbole_fairness.audit.results import OptIn, Results
 from recbole_fairness.data.groups import halves_of
@@ -19,12 +19,10 @@ from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.assembling import parts_of_fix
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.facts import FixFacts
-from recbole_fairness.fix.findings import audit_variants, audited_part
-from recbole_fairness.fix.fitting import Fitter
+from recbole_fairness.fix.findings import OtherFiles, audit_variants, audited_part
+from recbole_fairness.fix.fitting import Fitter, fit_variant
 from recbole_fairness.fix.options import Options
-from recbole_fairness.fix.other_files import OtherFiles
 from recbole_fairness.fix.recommender import Recommender
-from recbole_fairness.fix.variants import fit_variant
 from recbole_fairness.methods.base import Target
 from recbole_fairness.progress import Progress
 
@@ -105,7 +103,9 @@ def audit_preferences(options: Options, base: Recommender, preferences: Preferen
     audited = audited_part(options, base)
     choices = preferences.of(pd.Index(audited.population.user_ids), Hidden.of(base.population.attributes))
     candidates = audited.model.candidates
-    shown = Shown(audited.model.vectors, None if candidates is None else candidates[0][:, : options.list_length])
+    shown = ServedOutputs(
+        audited.model.vectors, None if candidates is None else candidates[0][:, : options.list_length]
+    )
     return audit_choices(
         choices, shown, {}, halves_of(audited.population.attributes, options.seed), options, options.seed
     )

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.audit import leaks_of
-from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.observations import Observations, Shown
+from recbole_fairness.audit.observations import Observations, ServedOutputs
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.data.arrays import plain_array, positions, warn_if_indexed_apart
 from recbole_fairness.data.attributes import AttributeSpec
@@ -51,7 +51,7 @@ def audit_arrays(
         warn_if_indexed_apart(labels, rows)
     _, attribute = Labelling.fit("label", _column(labels), AttributeSpec(), 0, [])
     auditor, count = Auditor.of({"label": attribute}, AttackSettings.defaults(**settings), seed), len(attribute.codes)
-    shown = Shown(None if vectors is None else _rows(vectors, "vectors", count))
+    shown = ServedOutputs(None if vectors is None else _rows(vectors, "vectors", count))
     if lists is not None:
         rows = lists.tolist() if isinstance(lists, Tensor) else np.asarray(lists, dtype=object)
         ids = pd.DataFrame(list(rows)).to_numpy()

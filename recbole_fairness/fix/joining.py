@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from recbole_fairness.audit.ranking import LEAST_AGREEMENT, history_agreement
-from recbole_fairness.data.backbone import Backbone
+from recbole_fairness.audit.quality import LEAST_AGREEMENT, history_agreement
+from recbole_fairness.data.backbone import Backbone, DotHead
 from recbole_fairness.data.by_id import Gap, Pairs, Ranked, Vectors
 from recbole_fairness.data.groups import Attribute
-from recbole_fairness.data.heads import DotHead
 from recbole_fairness.data.interactions import Interactions
-from recbole_fairness.data.item_groups import ItemGroups
-from recbole_fairness.data.item_settings import ItemSettings, by_popularity, groups_within, item_groups
+from recbole_fairness.data.items import ItemGroups, ItemSettings, by_popularity, groups_within, item_groups
 from recbole_fairness.data.population import DataSizes, Population, sample_rows
 from recbole_fairness.data.temperature import temperature_for
 from recbole_fairness.data.user_labels import Labelling, UserTable

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.scoring import NO_ITEM
-from recbole_fairness.data.sharing import are_shared, prints_of_candidates, prints_of_vectors
-from recbole_fairness.fix.rows import NEW_USER
+from recbole_fairness.data.sharing import are_shared, hashes_of_candidates, hashes_of_vectors
+from recbole_fairness.fix.chain import NEW_USER
 from recbole_fairness.tensors import keyed_places
 
 _ROUNDING = 1e-3
@@ -28,19 +28,19 @@ class KnownUsers:
     depth: int = 0
     """For candidates: how many of each user's best the signature covers, or 0 for all."""
     shared: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
-    """The prints of the inputs that several of them had. Tomorrow one such user may come alone."""
+    """The hashes of the inputs that several of them had. Tomorrow one such user may come alone."""
 
     @classmethod
     def of(cls, fitted_on: Vectors | Ranked, depth: int = 0) -> Self:
         if isinstance(fitted_on, Vectors):
-            prints = prints_of_vectors(fitted_on.values)
+            row_hashes = hashes_of_vectors(fitted_on.values)
         else:
-            prints = prints_of_candidates(fitted_on.items, fitted_on.scores)
+            row_hashes = hashes_of_candidates(fitted_on.items, fitted_on.scores)
         return cls(
             hashes=_id_hashes(fitted_on.ids),
             signatures=_signatures(fitted_on, depth),
             depth=depth,
-            shared=prints[are_shared(prints)].unique(),
+            shared=row_hashes[are_shared(row_hashes)].unique(),
         )
 
     @classmethod
@@ -57,11 +57,11 @@ class KnownUsers:
             return torch.full((len(ids),), NEW_USER)
         return torch.from_numpy(self._index.get_indexer(_id_hashes(ids).numpy()))
 
-    def sharing(self, prints: Tensor, ids: pd.Index) -> Tensor:
+    def sharing(self, row_hashes: Tensor, ids: pd.Index) -> Tensor:
         """A mask of the rows whose input another user has, here or in the fit. A repeated id is no other user."""
         is_first = torch.from_numpy(~ids.duplicated())
-        shared_here = prints[is_first][are_shared(prints[is_first])]
-        return torch.isin(prints, torch.cat([self.shared, shared_here]))
+        shared_here = row_hashes[is_first][are_shared(row_hashes[is_first])]
+        return torch.isin(row_hashes, torch.cat([self.shared, shared_here]))
 
     def have_changed(self, today: Vectors | Ranked, users: Tensor) -> Tensor:
         """A mask of the rows whose user was in the fit with other input."""

@@ -7,12 +7,11 @@ from functools import cached_property
 import pandas as pd
 from torch import Tensor
 
-from recbole_fairness.audit.attacks import run_attacks, workers_for
-from recbole_fairness.audit.auditor import Auditor
+from recbole_fairness.audit.attacks import Auditor, run_attacks, workers_for
 from recbole_fairness.audit.leaks import can_be_attacked
-from recbole_fairness.audit.observations import Shown, View
+from recbole_fairness.audit.observations import AttackInput, ServedOutputs
 from recbole_fairness.audit.pairs import Pair
-from recbole_fairness.audit.ranking import history_agreement
+from recbole_fairness.audit.quality import history_agreement
 from recbole_fairness.audit.results import Cause, Concern, Reading, Results, Situation, VariantFigures
 from recbole_fairness.data.by_id import Gap, Ranked
 from recbole_fairness.data.groups import UNKNOWN, judged, users_of
@@ -23,14 +22,13 @@ from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.decision import judged_in
 from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.findings import audit_variants, audited_part
-from recbole_fairness.fix.fitting import Fitter
+from recbole_fairness.fix.fitting import Fitter, Variant, fit_variant
 from recbole_fairness.fix.nightly import LIST_STAGE, behind_series, for_tonight, with_further_stage, with_list_stage
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.outputs import by_half
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.series import Night, Past, count_labels
 from recbole_fairness.fix.serving import item_numbers
-from recbole_fairness.fix.variants import Variant, fit_variant
 from recbole_fairness.progress import Progress
 from recbole_fairness.tensors import digest
 
@@ -201,18 +199,18 @@ class Tonight:
             agreement=self._agreement(self.audited.model.vectors),
         )
         is_fitted = bool(variant.fits) and "vectors" in variant.refitted
-        taught = {name: own.codes != UNKNOWN for name, own in population.given_attributes.items() if is_fitted}
-        past = self.past.followed_by(night, pd.Index(population.user_ids), self._shown(fix, served), taught)
+        is_training = {name: own.codes != UNKNOWN for name, own in population.given_attributes.items() if is_fitted}
+        past = self.past.followed_by(night, pd.Index(population.user_ids), self._shown(fix, served), is_training)
         past = replace(past, labels_tried=count_labels(results.attributes, fix.chain.hidden)) if is_fitted else past
         return Proposal(fix=fix.changed(release=number).with_results(results), past=past)
 
-    def _shown(self, fix: Fix, served: Recommender) -> Shown:
+    def _shown(self, fix: Fix, served: Recommender) -> ServedOutputs:
         """Lists are kept in the series' numbering."""
         if LIST_STAGE not in fix.chain.stages:
-            return Shown(served.all_vectors)
+            return ServedOutputs(served.all_vectors)
         item_ids = pd.Index(served.population.item_ids)
         lists = Ranked(item_ids[:0], item_ids, *served.lists(served.users, self.options.list_length))
-        return Shown(served.all_vectors, item_numbers(fix, lists))
+        return ServedOutputs(served.all_vectors, item_numbers(fix, lists))
 
     def _tightened_if_that_helps(self, plain: Proposal) -> Proposal:
         assert self.previous is not None
@@ -241,7 +239,7 @@ class Tonight:
         auditor = Auditor.of(self.audited.population.attributes, self.options, self.options.seed)
         by_folds = by_half(after, users_of(auditor.halves), Recommender.vectors)
         views = [
-            View("vectors", (own,))
+            AttackInput("vectors", (own,))
             for own in (by_folds, behind_series(before, self.audited).vectors(self.audited.users))
         ]
         falls = []

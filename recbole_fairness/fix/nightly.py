@@ -9,27 +9,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recbole_fairness.data.backbone import Backbone
+from recbole_fairness.data.backbone import Backbone, DotHead
 from recbole_fairness.data.by_id import Ranked
-from recbole_fairness.data.heads import DotHead
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.linear_algebra import regression
 from recbole_fairness.data.population import sample_rows
 from recbole_fairness.fix.assembling import fingerprint_of, input_of, items_of, usual_candidate_count
-from recbole_fairness.fix.chain import Chain
+from recbole_fairness.fix.chain import Chain, Rows
+from recbole_fairness.fix.drift import DriftDetector
 from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.findings import audited_part
-from recbole_fairness.fix.fitting import Fitter
+from recbole_fairness.fix.fitting import Fitter, Variant, fit_variant
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
-from recbole_fairness.fix.resemblance import Resemblance
-from recbole_fairness.fix.rows import Rows
 from recbole_fairness.fix.serving import item_numbers, rescore_by_id
-from recbole_fairness.fix.variants import Variant, fit_variant
 from recbole_fairness.methods.base import Debiaser, Target
-from recbole_fairness.methods.blind.lists import BlindLists
-from recbole_fairness.methods.vectors.tower import of_length
+from recbole_fairness.methods.blind_lists import BlindLists
+from recbole_fairness.methods.tower import of_length
 from recbole_fairness.progress import Progress
 
 _USERS_FOR_READ_OUT = 20_000
@@ -74,7 +71,7 @@ def for_tonight(fix: Fix, base: Recommender, audited: Recommender) -> Fix:
         width=base.model.width,
         columns=list(base.model.columns),
         fingerprint=fingerprint_of(base),
-        resemblance=Resemblance.of(input_of(base.behind(fix.chain)), fix.item_ids),
+        drift=DriftDetector.of(input_of(base.behind(fix.chain)), fix.item_ids),
     )
     return _with_lists_extended(fix, audited) if LIST_STAGE in fix.chain.stages else fix
 
@@ -96,7 +93,7 @@ def _with_new_items(fix: Fix, base: Recommender) -> Fix:
         functional.one_hot(own.codes + 1, len(own.groups) + 1)[:, 1:] for own in population.given_attributes.values()
     ]
     tower = tower.with_new_items(is_seen, history.popularity, item_vectors)
-    tower = tower.without_lean(is_seen & ~has_row, history, torch.cat(groups, dim=1).double())
+    tower = tower.without_proxy(is_seen & ~has_row, history, torch.cat(groups, dim=1).double())
     return _with_stages(fix, {"tower": tower}, history_ids=list(ids))
 
 

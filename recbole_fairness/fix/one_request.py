@@ -32,7 +32,7 @@ from recbole_fairness.data.by_id import Gap, id_index
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.account import account_of
-from recbole_fairness.fix.rows import NEW_USER, Rows
+from recbole_fairness.fix.chain import NEW_USER, Rows
 from recbole_fairness.methods.base import Target
 
 _PADDING = "-1"

@@ -13,15 +13,14 @@ from recbole_fairness.audit.verdicts import TARGET
 from recbole_fairness.data.attributes import AttributeSettings, AttributeSpec
 from recbole_fairness.data.features import Side
 from recbole_fairness.data.groups import Attribute, enough_labels
-from recbole_fairness.data.item_settings import ItemSettings, item_groups
+from recbole_fairness.data.items import ItemSettings, item_groups
 from recbole_fairness.data.population import Population
 from recbole_fairness.data.user_labels import Labelling
 from recbole_fairness.errors import Mistakes, NotApplicableError, UserError, list_names, unknown_name
 from recbole_fairness.formats.retired_methods import RETIRED_METHODS, stored_order
 from recbole_fairness.formats.upgrades import for_serving
 from recbole_fairness.methods.base import Debiaser, LabelUse, Target
-from recbole_fairness.methods.blind.settings import BlindMethodSettings
-from recbole_fairness.methods.blind.vectors import VectorSettings
+from recbole_fairness.methods.blind import VectorSettings
 from recbole_fairness.methods.critics import Critic, CriticSettings, find_critic
 from recbole_fairness.methods.mask import MASK_NEEDS_THE_MODEL
 from recbole_fairness.methods.registry import (
@@ -33,6 +32,7 @@ from recbole_fairness.methods.registry import (
     find_method,
     only_published,
 )
+from recbole_fairness.methods.search import BlindMethodSettings
 from recbole_fairness.retired import is_retired, refuse_retired, retirement_of
 from recbole_fairness.settings import Effect, Names, Settings, shipped_defaults, split_commas
 from recbole_fairness.tensors import keyed_places
@@ -102,7 +102,8 @@ class Options(ChainSettings, AttributeSettings, ItemSettings, AuditSettings, Fil
                     if is_retired(key)
                     else unknown_name("setting", key, sorted(known), show_all=False)
                 )
-            for own in (cls, *(method.settings for method in all_methods())):
+            kinds: list[type[Settings]] = [cls, *(method.settings for method in all_methods())]
+            for own in kinds:
                 with mistakes.noted():
                     own.pick(_defaults() | values)
             with mistakes.noted():

@@ -19,8 +19,8 @@ from recbole_fairness.data.by_id import Pairs
 from recbole_fairness.data.pair_files import pair_chunks, pairs_of, read_pairs
 from recbole_fairness.data.parquet_folders import count_rows, filled_parts_of, parts_of
 from recbole_fairness.data.spreading import as_in, by_hash, spread
-from recbole_fairness.data.spreadsheets import write_table
 from recbole_fairness.data.user_labels import about_labels_in_paths
+from recbole_fairness.data.writing import write_table
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import (
     MANIFEST,
@@ -83,14 +83,14 @@ class _Part:
     receipt: Path
 
     @property
-    def prints(self) -> Path:
+    def row_hashes(self) -> Path:
         return self.receipt.with_suffix(".npy")
 
     def finished(self) -> Summary | None:
         with contextlib.suppress(OSError, ValueError):
             receipt = _Receipt.model_validate_json(self.receipt.read_bytes())
             is_whole = (receipt.inputs, receipt.output) == (self.inputs, file_hash(self.target))
-            return receipt.summary if is_whole and self.prints.exists() else None
+            return receipt.summary if is_whole and self.row_hashes.exists() else None
         return None
 
 
@@ -121,7 +121,7 @@ def _apply_to_part(part: _Part) -> Summary:
         pairs = pairs_of(pair_chunks(part.source, None), "score", "the candidates", use.notes)
         write_table(part.target, use.lists(pairs.ranked(use.notes), seen, job.k))
         summary = use.finish("the candidates")
-    np.save(part.prints, np.concatenate([np.zeros((0, 2), np.int64), *use.prints]))
+    np.save(part.row_hashes, np.concatenate([np.zeros((0, 2), np.int64), *use.row_hashes]))
     write_json(part.receipt, _Receipt(inputs=part.inputs, output=file_hash(part.target), summary=summary).as_json())
     return summary
 
@@ -174,7 +174,9 @@ def apply_to_parts(
             summaries = {part: part.finished() for part in parts}
             summaries |= dict(_run([part for part in parts if summaries[part] is None], workers, unfinished))
             summary = Summary.of_parts([*filter(None, summaries.values())])
-            summary.notes += check_no_user_twice(np.concatenate([np.load(part.prints) for part in parts]), files.name)
+            summary.notes += check_no_user_twice(
+                np.concatenate([np.load(part.row_hashes) for part in parts]), files.name
+            )
             account = use.conclude(summary, target)
         except UserError:
             shutil.rmtree(unfinished)

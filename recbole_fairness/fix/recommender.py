@@ -14,9 +14,8 @@ from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.population import Population
 from recbole_fairness.data.scoring import ScoreStream, best_first
-from recbole_fairness.data.sharing import are_shared, prints_of_candidates, prints_of_vectors
-from recbole_fairness.fix.chain import Chain
-from recbole_fairness.fix.rows import NEW_USER, Rows
+from recbole_fairness.data.sharing import are_shared, hashes_of_candidates, hashes_of_vectors
+from recbole_fairness.fix.chain import NEW_USER, Chain, Rows
 from recbole_fairness.methods.base import Target
 
 _ROUNDING = 0.005
@@ -85,9 +84,9 @@ class Recommender:
         if self.population.sharing is not None:
             return self.population.sharing
         if self.model.vectors is not None:
-            return are_shared(prints_of_vectors(self.model.vectors))
+            return are_shared(hashes_of_vectors(self.model.vectors))
         if self.model.candidates is not None:
-            return are_shared(prints_of_candidates(*self.model.candidates))
+            return are_shared(hashes_of_candidates(*self.model.candidates))
         return torch.zeros_like(self.users, dtype=torch.bool)
 
     @cached_property

@@ -15,10 +15,9 @@ from recbole_fairness.audit.results import Cause, GroupSizes, Results
 from recbole_fairness.audit.settings import AuditSettings
 from recbole_fairness.data.by_id import Gap
 from recbole_fairness.data.hidden import BASE
-from recbole_fairness.data.list_table import list_table
-from recbole_fairness.data.spreadsheets import write_table
 from recbole_fairness.data.user_labels import about_labels_in_paths
 from recbole_fairness.data.vector_files import check_same_form
+from recbole_fairness.data.writing import list_table, write_table
 from recbole_fairness.errors import ProtectionLostError, UserError, list_names
 from recbole_fairness.files import check_writable, clear_leftovers, locked, whole_file
 from recbole_fairness.fix.cluster import Workers

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recbole_fairness.audit.observations import Release, Shown
+from recbole_fairness.audit.observations import Release, ServedOutputs
 from recbole_fairness.audit.results import GroupSizes, Results
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.scoring import NO_ITEM
@@ -44,7 +44,7 @@ class Past:
 
     ids: pd.Index = field(default_factory=lambda: pd.Index([], dtype=object))
     nights: tuple[Night, ...] = ()
-    served: tuple[Shown, ...] = ()
+    served: tuple[ServedOutputs, ...] = ()
     """For each night a row for each user. The vectors are NaN for those who were not in it."""
     fitted: Mapping[str, Tensor] = field(default_factory=dict)
     """Masks of the users whose label of each attribute a fit had, and of all who were in a fit."""
@@ -58,7 +58,7 @@ class Past:
             return torch.cat([rows, rows.new_full((1, *rows.shape[1:]), otherwise)])[places]
 
         served = tuple(
-            Shown(taken(_vectors(own), torch.nan), None if own.lists is None else taken(own.lists, NO_ITEM))
+            ServedOutputs(taken(_vectors(own), torch.nan), None if own.lists is None else taken(own.lists, NO_ITEM))
             for own in self.served
         )
         return replace(
@@ -68,20 +68,22 @@ class Past:
     def context(self, last: Results | None, number: int) -> Context:
         """For tonight's audit. `last` is that of the last release."""
         releases = tuple(
-            Release(shown=Shown(_vectors(own).nan_to_num(), own.lists), present=_present(own), hides=night.hides)
+            Release(
+                shown=ServedOutputs(_vectors(own).nan_to_num(), own.lists), present=_present(own), hides=night.hides
+            )
             for night, own in zip(self.nights, self.served, strict=True)
         )
         return Context(
             releases=releases,
             newcomers=(~self.fitted[_IN_THE_FIT], ~_present(self.served[-1])) if releases else (),
-            taught={name: mask for name, mask in self.fitted.items() if name != _IN_THE_FIT},
+            is_training={name: mask for name, mask in self.fitted.items() if name != _IN_THE_FIT},
             last_leaks=last.variants[last.served].attributes if last else {},
             number=number,
         )
 
-    def followed_by(self, night: Night, ids: pd.Index, shown: Shown, taught: Mapping[str, Tensor]) -> Self:
-        """`shown` is what these users got, and `taught` whose labels tonight's fit had, if there was one."""
-        fitted = {**taught, _IN_THE_FIT: torch.ones(len(ids), dtype=torch.bool)} if taught else {}
+    def followed_by(self, night: Night, ids: pd.Index, shown: ServedOutputs, is_training: Mapping[str, Tensor]) -> Self:
+        """`shown` is what these users got, and `is_training` whose labels tonight's fit had, if there was one."""
+        fitted = {**is_training, _IN_THE_FIT: torch.ones(len(ids), dtype=torch.bool)} if is_training else {}
         everyone = self.ids.union(ids, sort=False)
         before, tonight = self.of(everyone), type(self)(ids=ids, served=(shown,), fitted=fitted).of(everyone)
         kept = [pair for pair in zip(before.nights, before.served, strict=True) if pair[0].number != night.number]
@@ -90,16 +92,16 @@ class Past:
         return replace(before, nights=nights, served=served, fitted={**before.fitted, **fitted})
 
 
-def _vectors(shown: Shown) -> Tensor:
+def _vectors(shown: ServedOutputs) -> Tensor:
     assert shown.vectors is not None
     return shown.vectors
 
 
-def _present(shown: Shown) -> Tensor:
+def _present(shown: ServedOutputs) -> Tensor:
     return ~_vectors(shown)[:, 0].isnan()
 
 
-def _thinned(kept: list[tuple[Night, Shown]]) -> list[tuple[Night, Shown]]:
+def _thinned(kept: list[tuple[Night, ServedOutputs]]) -> list[tuple[Night, ServedOutputs]]:
     """When there are too many, the night goes whose neighbours lie closest. The first and the last two stay."""
     if len(kept) <= _MOST_KEPT:
         return kept
@@ -122,7 +124,7 @@ def read_series(folder: Path) -> tuple[Fix | None, Past]:
     fix = Fix.load(folder)
     tensors, facts = read_tensors(folder / _RELEASES)
     nights = tuple(map(Night.model_validate, facts["nights"]))
-    served = tuple(Shown(tensors[str(night.number)], tensors.get(f"lists/{night.number}")) for night in nights)
+    served = tuple(ServedOutputs(tensors[str(night.number)], tensors.get(f"lists/{night.number}")) for night in nights)
     # A series of release 0.4 does not say whom it was fitted on. That was on its first night.
     fitted = under("fitted", tensors) or dict.fromkeys([_IN_THE_FIT, *fix.chain.hidden.attributes], _present(served[0]))
     assert fix.results is not None

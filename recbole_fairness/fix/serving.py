@@ -13,9 +13,9 @@ from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.scoring import NO_ITEM, spread_out
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.rows import Rows
+from recbole_fairness.fix.chain import Rows
 from recbole_fairness.methods.base import Audience, LabelUse, Target
-from recbole_fairness.methods.blind.leaning import Leaning
+from recbole_fairness.methods.list_proxy import ProxyDebiaser
 
 if TYPE_CHECKING:
     from recbole_fairness.fix.estimator import Fix
@@ -121,7 +121,7 @@ def _around_unmet(fix: Fix, items: Tensor, scores: Tensor, rescore: Callable[[Te
     if fix.facts.has_spare_item:
         return rescore(items.masked_fill(is_unmet, fix.facts.n_items - 1), scores)
     if all(
-        isinstance(stage, Leaning) for stage in fix.chain.acting_on(Target.SCORES).values()
+        isinstance(stage, ProxyDebiaser) for stage in fix.chain.acting_on(Target.SCORES).values()
     ):  # these have a spare row
         return rescore(items.masked_fill(is_unmet, fix.facts.n_items), scores)
     # Other stages that were fitted on all items have no place for new items, so those keep their scores.

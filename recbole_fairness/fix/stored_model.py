@@ -7,13 +7,11 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from recbole_fairness.data.backbone import Backbone, Inputs
-from recbole_fairness.data.heads import DOT_HEADS, item_vectors_of
-from recbole_fairness.data.item_weights import ItemWeights
+from recbole_fairness.data.backbone import DOT_HEADS, Backbone, Inputs, ItemWeights, item_vectors_of
 from recbole_fairness.data.kept_scores import KeptScores
 from recbole_fairness.data.population import Population
 from recbole_fairness.fix.recommender import Recommender
-from recbole_fairness.methods.supervision import Curve
+from recbole_fairness.methods.training import Curve
 from recbole_fairness.settings import Record
 from recbole_fairness.store import Store
 from recbole_fairness.tensors import digest, on_device, prefixed, under

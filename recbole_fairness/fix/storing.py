@@ -1,4 +1,4 @@
-"""The folder of a fix, and that of an audit. docs/files.md describes the format."""
+"""The folder of a fix, and that of an audit. docs/production.md describes the format."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from recbole_fairness.files import check_writable
 from recbole_fairness.fix.decision import moves_by_label
 from recbole_fairness.fix.facts import FixFacts
+from recbole_fairness.formats.upgrades import with_stored_fields
 from recbole_fairness.settings import Record
 from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
@@ -23,13 +24,13 @@ from torch import Tensor
 from recbole_fairness.audit.refusals import clear
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.hidden import Hidden
-from recbole_fairness.data.item_groups import ItemGroups
+from recbole_fairness.data.items import ItemGroups
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import MANIFEST, FolderKind, finish_replacing, whole_folder, write_json, write_text
 from recbole_fairness.fix.chain import Chain
+from recbole_fairness.fix.drift import DriftDetector
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
-from recbole_fairness.fix.resemblance import Resemblance
 from recbole_fairness.formats.upgrades import RETIRED_KEY, upgraded_fix, upgraded_results
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
 
@@ -96,7 +97,7 @@ def write_audit(path: Path, results: Results, settings: Mapping[str, Any], overw
 def _tensors_of(facts: FixFacts) -> dict[str, Tensor]:
     known = facts.known_users
     tensors = {"hashes": known.hashes, "signatures": known.signatures, ":known/shared": known.shared}
-    tensors |= prefixed(":resemblance", vars(facts.resemblance) if facts.resemblance else {})
+    tensors |= prefixed(":resemblance", vars(facts.drift) if facts.drift else {})
     if groups := facts.item_groups:
         tensors |= prefixed(":items", {"items": groups.items, "members": groups.members, "targets": groups.targets})
     return tensors
@@ -154,8 +155,8 @@ def _parts_in(tensors: dict[str, Tensor], layout: _Layout, n_items: int) -> dict
     """The facts that are stored as tensors."""
     known = {"hashes": tensors["hashes"], "signatures": tensors["signatures"], **under(":known", tensors)}
     parts: dict[str, Any] = {"known_users": KnownUsers(depth=layout.signature_depth, **known)}
-    if resemblance := under(":resemblance", tensors):
-        parts["resemblance"] = Resemblance(**resemblance)
+    if drift := under(":resemblance", tensors):
+        parts["drift"] = with_stored_fields(DriftDetector, drift)
     if layout.item_group_names is not None:
         name, groups = layout.settings["item_attribute"], tuple(layout.item_group_names)
         parts["item_groups"] = ItemGroups(name=name, groups=groups, n_items=n_items, **under(":items", tensors))

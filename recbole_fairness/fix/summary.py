@@ -18,7 +18,7 @@ from pydantic import Field
 
 from recbole_fairness.errors import UserError, without_examples
 from recbole_fairness.fix.account import losses_in
-from recbole_fairness.fix.resemblance import Marks
+from recbole_fairness.fix.drift import DriftStatistics
 from recbole_fairness.fix.treatment import Outcome
 from recbole_fairness.settings import Record
 
@@ -31,7 +31,7 @@ class Summary(Record):
     notes: list[str] = Field(default_factory=list)
     losses: list[str] = Field(default_factory=list)
     """Notes on protection that falls short of the audit."""
-    resemblance: Marks = Field(default_factory=Marks)
+    drift: DriftStatistics = Field(default_factory=DriftStatistics)
     """How much the input resembles that of the fit."""
     with_preference: int = 0
     without_history: int = 0
@@ -45,7 +45,7 @@ class Summary(Record):
             counts=[count for part in parts for count in part.counts],
             notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
             losses=list(dict.fromkeys(loss for part in parts for loss in part.losses)),
-            resemblance=Marks.joined([part.resemblance for part in parts]),
+            drift=DriftStatistics.joined([part.drift for part in parts]),
             with_preference=sum(part.with_preference for part in parts),
             without_history=sum(part.without_history for part in parts),
             reports=[line for part in parts for line in part.reports],
@@ -82,9 +82,9 @@ class Summary(Record):
         return losses
 
 
-def check_no_user_twice(prints: np.ndarray, where: object) -> list[str]:
-    """`prints` has a hash of each row's id and one of its vector. Returns a note on rows that merely repeat another."""
-    rows = pd.DataFrame(prints)
+def check_no_user_twice(row_hashes: np.ndarray, where: object) -> list[str]:
+    """`row_hashes` are of each row's id and of its vector. Returns a note on rows that merely repeat another."""
+    rows = pd.DataFrame(row_hashes)
     distinct = rows.drop_duplicates()
     if torn := distinct[0][distinct[0].duplicated()].nunique():
         raise UserError(f"{where} repeats {torn:,} ids with differing vectors. Keep one row for each user.")

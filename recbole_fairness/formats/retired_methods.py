@@ -9,7 +9,7 @@ from torch import Tensor
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.scoring import NO_ITEM, top_k
 from recbole_fairness.methods.base import Audience, Debiaser, LabelUse
-from recbole_fairness.methods.blind.candidates import Candidates
+from recbole_fairness.methods.list_proxy import Candidates
 from recbole_fairness.methods.registry import Method
 from recbole_fairness.settings import Settings
 
@@ -163,8 +163,10 @@ class DecoyLists(_WithDecoys):
         rows = self._groups(taste, audience) + ~self.in_roll(audience) * (len(self.entry) // 2)
 
         pull = (patterns @ (self.coupling[rows] @ taste[:, :, None]))[:, :, 0]
-        merit, order = (candidates.merit + self.entry[rows[:, None], candidates.items] + pull).topk(count)
-        in_list = merit[:, :k] + self.rank[rows[:, None], candidates.items.gather(1, order[:, :k])]
+        standard_scores, order = (candidates.standard_scores + self.entry[rows[:, None], candidates.items] + pull).topk(
+            count
+        )
+        in_list = standard_scores[:, :k] + self.rank[rows[:, None], candidates.items.gather(1, order[:, :k])]
         order[:, :k] = order.gather(1, in_list.argsort(dim=1, descending=True, stable=True))
         # A ramp in the last digits parts equal scores, whose order would otherwise be that of the items.
         digit = _LAST_DIGITS * best.nan_to_num(neginf=0).abs().amax(dim=1, keepdim=True).clamp(min=1e-20)

@@ -1,7 +1,8 @@
 """What earlier releases stored, brought to today's form as it is read."""
 
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,6 +16,8 @@ from recbole_fairness.tensors import prefixed
 
 RETIRED_KEY, RETIRED_LISTS = "decoy.key", "lists.parquet"
 """Files that nothing reads any more. They may be deleted."""
+
+_Stored = TypeVar("_Stored")
 
 _RENAMED_SETTINGS = {"noise_scale": "noise_spread", "blind_tolerance": "max_above_chance"}
 _OF_EVERY_OLD_RUN = {"transport_keep", "transport_shrinkage", "chunk_cells", "USER_ID_FIELD"}
@@ -30,6 +33,14 @@ _EARLIER_CAUSES = {
     "leak_left": ("stored_remark", "The fix's own audit found a leak: {attribute} reads {leak:.1%} from the {output}."),
     "model_reads_label": ("stored_remark", "The model reads {attribute} itself, and no mask keeps it from that."),
     "scores_leak": ("stored_remark", "The scores beside the lists give {attribute} away: they read {leak:.1%}."),
+}
+_RENAMED_FIELDS = {
+    "lean_scales": "proxy_scales",
+    "pull_factors": "offset_factors",
+    "to_rest": "to_residual",
+    "meeting_place": "output_bias",
+    "prices": "duals",
+    "tastes": "clusters",
 }
 _FIX_FACTS = {
     "stages": [],
@@ -89,13 +100,19 @@ def upgraded_data_facts(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {"item_columns": {}, "user_columns": {}, "features": [], "repeatable": False} | dict(stored)
 
 
+def with_stored_fields(kind: type[_Stored], tensors: Mapping[str, Tensor]) -> _Stored:
+    """A user's own debiaser may still have a field under one of the old names."""
+    own = inspect.signature(kind).parameters
+    return kind(**{name if name in own else _RENAMED_FIELDS.get(name, name): part for name, part in tensors.items()})
+
+
 def upgraded_fix(facts: Mapping[str, Any], tensors: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Format 1 knew a user's input by its length alone, which is the first column of a signature."""
     signatures = tensors["signatures"]
-    no_prints = tensors["table"].new_zeros(0)
+    no_hashes = tensors["table"].new_zeros(0)
     in_columns = signatures[:, None] if signatures.ndim == 1 else signatures
     of_format_3 = {} if "concerns" in facts else _as_format_3(facts, tensors)
-    if ":resemblance/centre" in tensors and ":resemblance/tastes" not in tensors:
+    if ":resemblance/centre" in tensors and not {":resemblance/tastes", ":resemblance/clusters"} & tensors.keys():
         tensors = {**tensors, **_without_tastes(tensors)}
     return (
         _FIX_FACTS
@@ -103,7 +120,7 @@ def upgraded_fix(facts: Mapping[str, Any], tensors: Mapping[str, Any]) -> tuple[
         | _with_todays_concerns(facts)
         | of_format_3
         | {"settings": for_serving(upgraded_settings(facts["settings"]))},
-        {":known/shared": no_prints} | dict(tensors) | {"signatures": in_columns},
+        {":known/shared": no_hashes} | dict(tensors) | {"signatures": in_columns},
     )
 
 
@@ -129,7 +146,7 @@ def _without_tastes(tensors: Mapping[str, Any]) -> dict[str, Any]:
     """Format 2 lacks the mark by which single requests are checked. It gets one that can never be missed."""
     centre, expected, spread = (tensors[f":resemblance/{name}"] for name in ("centre", "expected", "spread"))
     added = min(len(centre), 1)  # a fix on candidates has one mark, as before
-    resemblance = {
+    drift = {
         "whitening": torch.zeros(len(centre), 1),
         "tastes": torch.zeros(1, 1),
         "expected": torch.cat([expected, torch.zeros(added)]),
@@ -137,7 +154,7 @@ def _without_tastes(tensors: Mapping[str, Any]) -> dict[str, Any]:
         "floors": torch.tensor(-torch.inf),
         "users": torch.tensor(0),
     }
-    return {f":resemblance/{name}": tensor for name, tensor in resemblance.items()}
+    return {f":resemblance/{name}": tensor for name, tensor in drift.items()}
 
 
 def chain_of_run_format_1(store: Store, entry: str, stages: Sequence[str], table: Tensor) -> Stored:

@@ -13,9 +13,9 @@ from recbole_fairness.audit.results import FitPath
 from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.groups import Segments
 from recbole_fairness.data.interactions import Interactions
-from recbole_fairness.data.item_groups import ItemGroups
+from recbole_fairness.data.items import ItemGroups
 from recbole_fairness.data.scoring import ScoreStream, spread_out
-from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.methods.training import Callbacks
 
 
 class Target(StrEnum):
@@ -82,7 +82,7 @@ class Task:
     temperature: float
     """Scores over this are logits."""
     chunk_size: int
-    supervision: Supervision
+    callbacks: Callbacks
     list_length: int = 10
     item_groups: ItemGroups | None = None
     """The groups of items whose shares the lists are to hold, if a stage has `needs_item_groups`."""

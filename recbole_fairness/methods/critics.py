@@ -1,6 +1,8 @@
 """Critics: losses that are high while the groups can be told apart. Both forms of `adv` and `mmd` use them."""
 
 import inspect
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -9,8 +11,59 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from recbole_fairness.errors import UserError, unknown_name
-from recbole_fairness.methods.written_out import kernel_distances
 from recbole_fairness.settings import Settings
+
+_BLOCK, _BLOCK_ON_A_GPU = 256, 4096  # the pairs of a block stay in the processor's cache
+_FAINTEST = -40.0  # keeps exp() and its square out of the denormal range, where a CPU is many times slower
+
+
+class _Known(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, value: Tensor, gradients: Sequence[Tensor], *inputs: Tensor) -> Tensor:
+        context.gradients = gradients
+        return value.clone()
+
+    @staticmethod
+    def backward(context: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(gradient * outer[0] for gradient in context.gradients)
+
+
+def with_gradients(value: Tensor, inputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> Tensor:
+    """`value`, as a function of `inputs` that has these gradients."""
+    return _Known.apply(value, gradients, *inputs)
+
+
+def kernel_distances(points: Tensor, contrasts: Tensor, bandwidths: Sequence[float]) -> Tensor:
+    """The sum of c'Kc over the columns c of `contrasts`, under the kernel sum_b exp(-|x - y|^2 / b)."""
+    with torch.no_grad():
+        centred, widths = points - points.mean(dim=0), sorted(bandwidths, reverse=True)
+        squares, ones = centred.square().sum(dim=1, keepdim=True), torch.ones_like(points[:, :1])
+        left, right = torch.cat([2 * centred, -squares, ones], dim=1), torch.cat([centred, ones, -squares], dim=1)
+        value, gradients = points.new_zeros(()), torch.zeros_like(right[:, :-1])
+        size = _BLOCK_ON_A_GPU if points.is_cuda else _BLOCK
+        blocks = [slice(start, start + size) for start in range(0, len(points), size)]
+        for rows, columns in itertools.combinations_with_replacement(blocks, 2):  # the kernel is symmetric
+            kernel, slope = _kernels(left[rows] @ right[columns].T, widths)
+            signs = contrasts[rows] @ contrasts[columns].T
+            value += (1 + (rows != columns)) * torch.dot(kernel.flatten(), signs.flatten())
+            gradients[rows].addmm_(slope.mul_(signs), right[columns, :-1])
+            if rows != columns:
+                gradients[columns].addmm_(slope.T, right[rows, :-1])
+    return with_gradients(value, [points], [4 * (gradients[:, :-1] - gradients[:, -1:] * centred)])
+
+
+def _kernels(closeness: Tensor, widths: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """From minus the squared distances: the kernel, and its derivative by them."""
+    term = (closeness / widths[0]).clamp_(min=_FAINTEST).exp_()
+    kernel, slope = term.clone(), term / widths[0]
+    for wider, width in itertools.pairwise(widths):
+        if wider == 2 * width:
+            term.clamp_(min=math.exp(_FAINTEST / 2)).square_()
+        else:
+            torch.div(closeness, width, out=term).clamp_(min=_FAINTEST).exp_()
+        kernel.add_(term)
+        slope.add_(term, alpha=1 / width)
+    return kernel, slope
 
 
 def mmd_loss(points: Tensor, members: Tensor, bandwidths: Sequence[float]) -> Tensor:
@@ -72,7 +125,7 @@ class Critic(nn.Module):
     rate: ClassVar[float] = 0.003
     """The network's learning rate."""
     momenta: ClassVar[tuple[float, float]] = (0.5, 0.99)
-    """Adam's. With more momentum, a game against an adversary circles."""
+    """Adam's. With more momentum, training against an adversary circles."""
 
     def __init__(self, width: int, columns: int) -> None:
         super().__init__()

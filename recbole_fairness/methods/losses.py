@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recbole_fairness.data.heads import Head
+from recbole_fairness.data.backbone import Head
 from recbole_fairness.data.interactions import Interactions
-from recbole_fairness.methods.written_out import with_gradients
+from recbole_fairness.methods.critics import with_gradients
 
 Schedule = Literal["users", "interactions"]
 TeamScorer = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]

@@ -8,14 +8,7 @@ from typing import Any
 
 from recbole_fairness.errors import UserError, unknown_name
 from recbole_fairness.methods.base import Debiaser, Target
-from recbole_fairness.methods.blind.exposure import (
-    GuessedExposure,
-    GuessedExposureSettings,
-    GuessedPco,
-    GuessedPcoSettings,
-)
-from recbole_fairness.methods.blind.lists import BlindLists, BlindListSettings
-from recbole_fairness.methods.blind.vectors import (
+from recbole_fairness.methods.blind import (
     AdvOmega,
     AdvOmegaSettings,
     Blind,
@@ -23,17 +16,22 @@ from recbole_fairness.methods.blind.vectors import (
     MmdOmega,
     MmdOmegaSettings,
 )
+from recbole_fairness.methods.blind_lists import BlindLists, BlindListSettings
+from recbole_fairness.methods.exposure import ExposureOffsets, ExposureSettings
+from recbole_fairness.methods.item_exposure import ItemExposure, ItemExposureSettings
+from recbole_fairness.methods.leace import ExactEraser, LinearEraser
 from recbole_fairness.methods.mask import Mask
-from recbole_fairness.methods.scores.exposure import ExposureOffsets, ExposureSettings
-from recbole_fairness.methods.scores.item_exposure import ItemExposure, ItemExposureSettings
-from recbole_fairness.methods.scores.pco import PcoSettings, ScoreNetwork
-from recbole_fairness.methods.vectors.d2d import D2d, D2dSettings
-from recbole_fairness.methods.vectors.leace import ExactEraser, LinearEraser
-from recbole_fairness.methods.vectors.lego import Lego, LegoSettings
-from recbole_fairness.methods.vectors.noise import Noise, NoiseSettings
-from recbole_fairness.methods.vectors.omega import AdversarySettings, MmdSettings, ScalingWeights
-from recbole_fairness.methods.vectors.tower import Tower, TowerSettings
-from recbole_fairness.methods.vectors.u2u import U2u, U2uSettings
+from recbole_fairness.methods.noise import Noise, NoiseSettings
+from recbole_fairness.methods.omega import AdversarySettings, MmdSettings, ScalingWeights
+from recbole_fairness.methods.pco import PcoSettings, ScoreNetwork
+from recbole_fairness.methods.proxy_exposure import (
+    ProxyExposure,
+    ProxyExposureSettings,
+    ProxyPco,
+    ProxyPcoSettings,
+)
+from recbole_fairness.methods.tower import Tower, TowerSettings
+from recbole_fairness.methods.unlearning import D2d, D2dSettings, Lego, LegoSettings, U2u, U2uSettings
 from recbole_fairness.own_code import code_behind
 from recbole_fairness.retired import is_retired, refuse_retired
 from recbole_fairness.settings import Settings, shipped_defaults
@@ -61,9 +59,9 @@ _BUILT_IN = {
     "d2d": Method(D2d, D2dSettings),
     "u2u": Method(U2u, U2uSettings),
     "lego": Method(Lego, LegoSettings),
-    "exposure": Method(GuessedExposure, GuessedExposureSettings),
+    "exposure": Method(ProxyExposure, ProxyExposureSettings),
     "item_exposure": Method(ItemExposure, ItemExposureSettings),
-    "pco": Method(GuessedPco, GuessedPcoSettings),
+    "pco": Method(ProxyPco, ProxyPcoSettings),
 }
 DEBIASERS = dict(_BUILT_IN)
 PUBLISHED = {
@@ -73,7 +71,7 @@ PUBLISHED = {
     "exposure": Method(ExposureOffsets, ExposureSettings),
     "pco": Method(ScoreNetwork, PcoSettings),
 }
-"""What `as_published` puts in the place of these debiasers. Each works from the label, and not from a guess of it."""
+"""What `as_published` puts in the place of these debiasers. Each works from the label, and not from a proxy of it."""
 
 
 def register_debiaser(name: str, debiaser: type[Debiaser], settings: type[Settings] = Settings) -> None:

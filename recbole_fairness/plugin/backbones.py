@@ -11,9 +11,7 @@ from recbole.model.abstract_recommender import GeneralRecommender
 from torch import Tensor
 from torch.nn import functional
 
-from recbole_fairness.data.backbone import Backbone
-from recbole_fairness.data.heads import CosineHead, DotHead, Head, SigmoidHead
-from recbole_fairness.data.item_weights import ItemWeights
+from recbole_fairness.data.backbone import Backbone, CosineHead, DotHead, Head, ItemWeights, SigmoidHead
 from recbole_fairness.data.kept_scores import KeptScores
 from recbole_fairness.data.population import Population
 from recbole_fairness.data.scoring import Scorer

@@ -12,9 +12,8 @@ from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recbole_fairness.data.backbone import Backbone, Inputs
+from recbole_fairness.data.backbone import Backbone, CosineHead, Inputs
 from recbole_fairness.data.features import Kind, Side
-from recbole_fairness.data.heads import CosineHead
 from recbole_fairness.data.kept_scores import KeptScores
 from recbole_fairness.data.population import Population
 from recbole_fairness.data.scoring import ScoreStream

@@ -11,13 +11,13 @@ from recbole.data.dataset import Dataset
 from recbole.utils import FeatureSource, FeatureType, ModelType
 
 from recbole_fairness.data.atomic import natural_order, read_atomic, to_numbers
-from recbole_fairness.data.splitting import CEILING_SPLIT, ceiling_split
+from recbole_fairness.data.interactions import CEILING_SPLIT, ceiling_split
 from recbole_fairness.data.values import number_texts
 from recbole_fairness.errors import UserError, check_limit, unknown_name
 from recbole_fairness.plugin.user_columns import add_user_columns, columns_in_table
 from recbole_fairness.tensors import digest
 
-_PART, _FINE_TIME, _LOT = ":part", ":fine time", ":lot"  # working columns; no atomic field has a colon
+_PART, _FINE_TIME, _RANDOM_ORDER = ":part", ":fine time", ":lot"  # working columns; no atomic field has a colon
 _DIGITS_IN_A_FLOAT = 15
 FIELD_SETTINGS = ("USER_ID_FIELD", "ITEM_ID_FIELD", "RATING_FIELD", "TIME_FIELD")
 AS_IN_A_RUN = "reads_as_a_run"
@@ -211,8 +211,10 @@ class FairDataset(Dataset):
             self.warnings.append(f"{missing:,} interactions have no time, and count as their user's earliest.")
             rows[self.time_field] = rows[self.time_field].fillna(np.nan_to_num(rows[self.time_field].min()) - 1)
         if self.config["shuffle_ties"] and self.time_field in rows:
-            rows[_LOT] = pd.util.hash_pandas_object(self.inter_feat[[self.uid_field, self.iid_field]], index=False)
-        order_by = _PART, self.uid_field, self.time_field, _FINE_TIME, _LOT, self.iid_field
+            rows[_RANDOM_ORDER] = pd.util.hash_pandas_object(
+                self.inter_feat[[self.uid_field, self.iid_field]], index=False
+            )
+        order_by = _PART, self.uid_field, self.time_field, _FINE_TIME, _RANDOM_ORDER, self.iid_field
         self.inter_feat = rows.iloc[np.lexsort([rows[key].to_numpy() for key in reversed(order_by) if key in rows])]
 
     def _filter_by_counts(self) -> None:

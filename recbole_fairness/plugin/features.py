@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 
-from recbole_fairness.data.atomic import read_header
+from recbole_fairness.data.atomic import read_atomic, read_header
 from recbole_fairness.data.features import (
     MOST_VALUES_UNASKED,
     ONLY_FOR_PAIRS,
@@ -23,7 +24,28 @@ from recbole_fairness.data.features import (
 )
 from recbole_fairness.data.population import Population
 from recbole_fairness.errors import UserError, list_names, unknown_name
-from recbole_fairness.plugin.side_tables import read_side_table
+
+
+def read_side_table(
+    config: Any, suffix: str, key: str, ids: np.ndarray, names: list[str] | None, as_groups: bool = False
+) -> pd.DataFrame:
+    """The `.user` or `.item` file, one row for each of `ids`; empty cells where an id is missing.
+
+    `names` are the columns that will be read, or None for all. `as_groups` puts `|` between a cell's several values.
+    """
+    path = Path(config["data_path"], f"{config['dataset']}.{suffix}")
+    table, types = read_atomic(path, config["field_separator"], config["encoding"], [key, *(names or ())])
+    if key not in table:
+        raise UserError(f"{path} has no column '{key}', but: {list_names(table.columns)}.")
+    table = table[table[key].isin(ids)]
+    read = [name for name in table.columns if name != key and (names is None or name in names)]
+    stated = table[[key, *read]].drop_duplicates()
+    if (twice := stated[key][stated[key].duplicated()]).size:
+        raise UserError(f"{path} has differing rows for the same id: {list_names(twice.unique()[:5])}.")
+    for name in (name for name in read if types[name] == "token_seq" and as_groups):
+        table = table.assign(**{name: table[name].str.replace(config["seq_separator"], "|", regex=False)})
+    return table.drop_duplicates(key).set_index(key).reindex(ids).fillna("")
+
 
 _ID_FIELDS = {Side.USER: "USER_ID_FIELD", Side.ITEM: "ITEM_ID_FIELD"}
 _SOURCES = {Side.USER: FeatureSource.USER, Side.ITEM: FeatureSource.ITEM}

@@ -8,7 +8,7 @@ from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recbole_fairness.data.heads import Head
+from recbole_fairness.data.backbone import Head
 from recbole_fairness.plugin.compat import replaced
 
 _PAIRS_AT_ONCE = 16_384

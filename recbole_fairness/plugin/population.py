@@ -18,17 +18,16 @@ from torch import Tensor
 from recbole_fairness.data.attributes import AttributeSettings, make_attribute
 from recbole_fairness.data.columns import matching
 from recbole_fairness.data.groups import Attribute
-from recbole_fairness.data.item_settings import POPULARITY, ItemSettings
+from recbole_fairness.data.interactions import CEILING_SPLIT
+from recbole_fairness.data.items import POPULARITY, ItemSettings
 from recbole_fairness.data.population import PARTS, Population
-from recbole_fairness.data.splitting import CEILING_SPLIT
 from recbole_fairness.errors import UserError, unknown_name
 from recbole_fairness.fix.options import Options, without_file_settings
 from recbole_fairness.plugin.catalogue import is_context_aware, is_sequential
 from recbole_fairness.plugin.config import ranks_seen_items, stock_values
 from recbole_fairness.plugin.dataset import AS_IN_A_RUN, FairDataset
-from recbole_fairness.plugin.features import add_features, stock_features, with_features
+from recbole_fairness.plugin.features import add_features, read_side_table, stock_features, with_features
 from recbole_fairness.plugin.sequences import as_sequences, with_first_items
-from recbole_fairness.plugin.side_tables import read_side_table
 from recbole_fairness.plugin.user_columns import add_user_columns, columns_of
 from recbole_fairness.process import undisturbed
 from recbole_fairness.tensors import digest

@@ -9,7 +9,7 @@ from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import dataset_arguments
 
 from recbole_fairness.data.features import FeatureSettings
-from recbole_fairness.data.splitting import CEILING_SPLIT
+from recbole_fairness.data.interactions import CEILING_SPLIT
 from recbole_fairness.errors import UserError, list_names
 from recbole_fairness.fix.options import Options, without_file_settings
 from recbole_fairness.methods.registry import all_settings, chain_of, declared_defaults, settings_of

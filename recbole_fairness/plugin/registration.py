@@ -8,16 +8,11 @@ from recbole.config import Config
 from recbole.evaluator import register
 
 from recbole_fairness.plugin.catalogue import general_models, lineage, register_model
-from recbole_fairness.plugin.collector import AuditCollector
 from recbole_fairness.plugin.config import RECBOLE, FairConfig, model_defaults
-from recbole_fairness.plugin.metrics import METRICS
-from recbole_fairness.plugin.models.adv_multvae import AdvMultVAE
+from recbole_fairness.plugin.metrics import METRICS, AuditCollector
 from recbole_fairness.plugin.models.fair import FairTrainer
-from recbole_fairness.plugin.models.fairgo import FairGo
-from recbole_fairness.plugin.models.focf import FOCF
 from recbole_fairness.plugin.models.most_pop import MostPop
-from recbole_fairness.plugin.models.nfcf import NFCF
-from recbole_fairness.plugin.models.pfcn import PFCN
+from recbole_fairness.plugin.models.peers import FOCF, NFCF, PFCN, AdvMultVAE, FairGo
 from recbole_fairness.plugin.models.protomf import ProtoMF
 from recbole_fairness.plugin.models.protomf_trainer import ProtoMFTrainer
 from recbole_fairness.plugin.population import register_dataset

@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from recbole_fairness.data.backbone import Backbone
-from recbole_fairness.data.heads import DotHead, Head, SigmoidHead
+from recbole_fairness.data.backbone import Backbone, DotHead, Head, SigmoidHead
 from recbole_fairness.data.scoring import Scorer
 
 _PRODUCTS = (torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__, functional.linear)

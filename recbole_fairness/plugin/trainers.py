@@ -28,11 +28,10 @@ from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.stored_model import MODEL_ENTRY, Training, read_model, write_model
 from recbole_fairness.methods.base import Debiaser, Task
 from recbole_fairness.methods.critics import Critic, CriticSettings, register_critic
-from recbole_fairness.methods.supervision import Figures, Supervision
-from recbole_fairness.methods.training import Learner
+from recbole_fairness.methods.training import Callbacks, Figures, Learner
 from recbole_fairness.plugin.backbones import frozen
 from recbole_fairness.plugin.catalogue import model_tensors, restore_model
-from recbole_fairness.plugin.checkpoint_check import load_as_base
+from recbole_fairness.plugin.checkpoints import load_as_base
 from recbole_fairness.plugin.compat import no_stray_folders, replaced
 from recbole_fairness.plugin.metrics import without_audit
 from recbole_fairness.plugin.population import Split
@@ -46,7 +45,7 @@ from recbole_fairness.tensors import under
 
 
 class _Optimizers:
-    """RecBole's loop steps one optimiser, and a game has two."""
+    """RecBole's loop steps one optimiser, and adversarial training has two."""
 
     def __init__(self, optimizers: Sequence[Optimizer]) -> None:
         self.optimizers = optimizers
@@ -125,16 +124,16 @@ class DebiasTrainer(Trainer):
 
     def _make_base(self, train_data: Any, valid_data: Any, verbose: bool) -> None:
         model, config = self.model, without_audit(base_config(self.config))
-        supervision = Supervision(config["seed"], "learning_rate", store=model.store, entry="unfinished/model")
+        callbacks = Callbacks(config["seed"], "learning_rate", store=model.store, entry="unfinished/model")
         warnings, seconds, started = [], 0.0, time.process_time()
         if config["base"]:
             warnings = load_as_base(Path(config["base"]), model.base, config, model.population)
         else:
-            with self.progress.task(f"Training {config['model']}") as supervision.on_epoch:
-                train_base(config, model.base, model.population, (train_data, valid_data), supervision, verbose=verbose)
+            with self.progress.task(f"Training {config['model']}") as callbacks.on_epoch:
+                train_base(config, model.base, model.population, (train_data, valid_data), callbacks, verbose=verbose)
             seconds = time.process_time() - started
         base = frozen(model.base.requires_grad_(False), model.population, model.options.chunk_cells)
-        training = Training(curve=supervision.curve, warnings=warnings, seconds=seconds)
+        training = Training(curve=callbacks.curve, warnings=warnings, seconds=seconds)
         write_model(model.store, model_tensors(model.base), base, training)
 
     @property
@@ -157,17 +156,17 @@ class DebiasTrainer(Trainer):
 
     def fit_stage(self, title: str, debiaser: type[Debiaser], task: Task, settings: Settings) -> Debiaser:
         """One debiaser of the chain. Its epochs, if it has any, pass through `_train_epoch`."""
-        task.supervision.train_epoch = partial(self._train_stage, task.supervision)
+        task.callbacks.train_epoch = partial(self._train_stage, task.callbacks)
         if task.is_served:
-            task.supervision.plot = partial(self.plot, title)
+            task.callbacks.plot = partial(self.plot, title)
         return debiaser.fit(task, settings)
 
-    def _train_stage(self, supervision: Supervision, learner: Learner, batches: Iterable[Any], epoch: int) -> float:
+    def _train_stage(self, callbacks: Callbacks, learner: Learner, batches: Iterable[Any], epoch: int) -> float:
         """For one epoch, the stage stands in the model's place. Clipping and mixed precision are for the base."""
         for_stage = {
             "model": learner,
             "optimizer": _Optimizers(learner.optimizers),
-            "_check_nan": lambda loss: supervision.check_loss(float(loss.detach()), epoch),
+            "_check_nan": lambda loss: callbacks.check_loss(float(loss.detach()), epoch),
             **dict.fromkeys(["clip_grad_norm", "enable_amp", "enable_scaler"], False),
         }
         with ExitStack() as stack:

@@ -17,7 +17,7 @@ from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.population import Population
 from recbole_fairness.data.scoring import Scorer, ScoreStream
 from recbole_fairness.errors import UserError
-from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.methods.training import Callbacks
 from recbole_fairness.plugin.backbones import validation_scores
 from recbole_fairness.plugin.catalogue import explaining_refusals, model_tensors, restore_model
 from recbole_fairness.plugin.compat import no_stray_folders
@@ -83,7 +83,7 @@ def train_base(
     model: Any,
     population: Population,
     loaders: tuple[Any, Any],
-    supervision: Supervision,
+    callbacks: Callbacks,
     *,
     verbose: bool,
 ) -> None:
@@ -95,29 +95,29 @@ def train_base(
     own_class = get_trainer(config["MODEL_TYPE"], config["model"])
     with explaining_refusals(config):
         with no_stray_folders():
-            trainer = type(own_class.__name__, (_Supervised, own_class), {})(changed(config, log_wandb=False), model)
+            trainer = type(own_class.__name__, (_WithCallbacks, own_class), {})(changed(config, log_wandb=False), model)
         if own_class.fit is not Trainer.fit:  # a loop of its own has state that is unknown here, so it starts over
-            supervision.store = None
-        trainer.take_up(supervision, population, train_data)
+            callbacks.store = None
+        trainer.take_up(callbacks, population, train_data)
         trainer.fit(train_data, valid_data or None, verbose=verbose, saved=bool(valid_data))
     if trainer.best:
         restore_model(model, trainer.best, config["device"])
-    supervision.check_parameters(model)
+    callbacks.check_parameters(model)
 
 
-class _Supervised(Trainer):
+class _WithCallbacks(Trainer):
     """Any of RecBole's trainers, with progress and resuming. It keeps its best epoch in memory."""
 
-    supervision: Supervision
+    callbacks: Callbacks
     population: Population
     best: dict[str, Tensor]
     _epoch = -1
 
-    def take_up(self, supervision: Supervision, population: Population, train_data: Any) -> None:
+    def take_up(self, callbacks: Callbacks, population: Population, train_data: Any) -> None:
         """From where an earlier training was last saved, with the random numbers that it would have drawn."""
-        state, counters = supervision.restore([self.optimizer])
+        state, counters = callbacks.restore([self.optimizer])
         self.__dict__.update(counters)
-        self.supervision, self.population, self.best = supervision, population, under("best", state)
+        self.callbacks, self.population, self.best = callbacks, population, under("best", state)
         if state:
             restore_model(self.model, under("model", state), self.device)
         if generators := under("generators", state):
@@ -129,19 +129,19 @@ class _Supervised(Trainer):
             self._start_epoch(train_data, epoch_idx)
         losses = super()._train_epoch(train_data, epoch_idx, *args, **kwargs)
         loss = float(sum(losses) if isinstance(losses, tuple) else losses)
-        self.supervision.record({"loss": loss}, epoch_idx, self.epochs)
+        self.callbacks.record({"loss": loss}, epoch_idx, self.epochs)
         return losses
 
     def _start_epoch(self, train_data: Any, epoch: int) -> None:
         self._epoch = epoch
-        if epoch > self.start_epoch and self.supervision.is_due:
+        if epoch > self.start_epoch and self.callbacks.is_due:
             counters = {"start_epoch": epoch, "cur_step": self.cur_step, "best_valid_score": self.best_valid_score}
             generators = generator_states(self.device) | {"loader": train_data.generator.get_state()}
             state = prefixed("model", model_tensors(self.model)) | prefixed("best", self.best)
-            self.supervision.save(state | prefixed("generators", generators), [self.optimizer], counters)
+            self.callbacks.save(state | prefixed("generators", generators), [self.optimizer], counters)
 
     def _check_nan(self, loss: Tensor) -> None:
-        self.supervision.check_loss(float(loss.detach()), self._epoch)
+        self.callbacks.check_loss(float(loss.detach()), self._epoch)
 
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> tuple[float, dict[str, float]]:
         is_of_lists = all(name.lower() in ranking_metrics() for name in self.config["metrics"])
@@ -152,7 +152,7 @@ class _Supervised(Trainer):
                 )
         else:
             _, figures = super()._valid_epoch(valid_data, show_progress)
-        self.supervision.curve[-1]["validation"] = figures[self.valid_metric]
+        self.callbacks.curve[-1]["validation"] = figures[self.valid_metric]
         return figures[self.valid_metric], figures
 
     def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:

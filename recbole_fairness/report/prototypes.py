@@ -7,9 +7,8 @@ from typing import Self
 from torch import Tensor
 
 from recbole_fairness.audit.results import GroupSizes
-from recbole_fairness.data.backbone import Backbone
+from recbole_fairness.data.backbone import Backbone, DotHead
 from recbole_fairness.data.groups import SMALLEST_GROUP, UNKNOWN, Attribute
-from recbole_fairness.data.heads import DotHead
 from recbole_fairness.data.population import Item, Population
 from recbole_fairness.settings import Record
 

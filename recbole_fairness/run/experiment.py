@@ -11,18 +11,17 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 
 from recbole_fairness.audit.cautions import about_learning, not_tested, warnings_about
-from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
+from recbole_fairness.audit.quality import CUTOFF, per_user_quality
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.population import Population
-from recbole_fairness.data.spreadsheets import write_csv
+from recbole_fairness.data.writing import write_csv
 from recbole_fairness.errors import Caution, UserError, own_filters
 from recbole_fairness.files import keep_private, locked, write_bytes, write_json, write_text
 from recbole_fairness.fix.evaluation import Context, Evaluation
-from recbole_fairness.fix.fitting import variants_of
+from recbole_fairness.fix.fitting import fit_variant, variants_of
 from recbole_fairness.fix.outputs import popular_lists
 from recbole_fairness.fix.stored_model import MASKED, Training
-from recbole_fairness.fix.variants import fit_variant
 from recbole_fairness.plugin.catalogue import trains_on_labels
 from recbole_fairness.plugin.config import RECBOLE_VERSION
 from recbole_fairness.plugin.trainers import DebiasTrainer, set_up_training
@@ -41,9 +40,8 @@ from recbole_fairness.run.claiming import (
     undone_if_refused,
 )
 from recbole_fairness.run.finished import Run
-from recbole_fairness.run.folder import CONFIG, LOG, MODEL, PER_USER, REPORT, TENSORBOARD, RunFolder
+from recbole_fairness.run.folder import CONFIG, LOG, MODEL, PER_USER, REPORT, TENSORBOARD, MeasureStore, RunFolder
 from recbole_fairness.run.loading import read_population
-from recbole_fairness.run.measures import MeasureStore
 from recbole_fairness.run.per_user import per_user_table
 from recbole_fairness.run.plan import Plan, make_plan
 from recbole_fairness.yaml_files import write_yaml

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 import torch
 from torch import Tensor
 
-from recbole_fairness.data.heads import DotHead
+from recbole_fairness.data.backbone import DotHead
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.kept_scores import KeptScores
 from recbole_fairness.data.scoring import NO_ITEM

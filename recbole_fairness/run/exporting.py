@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from recbole_fairness.audit.refusals import clear
 from recbole_fairness.audit.results import Results
-from recbole_fairness.data.heads import item_vectors_of
+from recbole_fairness.data.backbone import item_vectors_of
 from recbole_fairness.data.hidden import BASE, Hide
 from recbole_fairness.errors import UserError, without_examples
 from recbole_fairness.files import check_writable, locked, whole_file
@@ -75,7 +75,8 @@ def export_vectors(run: Run, folder: Path, hide: Hide, strength: float, overwrit
 
 def _write(path: Path, id_name: str, ids: np.ndarray, vectors: Tensor) -> None:
     with whole_file(path) as scratch:
-        np.savez(scratch, vectors=vectors.detach().numpy(), **{id_name: np.array(ids, dtype=str)})
+        arrays: dict[str, Any] = {"vectors": vectors.detach().numpy(), id_name: np.array(ids, dtype=str)}
+        np.savez(scratch, **arrays)
 
 
 def export_fix(run: Run, folder: Path, hide: Hide, strength: float, overwrite: bool) -> list[str]:

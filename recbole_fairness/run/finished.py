@@ -13,17 +13,16 @@ from recbole_fairness.audit.refusals import clear
 from recbole_fairness.audit.results import Concern, Results
 from recbole_fairness.data.hidden import BASE, Hidden, variant_named
 from recbole_fairness.data.kept_scores import KEPT, KeptScores
-from recbole_fairness.data.list_table import list_table
 from recbole_fairness.data.population import Population
 from recbole_fairness.data.preferences import Choices, Preferences
+from recbole_fairness.data.writing import list_table
 from recbole_fairness.errors import list_names
 from recbole_fairness.fix.account import losses_in
-from recbole_fairness.fix.chain import Chain
+from recbole_fairness.fix.chain import Chain, Rows
 from recbole_fairness.fix.decision import decide
 from recbole_fairness.fix.fitting import entry_of, segments_of, variants_of
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
-from recbole_fairness.fix.rows import Rows
 from recbole_fairness.fix.stored_model import read_model
 from recbole_fairness.fix.treatment import Outcomes, Treatment
 from recbole_fairness.formats.upgrades import as_before_the_decision, chain_of_run_format_1

@@ -1,6 +1,10 @@
-"""The run folder: its settings, data and results. docs/runs.md describes the format."""
+"""A run's folder, with finished measurements by the hash of their inputs, which resumed and derived runs skip."""
 
+import contextlib
+import json
 import shutil
+import time
+from collections import UserDict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,9 +25,10 @@ from recbole_fairness.formats.upgrades import (
     upgraded_results,
     upgraded_run_settings,
 )
-from recbole_fairness.run.settings_file import read_settings
+from recbole_fairness.methods import training
+from recbole_fairness.run.layers import read_settings
 from recbole_fairness.store import FolderStore
-from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
+from recbole_fairness.tensors import digest, prefixed, read_tensors, under, write_tensors
 
 FORMAT = 2
 
@@ -150,3 +155,34 @@ def _restored(groups: Mapping[str, list[str]], tensors: Mapping[str, Tensor], pr
         name: Attribute(name, tuple(own), tensors[f"{prefix}attribute/{name}"], tensors.get(f"{prefix}number/{name}"))
         for name, own in groups.items()
     }
+
+
+class MeasureStore(UserDict[str, Any]):
+    """Kept in the run folder. A grid's cells also share a folder, with one file for each result."""
+
+    def __init__(self, folder: RunFolder, base: RunFolder | None, shared: Path | None) -> None:
+        super().__init__()
+        self.path, self.shared = folder.path / MEASURES, shared
+        self._saved_at = time.monotonic()
+        for source in filter(None, (base, folder)):
+            if source.has(MEASURES):
+                self.data |= source.json(MEASURES)
+
+    def __contains__(self, key: object) -> bool:
+        if key not in self.data and self.shared and (path := self.shared / f"{key}.json").is_file():
+            with contextlib.suppress(ValueError, TypeError):  # what is damaged is measured again
+                value, checksum = json.loads(path.read_bytes())
+                self.data |= {str(key): value} if checksum == digest(key, value) else {}
+        return key in self.data
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.data[key] = value
+        if time.monotonic() - self._saved_at >= training.SECONDS_BETWEEN_SAVES:
+            self.save()
+        if self.shared:
+            self.shared.mkdir(0o700, exist_ok=True)  # an attack's hits give the labels away
+            write_json(self.shared / f"{key}.json", [value, digest(key, value)], indent=None)
+
+    def save(self) -> None:
+        write_json(self.path, self.data, indent=None)
+        self._saved_at = time.monotonic()

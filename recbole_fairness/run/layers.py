@@ -1,6 +1,7 @@
 """Stacking layers of settings: defaults, files and flags."""
 
 import json
+import os
 import textwrap
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,9 +9,36 @@ from typing import Any
 
 from recbole_fairness.errors import UserError
 from recbole_fairness.formats.upgrades import is_of_an_old_run, upgraded_settings
-from recbole_fairness.run.settings_file import read_settings
 from recbole_fairness.settings import merge
-from recbole_fairness.yaml_files import SHIPPED, parse_yaml
+from recbole_fairness.yaml_files import SHIPPED, parse_yaml, read_yaml
+
+_HERE = "{here}"
+
+
+def _is_path(key: str, value: Any) -> bool:
+    return isinstance(value, str) and (key == "base" or key.endswith(("_path", "_dir")))
+
+
+def relative_to(folder: Path, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings for a file in `folder`, with absolute paths written from there."""
+    return {
+        key: f"{_HERE}/{os.path.relpath(value, folder.resolve())}"
+        if _is_path(key, value) and os.path.isabs(value)
+        else value
+        for key, value in values.items()
+    }
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """In a path, `{here}` stands for the folder of the file."""
+    here = str(path.resolve().parent)
+    return {
+        key: os.path.normpath(here + value.removeprefix(_HERE))
+        if _is_path(key, value) and value.startswith(_HERE)
+        else value
+        for key, value in read_yaml(path).items()
+    }
+
 
 # Text that YAML would take for something else: a data set called 007, the interval [5,100], a comma.
 _TEXT = {

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
+from recbole_fairness.data.importers import download_ml_1m
 from recbole_fairness.data.known import known_datasets
-from recbole_fairness.data.movielens import download_ml_1m
 from recbole_fairness.data.population import Population
 from recbole_fairness.errors import UserError, unknown_name
 from recbole_fairness.plugin.catalogue import check_memory, trains_on_labels

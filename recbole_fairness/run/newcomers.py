@@ -28,8 +28,7 @@ from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.linear_algebra import covariance, matrix_power
 from recbole_fairness.data.scoring import top_k
 from recbole_fairness.errors import UserError
-from recbole_fairness.fix.chain import Chain
-from recbole_fairness.fix.rows import NEW_USER, Rows
+from recbole_fairness.fix.chain import NEW_USER, Chain, Rows
 from recbole_fairness.process import undisturbed
 
 _NEW_USER = "new"

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 import numpy as np
 import torch
 
-from recbole_fairness.audit.observations import Shown
+from recbole_fairness.audit.observations import ServedOutputs
 from recbole_fairness.audit.opt_in import audit_choices
-from recbole_fairness.audit.ranking import CUTOFF, per_user_quality
+from recbole_fairness.audit.quality import CUTOFF, per_user_quality
 from recbole_fairness.audit.results import BeforeAndAfter, OptIn
 from recbole_fairness.data.groups import halves_of
 from recbole_fairness.data.hidden import BASE
@@ -22,7 +22,7 @@ from recbole_fairness.data.preferences import Choices
 def audit_opt_in(run: Run, choices: Choices) -> OptIn:
     population, options = run.population, run.options
     shown = _shown(run, choices, max(options.list_length, CUTOFF))
-    at_length = Shown(shown.vectors, shown.cut(options.list_length).lists)
+    at_length = ServedOutputs(shown.vectors, shown.cut(options.list_length).lists)
     found = audit_choices(
         choices,
         at_length,
@@ -41,7 +41,7 @@ def audit_opt_in(run: Run, choices: Choices) -> OptIn:
     return found
 
 
-def _shown(run: Run, choices: Choices, k: int) -> Shown:
+def _shown(run: Run, choices: Choices, k: int) -> ServedOutputs:
     k, known = min(k, len(run.population.item_ids)), run.variants[BASE].model.vectors
     lists, vectors = torch.empty(len(choices.variants), k, dtype=torch.long), None if known is None else known.clone()
     for name in set(choices.variants):
@@ -49,4 +49,4 @@ def _shown(run: Run, choices: Choices, k: int) -> Shown:
         lists[users] = recommender.lists(users, k, choices.strengths)[0]
         if vectors is not None:
             vectors[users] = recommender.vectors(users, choices.strengths)
-    return Shown(vectors, lists)
+    return ServedOutputs(vectors, lists)

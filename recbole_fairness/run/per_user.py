@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from recbole_fairness.audit.packing import unpack
+from recbole_fairness.audit.leakage import unpack
 from recbole_fairness.audit.results import VariantFigures
 from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.hidden import Hidden

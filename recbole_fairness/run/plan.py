@@ -10,8 +10,8 @@ from pydantic import Field
 from recbole_fairness.audit.settings import AuditSettings
 from recbole_fairness.data.attributes import AttributeSettings
 from recbole_fairness.data.features import ONLY_FOR_PAIRS
-from recbole_fairness.data.importing import check_dataset_name
-from recbole_fairness.data.item_settings import ItemSettings
+from recbole_fairness.data.importers import check_dataset_name
+from recbole_fairness.data.items import ItemSettings
 from recbole_fairness.data.kept_scores import KEPT
 from recbole_fairness.data.population import Population
 from recbole_fairness.errors import Mistakes, UserError, list_names, unknown_name
@@ -43,8 +43,7 @@ from recbole_fairness.plugin.support import check_model_takes, why_no_vectors
 from recbole_fairness.process import undisturbed
 from recbole_fairness.retired import is_retired, refuse_retired, retirement_of
 from recbole_fairness.run.folder import RunFolder
-from recbole_fairness.run.layers import user_layer
-from recbole_fairness.run.settings_file import relative_to
+from recbole_fairness.run.layers import relative_to, user_layer
 from recbole_fairness.settings import Effect, Settings, merge, shipped_defaults
 from recbole_fairness.store import Store
 
@@ -63,7 +62,7 @@ class RunSettings(Settings):
     reproducibility: Annotated[bool, Effect.TRAINING]
     """Whether torch keeps to its deterministic algorithms."""
     shuffle_ties: Annotated[bool, Effect.TRAINING]
-    """Whether a user's items of the same time are ordered by lot. If not, by id, so that high ids fill the test set."""
+    """Whether a user's items of the same time are ordered at random. If not, by id, so high ids fill the test set."""
     show_progress: Annotated[bool, Effect.NO_FIGURE]
     """Whether the steps are shown as they happen."""
 

@@ -11,13 +11,12 @@ from scipy import stats
 from sklearn.metrics import roc_curve
 
 from recbole_fairness import audit_arrays
+from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.audit import leaks_of
-from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.observations import Observations, Release, Shown
-from recbole_fairness.audit.packing import unpack
-from recbole_fairness.audit.scores import tpr_at_1pct
+from recbole_fairness.audit.leakage import unpack
+from recbole_fairness.audit.observations import Observations, Release, ServedOutputs
 from recbole_fairness.audit.settings import AttackSettings
-from recbole_fairness.audit.uncertainty import Difference
+from recbole_fairness.audit.statistics import Difference, tpr_at_1pct
 from recbole_fairness.data.interactions import Interactions
 
 
@@ -40,7 +39,7 @@ def by_label(labels, tastes):
 def leaks(labels, served, base, seed=0, **more):
     def shown(rows):
         rows = torch.tensor(rows)
-        return Shown(rows) if rows.is_floating_point() else Shown(lists=rows).cut(10)
+        return ServedOutputs(rows) if rows.is_floating_point() else ServedOutputs(lists=rows).cut(10)
 
     settings = AttackSettings.defaults(attackers=["lda"], attack_folds=3)
     auditor = Auditor({"a": torch.tensor(labels)}, torch.arange(len(labels)) % 2, settings, seed)
@@ -77,14 +76,14 @@ def test_a_list_that_gives_the_group_away_below_rank_ten_is_worse():
 def test_two_releases_that_each_reveal_nothing_are_worse_together():
     labels, tastes, _, _ = population()
     pad = np.random.default_rng(1).normal(size=tastes.shape) * 100
-    earlier = (Release(shown=Shown(torch.tensor(pad + labels[:, None] * 3))),)
+    earlier = (Release(shown=ServedOutputs(torch.tensor(pad + labels[:, None] * 3))),)
     leak = leaks(labels, pad, tastes, releases=earlier)
     assert (leak.at_chance, leak.verdict, leak.in_use.two_releases.worse_than_base) == (True, "worse", True)
 
 
 def test_new_users_who_leak_keep_the_verdict_from_being_at_chance():
     labels, tastes, _, _ = population()
-    leak = leaks(labels, tastes[:, 1:], tastes, held_out=Shown(torch.tensor(tastes[:, :2])))
+    leak = leaks(labels, tastes[:, 1:], tastes, held_out=ServedOutputs(torch.tensor(tastes[:, :2])))
     assert (leak.at_chance, leak.new_users.at_chance, leak.verdict) == (True, False, "reduced")
 
 

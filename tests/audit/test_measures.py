@@ -10,13 +10,12 @@ from sklearn.svm import SVC
 
 from recbole_fairness import audit_arrays
 from recbole_fairness.audit.attackers import ATTACKERS
-from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.exposure_gaps import exposure_gaps, list_exposure, mean_exposure
+from recbole_fairness.audit.attacks import Auditor
+from recbole_fairness.audit.exposure import exposure_gaps, list_exposure, mean_exposure
 from recbole_fairness.audit.probe import ProbeNetwork, paper_probe
-from recbole_fairness.audit.ranking import paired_cost, per_user_quality
-from recbole_fairness.audit.scores import balanced_accuracy, recalls_of
+from recbole_fairness.audit.quality import paired_cost, per_user_quality
 from recbole_fairness.audit.settings import AttackSettings, ProbeSettings
-from recbole_fairness.audit.uncertainty import WIDENING, interval, standard_error
+from recbole_fairness.audit.statistics import WIDENING, balanced_accuracy, interval, recalls_of, standard_error
 from recbole_fairness.data.interactions import Interactions
 
 

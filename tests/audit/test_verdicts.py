@@ -11,10 +11,10 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 from recbole_fairness import Fix, audit_arrays, run_experiment
+from recbole_fairness.audit.attackers import Regression
 from recbole_fairness.audit.cautions import _about_cost
-from recbole_fairness.audit.ranking import cost_by_group
-from recbole_fairness.audit.regression import Regression
-from recbole_fairness.audit.scores import auc
+from recbole_fairness.audit.quality import cost_by_group
+from recbole_fairness.audit.statistics import auc
 from recbole_fairness.data.groups import Attribute
 
 CLOSED_FORMS = {"attackers": ["lda", "qda"]}
@@ -65,9 +65,9 @@ def test_an_attacker_with_a_tenth_of_the_labels_reaches_the_bayes_auc_of_a_plain
 
 def test_the_auc_equals_scikit_learns_with_ties():
     rng = np.random.default_rng(5)
-    truth, beliefs = rng.integers(3, size=200), rng.integers(1, 4, size=(200, 3))
-    beliefs = beliefs / beliefs.sum(axis=1, keepdims=True)
-    assert auc(truth, beliefs) == pytest.approx(roc_auc_score(truth, beliefs, multi_class="ovr"))
+    truth, probabilities = rng.integers(3, size=200), rng.integers(1, 4, size=(200, 3))
+    probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
+    assert auc(truth, probabilities) == pytest.approx(roc_auc_score(truth, probabilities, multi_class="ovr"))
 
 
 @pytest.mark.parametrize("groups", [2, 4])
@@ -78,7 +78,7 @@ def test_the_batched_regression_equals_scikit_learns(groups):
     codes = (dense[:, :groups] + items[:, :groups].toarray() + rng.normal(size=(400, groups))).argmax(axis=1)
     weights, inputs, inverses = compute_sample_weight("balanced", codes), np.hstack([dense, items.toarray()]), [0.05, 2]
     rows = torch.tensor(weights / 400).float().repeat(2, 1)
-    found = Regression(dense, items).beliefs(torch.tensor(codes), rows, 1 / (400 * torch.tensor(inverses)))
+    found = Regression(dense, items).probabilities(torch.tensor(codes), rows, 1 / (400 * torch.tensor(inverses)))
     for ours, inverse in zip(found.numpy(), inverses, strict=True):
         theirs = LogisticRegression(C=inverse, tol=1e-8).fit(inputs, codes, weights).predict_proba(inputs)
         assert np.abs(ours - theirs).mean() < 0.005

@@ -38,7 +38,7 @@ def test_the_main_job_prints_its_table_and_takes_both_flag_forms(cli, toy):
         "50.0%",
         *(f"{leak[key]:.1%}" for key in ("floor", "base_bacc", "bacc")),
     ]
-    assert all(text in " ".join(answer) for text in ("The protection", "Next: ", "Report: run/report.html"))
+    assert all(text in " ".join(answer) for text in ("The lists' quality", "Next: ", "Report: run/report.html"))
     settings = RunFolder(Path("run")).settings()
     assert (settings["learning_rate"], settings["eval_args"]["order"]) == (0.01, "RO")
 

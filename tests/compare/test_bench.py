@@ -11,7 +11,7 @@ import pytest
 import yaml
 from scipy import stats
 
-from recbole_fairness.audit.uncertainty import Difference
+from recbole_fairness.audit.statistics import Difference
 from recbole_fairness.run.finished import load_run
 from recbole_fairness.run.folder import RunFolder
 

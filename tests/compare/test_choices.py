@@ -31,11 +31,9 @@ def test_a_grid_names_the_base_and_carries_its_cells_warnings_into_every_output(
 
 
 def test_what_may_not_leave_cannot_win(cli, toy):
-    printed, status = compare(
-        cli, toy | {"as_published": True, "mmd_epochs": 10}, {"debias": ["mmd"]}, "--max_loss=0.9", "--leakage=vectors"
-    )
+    printed, status = compare(cli, toy | {"seed": 1}, {"debias": ["shift"]}, "--max_loss=0.9", "--leakage=vectors")
     frozen = pd.read_csv("out/table.csv").query("measure == 'vectors'").set_index("debias")["mean"]
-    assert frozen["mmd"] < frozen["none"]
+    assert frozen["shift"] < frozen["none"]
     assert "Refused for gender on toy" in printed.out
     assert status["choices"][0]["variant"] == "base"
 

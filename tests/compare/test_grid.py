@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 import yaml
-from helpers import assert_nothing_is_cut_off, figures, toy_tables, write_atomic_files
+from helpers import assert_nothing_is_cut_off, toy_tables, write_atomic_files
 from scipy import stats
 
 from recbole_fairness import load_run
@@ -63,9 +63,9 @@ def test_a_grid_from_first_call_to_page(cli, toy, tmp_path, open_page):
     assert ("(p\\<0.001)" if corrected < 0.001 else f"(p={corrected:.3f})") in row
 
     (choice,) = status["choices"]
-    assert choice["cell"]["debias"] == "shift"
+    assert choice["cell"]["debias"] == "none"  # all that moves users by their label is refused here
     cli(*shlex.split(choice["commands"][0])[1:], "--output_dir=again")
-    assert figures(load_run("again")) == figures(load_run(runs[0]))
+    assert load_run("again").results["variants"]["base"] == load_run(runs[0]).results["variants"]["base"]
 
     page = open_page(Path("out/report.html"))
     assert f"{ndcg.mean():.4f}" in page.inner_text("body")

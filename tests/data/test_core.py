@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recbole_fairness import UserError
+from recbole_fairness.data.backbone import DotHead
 from recbole_fairness.data.groups import Segments, stratified_folds
-from recbole_fairness.data.heads import DotHead
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.scoring import top_k
 from recbole_fairness.files import whole_file, whole_folder

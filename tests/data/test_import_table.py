@@ -186,7 +186,7 @@ def test_an_earlier_import_survives_a_second_one_and_a_full_disk(cli, tables, mo
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("recbole_fairness.data.importing.write_yaml", full)
+    monkeypatch.setattr("recbole_fairness.data.importers.write_yaml", full)
     assert "No space" in cli(*import_flags(), "--overwrite", status=1).err
     assert {path: path.read_bytes() for path in Path("dataset").rglob("*.*")} == before
 

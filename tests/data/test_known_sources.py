@@ -10,7 +10,7 @@ import pytest
 import requests
 from helpers import QUICK, flags, pairs, toy_tables
 
-from recbole_fairness.data import movielens
+from recbole_fairness.data import importers
 from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
@@ -38,7 +38,7 @@ def server(archive, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as running:
         threading.Thread(target=running.serve_forever, daemon=True).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(movielens, "URL", f"http://127.0.0.1:{running.server_port}/ml-1m.zip")
+        monkeypatch.setattr(importers, "URL", f"http://127.0.0.1:{running.server_port}/ml-1m.zip")
         yield
         running.shutdown()
 
@@ -56,7 +56,7 @@ def test_zip_and_folder_give_the_same_files(cli, archive):
 def test_a_failed_download_says_what_to_do_and_a_retry_works(cli, archive, server, monkeypatch):
     command = flags(dataset="ml-1m", model="MostPop", **QUICK)
     assert "checksum is wrong" in cli(*command, status=2).err
-    monkeypatch.setattr(movielens, "SHA256", hashlib.sha256(archive.read_bytes()).hexdigest())
+    monkeypatch.setattr(importers, "SHA256", hashlib.sha256(archive.read_bytes()).hexdigest())
     moved = archive.rename(archive.with_name("away"))
     assert "recbole-fair import ml-1m" in cli(*command, status=2).err
     assert not Path("dataset").exists()

@@ -13,9 +13,9 @@ from helpers import BRIEF, QUICK, flags
 from service import FEW_ATTACKS, FIT, IS_WOMAN, MODEL, TASTES, TRAITS, leak, said, vector_table, write_files
 
 from recbole_fairness import Fix, UserError, load_run, run_experiment
+from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.audit import leaks_of
-from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.observations import Observations, Shown
+from recbole_fairness.audit.observations import Observations, ServedOutputs
 from recbole_fairness.audit.results import Results
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.report.findings import Findings, Topic
@@ -123,7 +123,7 @@ def test_more_hits_at_few_false_alarms_are_worse_though_the_accuracy_is_not():
     base = torch.tensor(rng.normal(size=1000)) + 0.8 * labels
     served = torch.tensor(rng.normal(size=1000)) + 8.0 * (labels * (torch.arange(1000) < 330))
     auditor = Auditor({"a": labels}, torch.arange(1000) // 500, AttackSettings.defaults(attackers=["lda"]), 0)
-    seen = Observations(served=Shown(served[:, None]), base=Shown(base[:, None]))
+    seen = Observations(served=ServedOutputs(served[:, None]), base=ServedOutputs(base[:, None]))
     found = leaks_of(auditor, seen, "a").vector_leakage
     assert (found.verdict, abs(found.bacc - found.base_bacc) < 0.04) == ("worse", True)
 
@@ -211,7 +211,7 @@ def test_a_page_shows_output_that_is_worse_than_no_protection(base, open_page):
     settings = QUICK | BRIEF | {"in_use": True, "in_use_attackers": ["lda"]}
     run = run_experiment(base=base.path, debias="shift", **settings)
     card = open_page(run.path / "report.html", 375).inner_text(".refused")
-    assert "The user vectors are worse than no protection" in card
+    assert "The vectors are worse than no protection" in card
     assert re.search(r"gender\tvectors\t.*\tworse", card)
     assert "Use --debias=blind" in card
     assert "worse" in load_run(run.path).results["variants"]["gender"]["decision"]["vectors"]["reasons"]

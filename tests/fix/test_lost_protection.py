@@ -13,7 +13,7 @@ from helpers import ON_OUTPUTS, QUICK, lenient
 
 from recbole_fairness import Fix, audit_arrays
 from recbole_fairness.data.population import sample_rows
-from recbole_fairness.fix import from_recommender, tasks
+from recbole_fairness.fix import fitting, from_recommender
 from recbole_fairness.methods.registry import DEBIASERS
 
 VECTORS, CANDIDATES = "--vectors=vectors.npz", "--candidates=candidates.csv"
@@ -99,7 +99,7 @@ def test_only_its_owner_can_read_a_fix_that_gives_the_labels_away(shop):
 @lenient
 def test_apply_repeats_a_leak_that_the_fit_found(shop):
     shop.fit("--debias=noise", VECTORS)
-    assert "Warning: The fix's own audit found a leak" in shop.apply(VECTORS)
+    assert "Warning: Too much of the leak is left" in shop.apply(VECTORS)
     shop.fit("--debias=leace", VECTORS)
     assert "own audit" not in shop.apply(VECTORS)
 
@@ -148,7 +148,7 @@ def test_the_audit_says_whom_it_covers_and_estimates_the_leak_of_users_without_a
     printed = shop.fit(
         "--debias=shift", "--verbose", VECTORS, shop.labels("few.csv", shop.gender.where(shop.ids <= 200, ""))
     )
-    assert "cover the 200 users with a label" in printed
+    assert "400 users of unknown label are left out of the attack" in printed
     leak = results()["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]
     assert leak["bacc"] < 0.65
     assert leak["unlabelled"]["bacc"] > 0.8
@@ -159,7 +159,7 @@ def test_the_audit_says_whom_it_covers_and_estimates_the_leak_of_users_without_a
 
 @lenient
 def test_the_audit_samples_users_outside_a_fits_sample_too(shop, monkeypatch):
-    monkeypatch.setattr(tasks, "MOST_USERS_RANKED", 200)
+    monkeypatch.setattr(fitting, "MOST_USERS_RANKED", 200)
     audited, sample = [], from_recommender.audited_part
     monkeypatch.setattr(from_recommender, "audited_part", lambda *given: audited.append(sample(*given)) or audited[-1])
     shop.fit(*BRIEF_LISTS, CANDIDATES, "--audit_users=200")

@@ -1,5 +1,6 @@
 """What pandas, Spark, faiss and NumPy write by default gives a clean file's result, or a message with the cause."""
 
+import re
 import uuid
 from decimal import Decimal
 from pathlib import Path
@@ -87,7 +88,7 @@ def test_vectors_of_length_one_keep_it_and_are_audited_so(shop):
     shop.apply(vectors)
     assert np.allclose(np.linalg.norm(shop.applied, axis=1), 1)
     audited = Fix.load("fix").results_["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]["bacc"]
-    assert f"vectors 50.0% {audited:.1%}" in shop.audit("--vectors=out.npz")
+    assert re.search(rf"vectors 50.0% \S+ {audited:.1%}", shop.audit("--vectors=out.npz"))
 
 
 def test_a_bare_array_gets_the_way_to_save_it(shop):

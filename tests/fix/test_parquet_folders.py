@@ -68,7 +68,7 @@ def test_apply_writes_a_folder_of_the_same_form_and_replaces_only_its_own(cli, v
     assert_is_whole(vectors)
     shutil.copytree("fix", "other")
     assert "not written by apply" in cli(*APPLY[:3], "--output=other", status=2).err
-    assert "one inside the other" in cli(*APPLY[:3], "--output=vectors/safe", status=2).err
+    assert "lies inside vectors" in cli(*APPLY[:3], "--output=vectors/safe", status=2).err
 
 
 def test_candidates_and_histories_in_any_parts_give_the_lists_of_single_files(cli):

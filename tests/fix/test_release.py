@@ -29,6 +29,7 @@ from service import (
 from sklearn.linear_model import LinearRegression
 
 from recbole_fairness import Fix, UserError
+from recbole_fairness.methods.tower import Tower
 
 pytestmark = pytest.mark.usefixtures("in_service")
 
@@ -181,7 +182,7 @@ def test_limits_and_a_weaker_audit_hold_for_one_night_and_a_refused_night_still_
     assert (contents(), records(), Path("safe2.csv").exists()) == (before, lines, False)
 
 
-def test_newcomers_whose_items_are_all_new_are_judged_by_themselves(cli):
+def test_newcomers_whose_items_are_all_new_are_judged_by_themselves(cli, monkeypatch):
     write_files(2, users=1500)
     seen, items = pd.read_csv("2/seen.csv"), pd.read_csv("2/items.csv")
     seen.loc[seen["user_id"] > FIRST_USERS, "item_id"] += 1000
@@ -193,7 +194,9 @@ def test_newcomers_whose_items_are_all_new_are_judged_by_themselves(cli):
     tastes = service.TASTES[:1500].copy()
     tastes[FIRST_USERS:, [0, 5]] = tastes[FIRST_USERS:, [5, 0]]
     service.vector_table("user", tastes @ turn).to_csv("2/vectors.csv")
-    assert "for newcomers" in said(cli(*night(2), status=3))
+    assert "for newcomers" in said(cli(*night(2), "--max_leak=0.57", status=3))
+    monkeypatch.setattr(Tower, "without_proxy", lambda tower, *_: tower)  # the new items then give the label away
+    assert "Too much of the leak is left in the vectors: for other users" in said(cli(*night(2), status=3))
 
 
 def test_the_figure_for_other_users_stands_until_a_night_can_measure_it(cli):

@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 
 from recbole_fairness.data.groups import Segments, segments_in
 from recbole_fairness.data.hidden import Hidden
-from recbole_fairness.fix.chain import Chain
-from recbole_fairness.fix.rows import Rows
+from recbole_fairness.fix.chain import Chain, Rows
 from recbole_fairness.fix.treatment import Treatment
-from recbole_fairness.methods.vectors.leace import LinearEraser
-from recbole_fairness.methods.vectors.u2u import U2u
+from recbole_fairness.methods.leace import LinearEraser
+from recbole_fairness.methods.unlearning import U2u
 
 ONE = torch.ones(1, 1)
 STAGES = {

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recbole_fairness import Fix, audit_arrays
-from recbole_fairness.data.heads import DotHead
-from recbole_fairness.methods.vectors.score_metric import score_metric
+from recbole_fairness.data.backbone import DotHead
+from recbole_fairness.methods.score_metric import score_metric
 
 
 def gaussian_groups(seed, groups, n=300, width=5):

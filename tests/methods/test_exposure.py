@@ -14,11 +14,11 @@ from recbole_fairness.data.groups import Segments
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.temperature import fit_temperature
 from recbole_fairness.methods.base import Audience
-from recbole_fairness.methods.blind.exposure import GuessedExposureSettings, LeanProgram
-from recbole_fairness.methods.scores.exposure import ExposureProblem, ExposureSettings
-from recbole_fairness.methods.scores.pco import GroupProgram, GroupStudent, PcoSettings, progressive_optimisation
-from recbole_fairness.methods.scores.program import solve_program
-from recbole_fairness.methods.supervision import Supervision
+from recbole_fairness.methods.exposure import ExposureProblem, ExposureSettings
+from recbole_fairness.methods.pco import GroupProgram, GroupStudent, PcoSettings, progressive_optimisation
+from recbole_fairness.methods.proxy_exposure import ProxyExposureSettings, ProxyProgram
+from recbole_fairness.methods.solver import solve_program
+from recbole_fairness.methods.training import Callbacks
 from recbole_fairness.run.plan import make_plan
 
 UNSHRUNK = {"exposure_shrinkage": 0, "exposure_item_shrinkage": 0}
@@ -69,18 +69,18 @@ def test_cvxpys_multipliers_give_the_same_offsets():
 @pytest.mark.parametrize("solver", ["dual", "cvxpy"])
 def test_the_program_with_leans_reaches_the_optimum_of_its_definition(solver, share):
     scores, mask, labels = problem(0, 2)
-    leans = labels - labels.mean() + np.random.default_rng(0).normal(size=len(labels))
-    leans = leans - leans.mean()
+    proxy_scores = labels - labels.mean() + np.random.default_rng(0).normal(size=len(labels))
+    proxy_scores = proxy_scores - proxy_scores.mean()
     p = softmax(np.where(mask, -np.inf, scores), axis=1)
     best = cvxpy.Variable(p.shape, nonneg=True)
-    rules = [best.sum(axis=1) == 1, best[mask] == 0, cvxpy.abs(leans @ best) <= share * np.abs(leans @ p)]
+    rules = [best.sum(axis=1) == 1, best[mask] == 0, cvxpy.abs(proxy_scores @ best) <= share * np.abs(proxy_scores @ p)]
     cvxpy.Problem(cvxpy.Minimize(cvxpy.sum(cvxpy.rel_entr(best[~mask], p[~mask]))), rules).solve()
 
     exact = {"exposure_precision": 1e-9, "exposure_max_rounds": 3000}
-    settings = GuessedExposureSettings.defaults(exposure_solver=solver, exposure_tolerance=share, **exact)
+    settings = ProxyExposureSettings.defaults(exposure_solver=solver, exposure_tolerance=share, **exact)
     stream, users = stream_of(scores, mask), torch.arange(len(labels))
-    program = LeanProgram(
-        stream=stream, users=users, leans=torch.tensor(leans)[:, None], temperature=1.0, settings=settings
+    program = ProxyProgram(
+        stream=stream, users=users, proxy_scores=torch.tensor(proxy_scores)[:, None], temperature=1.0, settings=settings
     )
     bonuses = program.bonuses(program.solve_for(stream, program.tolerance()).offsets, users).numpy()
     assert np.allclose(softmax(np.where(mask, -np.inf, scores + bonuses), axis=1), best.value, atol=1e-3)
@@ -161,7 +161,7 @@ def test_the_network_starts_as_the_base_and_learns_the_solution(told):
     program = GroupProgram(ExposureProblem(stream_of(scores), users, segments, 1.0), settings)
     student = GroupStudent(program, settings)
     assert torch.equal(student.network()(scores, Audience(segments.members)), scores)
-    progressive_optimisation(program, student, settings, Supervision(0, "rate"), rounds=settings.rounds)
+    progressive_optimisation(program, student, settings, Callbacks(0, "rate"), rounds=settings.rounds)
     network = student.network()
     after = network(scores, Audience(segments.members if told else torch.full((400,), -1)))
     assert network.label_use.is_read == told

@@ -11,10 +11,10 @@ from helpers import BRIEF, lenient, slow, task_of, toy_tables, write_atomic_file
 from recbole.quick_start import run_recbole
 
 from recbole_fairness import Audience, UserError, run_experiment
-from recbole_fairness.audit.item_shares import item_figures
-from recbole_fairness.data.item_settings import ItemSettings, item_groups
-from recbole_fairness.methods.scores.item_exposure import ItemExposure, ItemExposureSettings
-from recbole_fairness.methods.scores.item_program import best_mean_score
+from recbole_fairness.audit.exposure import item_figures
+from recbole_fairness.data.items import ItemSettings, item_groups
+from recbole_fairness.methods.item_exposure import ItemExposure, ItemExposureSettings
+from recbole_fairness.methods.solver import best_mean_score
 
 
 def groups_of(column, target=None):
@@ -91,7 +91,7 @@ def test_the_served_lists_hold_the_targets_of_a_file(genres, base, debias, open_
     assert lists["protection"].iloc[-1] == f"{hides}; item_exposure"
     text = open_page(run.path / "report.html").inner_text("body")
     assert "Exposure of items by genre" in text
-    assert ("gender (not to be hidden)" in text) == ("Hiding gender and" not in text) == (hides == "none")
+    assert ("Hiding gender" not in text) == (hides == "none")
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 
 from recbole_fairness import Audience, UserError, run_experiment
-from recbole_fairness.audit.unfairness import unfairness
+from recbole_fairness.audit.quality import unfairness
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.methods.registry import DEBIASERS
-from recbole_fairness.methods.vectors.lego import club
-from recbole_fairness.methods.vectors.u2u import distance_between_groups
-from recbole_fairness.plugin.models.nfcf import differential_fairness
+from recbole_fairness.methods.unlearning import club, distance_between_groups
+from recbole_fairness.plugin.models.peers import differential_fairness
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.plan import make_plan
 

@@ -5,13 +5,12 @@ from helpers import task_of
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 
-from recbole_fairness.data.heads import DotHead
+from recbole_fairness.data.backbone import DotHead
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.methods.base import Audience
-from recbole_fairness.methods.critics import Adversary, adversarial_loss, mmd_loss, proxy_mmd
+from recbole_fairness.methods.critics import Adversary, adversarial_loss, kernel_distances, mmd_loss, proxy_mmd
 from recbole_fairness.methods.losses import recommendation_loss
-from recbole_fairness.methods.vectors.omega import AdversarySettings, MmdSettings, ScalingWeights
-from recbole_fairness.methods.written_out import kernel_distances
+from recbole_fairness.methods.omega import AdversarySettings, MmdSettings, ScalingWeights
 
 
 def test_equation_2_equals_scikit_learns_kernels_and_the_proxys_form_is_its_twin():

@@ -71,10 +71,10 @@ def test_mask_ends_the_direct_use_and_serves_what_was_audited(masked, monkeypatc
     assert run.recommend(strength=0)["item_id"].equals(run.recommend(hide="none")["item_id"])
 
 
-def test_a_blind_method_alone_leaves_the_direct_use_and_every_use_says_so(masked):
+def test_a_blind_method_alone_leaves_the_direct_use_and_is_refused(masked):
     run = run_experiment(base=masked.path, debias="blind_lists", **QUICK | BRIEF | {"in_use": False})
     assert direct_use(run, "gender") > 0
-    with pytest.warns(UserWarning, match="reads gender itself"):
+    with pytest.raises(UserError, match="reads gender itself"):
         run.recommend("u010")
 
 

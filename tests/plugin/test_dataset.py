@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recbole_fairness import UserError
-from recbole_fairness.data.splitting import ceiling_split
+from recbole_fairness.data.interactions import ceiling_split
 from recbole_fairness.plugin.config import RECBOLE
 from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan

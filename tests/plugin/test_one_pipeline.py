@@ -47,9 +47,9 @@ def parts(model, settings):
 
 @pytest.mark.parametrize("model", OF_MODEL)
 def test_one_file_and_one_seed_give_the_same_weights_and_figures_by_both_ways(common, model):
-    Path("settings.yaml").write_text(yaml.safe_dump(common | OF_MODEL[model] | {"strict": False}))
+    Path("settings.yaml").write_text(yaml.safe_dump(common | OF_MODEL[model]))
     run = run_experiment(model=model, dataset="toy", config_files="settings.yaml", strict=False, **AUDIT | BRIEF)
-    result = run_recbole(model, "toy", config_file_list=["settings.yaml"])
+    result = run_recbole(model, "toy", config_file_list=["settings.yaml"], config_dict={"strict": False})
     _, protected, dataset, *_, test_data = load_data_and_model(last_checkpoint())
 
     of_run, of_loop = run.model.live_base().state_dict(), protected.base.state_dict()
@@ -132,7 +132,7 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint_to_the_same_model(common
             raise KeyboardInterrupt
         return take_epoch(trainer, *arguments, **options)
 
-    monkeypatch.setattr("recbole_fairness.methods.supervision.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("recbole_fairness.methods.training.SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(Trainer, "_train_epoch", counting)
     trainer, train, valid, _ = parts("BPR", settings)
     with pytest.raises(KeyboardInterrupt):

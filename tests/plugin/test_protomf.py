@@ -10,7 +10,7 @@ from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.methods.losses import Batch, RankingLoss
 from recbole_fairness.plugin.catalogue import make_model
 from recbole_fairness.plugin.models.protomf import _LearningHead, _Tower
-from recbole_fairness.plugin.models.row_adam import RowAdam
+from recbole_fairness.plugin.models.protomf_trainer import RowAdam
 from recbole_fairness.plugin.population import Split
 from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
@@ -123,7 +123,7 @@ def test_many_users_train_by_rows_and_resume_alike(toy, monkeypatch):
         if len(calls) == 120:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("recbole_fairness.methods.supervision.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("recbole_fairness.methods.training.SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(RowAdam, "step", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         run_experiment(output_dir="run", **settings)

@@ -125,7 +125,7 @@ def test_the_example_sets_a_fair_model_and_a_critic_against_one_base_in_one_plot
     )
     assert of_fair["change"] == pytest.approx(fair["ranking"]["ndcg@10"] / runs[0]["base"]["ranking"]["ndcg@10"] - 1)
     assert list(of_fair[["AUC", "vector_leakage.tpr_at_1pct"]]) == pytest.approx([leak["auc"], leak["tpr_at_1pct"]])
-    assert "| PFCN | none |  | gender |" in Path("out/table.md").read_text()
+    assert "| none | PFCN | gender |" in Path("out/table.md").read_text()
     assert r"\enspace PFCN &" in Path("out/table.tex").read_text()
     page = open_page(Path("out/report.html"))
     assert page.locator(".chart [id^=axes_]").count() == 1

@@ -187,9 +187,9 @@ def test_a_subclass_takes_each_epoch_and_brings_its_own_critic(plain):
     class Recording(Critic):
         calls = 0
 
-        def forward(self, points, leans):
+        def forward(self, points, proxy_scores):
             Recording.calls += 1
-            return (points.T @ leans / len(points)).square().sum()
+            return (points.T @ proxy_scores / len(points)).square().sum()
 
     class Own(ScalingTrainer):
         critic, epochs_taken = Recording, 0
@@ -235,7 +235,7 @@ def test_a_run_writes_each_curve_to_tensorboard_inside_its_folder(debiased):
 
 def assert_opens_as(run, file, hide):
     config, model, dataset, _, _, test_data = load_data_and_model(file)
-    config["metric_decimal_place"] = 8
+    config["metric_decimal_place"], model.strict = 8, False
     ndcg = Trainer(config, model).evaluate(test_data, load_best_model=False)["ndcg@10"]
     assert ndcg == pytest.approx(run.results["variants"][hide.replace("none", "base")]["ranking"]["ndcg@10"], abs=1e-6)
     lists = run.recommend(hide=hide)

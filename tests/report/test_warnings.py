@@ -11,9 +11,9 @@ from helpers import BRIEF, PUBLISHED, QUICK, flags, lenient, toy_tables, warned,
 from populations import fitted
 
 from recbole_fairness import Fix, audit_arrays, run_experiment
+from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.audit import leaks_of
-from recbole_fairness.audit.auditor import Auditor
-from recbole_fairness.audit.observations import Observations, Shown
+from recbole_fairness.audit.observations import Observations, ServedOutputs
 from recbole_fairness.audit.results import AttributeFigures, Results, VariantFigures
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.verdicts import join_verdicts
@@ -84,7 +84,7 @@ def test_data_without_times_says_how_to_add_them(tmp_path):
 def test_a_rise_of_the_joint_leak_alone_sets_the_verdict_and_refuses_the_lists():
     rng = np.random.default_rng(0)
     labels, first, noise = (torch.tensor(own) for own in rng.integers(2, size=(3, 600)))
-    served, base = (Shown(own[:, None].float(), first[:, None]) for own in (labels ^ first, noise))
+    served, base = (ServedOutputs(own[:, None].float(), first[:, None]) for own in (labels ^ first, noise))
     auditor = Auditor({"a": labels}, torch.arange(600) % 2, AttackSettings.defaults(attackers=["trees"]), 0)
     leaks = leaks_of(auditor, Observations(served=served, base=base), "a")
     assert [leak.verdict for leak in leaks.by_kind().values()] == ["at_chance", "at_chance", "worse"]

@@ -8,7 +8,7 @@ from helpers import BRIEF, ON_OUTPUTS, PUBLISHED, figures, slow
 from pretend_gpu import DeviceError, pretend_gpu
 
 from recbole_fairness import load_run, run_experiment
-from recbole_fairness.methods.vectors.tower import Tower
+from recbole_fairness.methods.tower import Tower
 
 HAS_GPU = torch.cuda.is_available()
 gpu = contextlib.nullcontext if HAS_GPU else pretend_gpu

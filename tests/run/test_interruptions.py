@@ -15,8 +15,8 @@ from recbole_fairness.tensors import read_tensors
 KILLED = """
 import json, os, signal, sys
 from recbole_fairness import run_experiment
-from recbole_fairness.methods import supervision
-supervision.SECONDS_BETWEEN_SAVES = 0
+from recbole_fairness.methods import training
+training.SECONDS_BETWEEN_SAVES = 0
 left, rename = int(sys.argv[2]), os.replace
 def replace(source, target):
     global left
@@ -44,7 +44,7 @@ def test_a_killed_run_resumes_to_the_figures_of_an_unbroken_one(toy, file):
 @pytest.mark.parametrize("model", ["BPR", "MultiVAE", "LightGCN", "DiffRec"])
 def test_ctrl_c_then_resume_with_recboles_own_trainer(toy, cli, monkeypatch, model):
     settings, epochs = toy | brief_training(model) | {"epochs": 6}, []
-    unbroken, start = run_experiment(**settings), training._Supervised._start_epoch
+    unbroken, start = run_experiment(**settings), training._WithCallbacks._start_epoch
 
     def interrupt_once(trainer, data, epoch):
         start(trainer, data, epoch)
@@ -52,8 +52,8 @@ def test_ctrl_c_then_resume_with_recboles_own_trainer(toy, cli, monkeypatch, mod
         if len(epochs) == 4:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("recbole_fairness.methods.supervision.SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(training._Supervised, "_start_epoch", interrupt_once)
+    monkeypatch.setattr("recbole_fairness.methods.training.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(training._WithCallbacks, "_start_epoch", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         run_experiment(output_dir="run", **settings)
     cli("--resume", "run")

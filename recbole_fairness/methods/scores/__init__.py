@@ -1,1 +1,0 @@
-"""Debiasers of scores, one method a file."""

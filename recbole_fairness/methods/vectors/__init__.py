@@ -1,1 +1,0 @@
-"""Debiasers of user vectors, one method a file."""
