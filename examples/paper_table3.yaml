@@ -9,7 +9,7 @@ settings:
   in_use: false
 grid:
   attribute: [gender, age]
-  mmd_lambda: [25, 60, 125, 250]
+  mmd_lambda: [2, 5, 20]
   seed: [21]
 table:
   columns: {probe: BAcc, probe accuracy: Acc, NDCG@10: NDCG@10}

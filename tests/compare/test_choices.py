@@ -30,10 +30,10 @@ def test_a_grid_names_the_base_and_carries_its_cells_warnings_into_every_output(
     assert "1 finished, 1 to run" in compare(cli, settings, grid)[0].err
 
 
-def test_what_may_not_leave_cannot_win(cli, toy):
-    printed, status = compare(cli, toy | {"seed": 1}, {"debias": ["shift"]}, "--max_loss=0.9", "--leakage=vectors")
+def test_what_may_not_leave_cannot_win(cli, toy, real_limit):
+    printed, status = compare(cli, toy, {"debias": ["blind"]}, "--max_loss=0.9", "--leakage=vectors")
     frozen = pd.read_csv("out/table.csv").query("measure == 'vectors'").set_index("debias")["mean"]
-    assert frozen["shift"] < frozen["none"]
+    assert frozen["blind"] < frozen["none"]
     assert "Refused for gender on toy" in printed.out
     assert status["choices"][0]["variant"] == "base"
 

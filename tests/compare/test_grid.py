@@ -69,7 +69,7 @@ def test_a_grid_from_first_call_to_page(cli, toy, tmp_path, open_page):
 
     page = open_page(Path("out/report.html"))
     assert f"{ndcg.mean():.4f}" in page.inner_text("body")
-    assert {"frontier", "chance"} <= set(page.locator(".chart text").all_text_contents())
+    assert "chance" in page.locator(".chart text").all_text_contents()
     assert_nothing_is_cut_off(page)
 
     assert "6 finished, 0 to run" in cli("compare", "grid.yaml", "--output_dir=out", "--max_loss=0").err

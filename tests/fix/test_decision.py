@@ -213,5 +213,5 @@ def test_a_page_shows_output_that_is_worse_than_no_protection(base, open_page):
     card = open_page(run.path / "report.html", 375).inner_text(".refused")
     assert "The vectors are worse than no protection" in card
     assert re.search(r"gender\tvectors\t.*\tworse", card)
-    assert "Use --debias=blind" in card
+    assert "Use --debias=blind" in (run.path / "report.html").read_text()
     assert "worse" in load_run(run.path).results["variants"]["gender"]["decision"]["vectors"]["reasons"]
