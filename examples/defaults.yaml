@@ -2,14 +2,14 @@
 settings:
   dataset: ml-1m
   audit_attribute: []
-  probe_epochs: 0
 grid:
   debias: ["blind,blind_lists", adv, mmd, exposure]
   as_published: [false]
-  seed: [21, 22, 23]
+  seed: [21, 22, 23, 24, 25]
 also:
-  - {debias: [leace]}
-  - {debias: [adv, mmd, exposure], as_published: [true]}
+  - {debias: [adv, mmd, exposure], as_published: [true], seed: [21, 22, 23]}
 cases:
-  - match: {debias: [adv, mmd], as_published: true}
-    settings: {probe_epochs: 25}
+  - match: {as_published: false}
+    settings: {probe_epochs: 0}
+  - match: {debias: exposure}
+    settings: {probe_epochs: 0}

@@ -20,7 +20,7 @@ _TABLE_LOGS = {
     "metadata/*.metadata.json": "an Iceberg table",
 }
 _ROW_NUMBERS = ("__index_level_", "__null_dask_index__")
-_SPARK_VECTOR = ["type", "size", "indices", "values"]
+_SPARK_VECTOR = {"type", "size", "indices", "values"}
 _ROWS_AT_ONCE = 32_000
 
 

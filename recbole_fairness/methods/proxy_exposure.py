@@ -11,7 +11,6 @@ from typing import Self
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional
 
 from recbole_fairness.data.scoring import ScoreStream, probabilities, top_k
 from recbole_fairness.methods.base import Audience, Task
@@ -207,4 +206,4 @@ class _Student(nn.Module):
 
 
 def _with_spare_row(table: Tensor) -> Tensor:
-    return functional.pad(table, (0, 0, 0, 1))
+    return torch.cat([table, table.new_zeros(1, table.shape[1])])

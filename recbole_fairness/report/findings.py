@@ -226,7 +226,7 @@ class Findings:
         elif protocol.debias_strength < 1:
             yield "Leave out --debias_strength, so that the protection has its full strength."
         elif (
-            Cause.TOO_FEW_LABELS not in causes
+            (Cause.TOO_FEW_LABELS not in causes or Cause.WORSE in causes)
             and not protocol.release
             and (flags := self._flags(self.refused, self.variant.attributes))
         ):

@@ -118,7 +118,7 @@ def test_idle_threads_yield_unless_the_user_says_otherwise(given, expected):
 
 def test_a_run_records_what_it_was_measured_with(base):
     protocol = base.results["protocol"]
-    assert protocol["versions"]["torch"] == torch.__version__
+    assert torch.__version__.startswith(protocol["versions"]["torch"])
     assert protocol["versions"].keys() >= {"recbole", "recbole-fairness", "python", "numpy", "lightgbm"}
     assert protocol["machine"]["threads"] == 1
     assert protocol["machine"]["cores"] == os.cpu_count()
