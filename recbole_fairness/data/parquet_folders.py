@@ -118,7 +118,7 @@ def _with_plain_type(column: pa.Array, path: Path) -> pa.Array:
     if pa.types.is_decimal(kind):
         texts = [None if value is None else format(value, "f") for value in column.to_pylist()]
         return pa.array([text and re.sub(r"(\.\d*?[1-9])0+$|\.0+$", r"\1", text) for text in texts], pa.string())
-    if pa.types.is_struct(kind) and [part.name for part in kind] == _SPARK_VECTOR:
+    if pa.types.is_struct(kind) and {part.name for part in kind} == _SPARK_VECTOR:
         if column.field("type").to_numpy(zero_copy_only=False).min(initial=1) == 0:
             raise UserError(f"{path} holds Spark's sparse vectors. Make them arrays with vector_to_array.")
         return column.field("values")
