@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
+from sklearn.utils import check_array
 from torch import Tensor
 
 from recbole_fairness.data.atomic import natural_order
@@ -21,6 +22,10 @@ from recbole_fairness.data.vector_files import checked_vectors, table_vectors
 from recbole_fairness.errors import UserError, caution, check_limit
 
 _SURELY_A_MASK = -1e30
+
+
+class _NoMatrixError(UserError, TypeError):
+    """Both of the errors by which scikit-learn's tools know such input."""
 
 
 def positions(count: int) -> pd.Index:
@@ -38,21 +43,12 @@ def plain_array(values: Any, name: str) -> np.ndarray:
     elif np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(float), -np.inf if name == "scores" else np.nan)
     try:
-        matrix = np.asarray(values)
-        matrix = (
-            matrix
-            if matrix.dtype in (np.float32, np.float16)
-            else matrix.astype(np.float64, casting="unsafe" if matrix.dtype == object else "same_kind")
-        )
+        return check_array(values, dtype=[np.float64, np.float32, np.float16], ensure_all_finite=False)
     except (ValueError, TypeError, RuntimeError) as error:
         lengths = [np.size(row) for row in values] if isinstance(values, list | tuple) else []
-        ragged = next(
-            (f" Row {row + 1} has {n}, and row 1 {lengths[0]}." for row, n in enumerate(lengths) if n != lengths[0]), ""
-        )
-        raise UserError(f"The {name} must be a matrix of numbers, with as many in each row.{ragged}") from error
-    if matrix.ndim != 2 or not matrix.size:
-        raise UserError(f"The {name} must be a matrix with one row for each label, but have the shape {matrix.shape}.")
-    return matrix
+        ragged = [f"Row {row + 1} has {n}, and row 1 {lengths[0]}." for row, n in enumerate(lengths) if n != lengths[0]]
+        cause = ragged[0] if ragged else str(error).splitlines()[0]
+        raise _NoMatrixError(f"The {name} must be a matrix of numbers, with as many in each row. {cause}") from error
 
 
 def with_id_column(table: pd.DataFrame, role: str) -> pd.DataFrame:

@@ -185,5 +185,6 @@ def _left_of(leak: Leak, series: bool, *, is_joint: bool = False) -> dict[str, A
 def _is_too_much(reading: Reading, chance: float, must_fall: bool = False) -> bool:
     if is_hidden(reading, chance) or not reading.base_leaks or reading.bacc <= reading.limit(chance):
         return False
-    is_shown = reading.ci is not None and reading.ci[0] > reading.limit(chance)
+    # A figure that a series of release 0.4 carries over has no interval, and so stands as it is.
+    is_shown = reading.ci is None or reading.ci[0] > reading.limit(chance)
     return is_shown or (must_fall and reading.has_fallen is False)

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, TargetTags, TransformerTags
+from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
 from torch import Tensor
 
 from recbole_fairness.audit.refusals import clear, refusals_of
@@ -53,6 +53,20 @@ class _NotFittedError(UserError, NotFittedError):
     pass
 
 
+@dataclass(kw_only=True)
+class _Fitted:
+    """scikit-learn wants an estimator's own attributes to be its parameters, and to stay as they are in `transform`."""
+
+    chain: Chain
+    facts: FixFacts
+    results: Results | None
+    item_ids: pd.Index
+    history_ids: pd.Index
+    traffic: Traffic
+    one_request: OneRequest | None = None
+    protection: list[str] = field(default_factory=list)
+
+
 class Fix(BaseEstimator):
     """Debiasers for the vectors or candidates of any recommender. None of it imports RecBole.
 
@@ -73,7 +87,6 @@ class Fix(BaseEstimator):
         UserError: If a setting is unknown or out of range.
     """
 
-    results: Results | None
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"labels": True}
     __metadata_request__transform: ClassVar[dict[str, bool]] = {"labels": True}
 
@@ -93,17 +106,55 @@ class Fix(BaseEstimator):
         options.check_needs_no_model()
         self._columns = options.columns(split_commas(attribute))
         self._params = {"debias": debias, "attribute": attribute, **settings}
-        self.options, self.results, self._is_fitted = options, None, False
-        self.protection_: list[str] = []
+        self._options = options
+        self._state: _Fitted | None = None
 
     def _take(self, options: Options, chain: Chain, facts: FixFacts, results: Results | None) -> None:
         if results:
             facts = facts.model_copy(update={"concerns": results.variants[chain.hidden].concerns})
-        self.options, self.chain, self.facts, self.results, self._is_fitted = options, chain, facts, results, True
-        self.item_ids, self.history_ids = (pd.Index(ids, dtype=object) for ids in (facts.item_ids, facts.history_ids))
-        self._one_request: OneRequest | None = None
-        self._traffic = Traffic(facts.drift if chain.hides else None)
-        self.protection_ = []
+        self._options = options
+        self._state = _Fitted(
+            chain=chain,
+            facts=facts,
+            results=results,
+            item_ids=pd.Index(facts.item_ids, dtype=object),
+            history_ids=pd.Index(facts.history_ids, dtype=object),
+            traffic=Traffic(facts.drift if chain.hides else None),
+        )
+
+    @property
+    def _fitted(self) -> _Fitted:
+        if self._state is None:
+            raise _NotFittedError("This fix is not fitted yet. Call fit first.")
+        return self._state
+
+    @property
+    def options(self) -> Options:
+        return self._options
+
+    @property
+    def chain(self) -> Chain:
+        return self._fitted.chain
+
+    @property
+    def facts(self) -> FixFacts:
+        return self._fitted.facts
+
+    @property
+    def item_ids(self) -> pd.Index:
+        return self._fitted.item_ids
+
+    @property
+    def history_ids(self) -> pd.Index:
+        return self._fitted.history_ids
+
+    @property
+    def results(self) -> Results | None:
+        return self._state.results if self._state else None
+
+    @property
+    def protection_(self) -> list[str]:
+        return self._state.protection if self._state else []
 
     @classmethod
     def of(cls, options: Options, chain: Chain, facts: FixFacts, results: Results | None = None) -> Self:
@@ -131,7 +182,7 @@ class Fix(BaseEstimator):
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._is_fitted
+        return self._state is not None
 
     @property
     def results_(self) -> dict[str, Any] | None:
@@ -206,13 +257,16 @@ class Fix(BaseEstimator):
         callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
         if labels is None and (y is None or (list(self._columns) != ["label"] and "sklearn.pipeline" in callers)):
             raise UserError(
-                f"The fix needs the labels of {', '.join(self._columns)}. In a pipeline, y is the target, so give them "
-                "as STEP__labels or, with metadata routing, as labels."
+                f"The fix needs the labels of {', '.join(self._columns)}: y should be a 1d array of them. In a "
+                "pipeline, y is the target, so give them as STEP__labels or, with metadata routing, as labels."
             )
         return y if labels is None else labels
 
     def _vectors(self, data: Any, labels: Any, notes: list[str]) -> tuple[str, UserTable, Vectors]:
         vectors = vectors_of(data, "user")
+        n_users, width = vectors.values.shape
+        if min(n_users, width) < 2:
+            raise UserError(f"A fit needs more users and dimensions than {n_users} sample(s) of {width} feature(s).")
         users = user_table(labels, self._columns, data, vectors.ids, notes)
         return "the vectors", users, vectors.in_order("the vectors", notes)
 
@@ -220,10 +274,6 @@ class Fix(BaseEstimator):
         ranked = pairs_in(data, "scores", notes).ranked(notes)
         _check_labels_of_candidates(data, labels)
         return "the candidates", user_table(labels, self._columns, data, ranked.ids, notes), ranked
-
-    def _check_is_fitted(self) -> None:
-        if not self._is_fitted:
-            raise _NotFittedError("This fix is not fitted yet. Call fit first.")
 
     def transform(
         self,
@@ -256,7 +306,7 @@ class Fix(BaseEstimator):
             UserError: If the fix is not fitted, or the data does not fit it. Unless `strict` is off, also if the
                 output has lost its protection, as when the last few hundred requests are from another model.
         """
-        self._check_is_fitted()
+        moves_vectors = bool(self.chain.acting_on(Target.VECTORS))
         row = one_row(data)
         is_flat = row is not None and (getattr(data, "ndim", 1) == 1 or self._takes_as_vector(row, seen))
         if data is None or items is not None or is_flat:
@@ -265,7 +315,7 @@ class Fix(BaseEstimator):
             return self._transform_one(data, row, items, seen)
         listed = Application.preferences_for(self, preferences, None)
         use = partial(Application, fix=self, strict=self.strict, preferences=listed)
-        if self.chain.acting_on(Target.VECTORS) and not _is_table_of_candidates(data):
+        if moves_vectors and not _is_table_of_candidates(data):
             return self._transform_vectors(use, data, labels, seen)
         if seen is not None and not _is_table_of_candidates(data):
             raise UserError(
@@ -278,7 +328,7 @@ class Fix(BaseEstimator):
         return self.chain.is_blind and len(row) == self.facts.width and seen is None
 
     def _transform_one(self, data: Any, row: np.ndarray | None, items: Iterable[Any] | None, seen: Any) -> Any:
-        request = self._one_request = self._one_request or OneRequest(self)
+        request = self._fitted.one_request = self._fitted.one_request or OneRequest(self)
         target = Target.VECTORS if items is None else Target.SCORES
         if data is None and items is None and self.chain.tower:
             result, losses = request.vector(np.zeros(self.facts.width, np.float32), seen), []
@@ -290,21 +340,27 @@ class Fix(BaseEstimator):
             result, losses = request.scores(row, items, seen), about_missing_history(self) if seen is None else []
         if losses or self.facts.concerns:
             clear(self.facts.concerns, [OUTPUT_OF[target]], losses, strict=self.strict)
-        self.protection_ = list(request.accounts[target])
+        self._fitted.protection = list(request.accounts[target])
         return result if data is None else row_like(data, result)
 
     def _about_traffic(self, vectors: np.ndarray) -> list[str]:
         symptom = "The last requests no longer resemble what the fix was fitted on"
-        return [about_another_model(self, symptom)] if self._traffic.is_strange_after(vectors) else []
+        return [about_another_model(self, symptom)] if self._fitted.traffic.is_strange_after(vectors) else []
 
     def _transform_vectors(self, make: Callable[..., Application], data: Any, labels: Any, seen: Any) -> Any:
         vectors, notes = vectors_of(data, "user"), list[str]()
+        width, expected = vectors.values.shape[1], self.n_features_in_
+        if width != expected and isinstance(data, np.ndarray):  # in the words that scikit-learn's tools look for
+            raise UserError(
+                f"X has {width} features, but Fix is expecting {expected} features as input, "
+                f"since it was fitted on {expected} columns."
+            )
         use = make(**self._who(data, labels, vectors.ids, vectors.values, notes))
         moved = use.vectors(vectors, None if seen is None else pairs_in(seen, "seen items", notes))
         summary = use.finish("the vectors")
         if len(vectors.ids) < WINDOW:  # too few to judge by themselves
             summary.losses += self._about_traffic(vectors.values.numpy())
-        self.protection_ = use.conclude(summary, Target.VECTORS)
+        self._fitted.protection = use.conclude(summary, Target.VECTORS)
         served = vectors_like(data, moved)
         wants_table = getattr(self, "_sklearn_output_config", {}).get("transform") == "pandas"
         return (
@@ -324,7 +380,7 @@ class Fix(BaseEstimator):
             result = use.lists(ranked, None if seen is None else pairs_in(seen, "seen items", notes), k)
         else:
             result = scores_like(data, ranked, use.scores(ranked))
-        self.protection_ = use.conclude(use.finish("the candidates"), Target.SCORES)
+        self._fitted.protection = use.conclude(use.finish("the candidates"), Target.SCORES)
         return result
 
     def _who(self, data: Any, labels: Any, ids: pd.Index, numbers: Tensor, notes: list[str]) -> dict[str, Any]:
@@ -343,7 +399,6 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If they are another model's, or the fix was fitted without item vectors.
         """
-        self._check_is_fitted()
         items = vectors_of(item_vectors, "item").in_order("the item vectors", [])
         losses = about_item_vectors(self, items, have_ids=isinstance(item_vectors, pd.DataFrame))
         clear([], [], losses, strict=self.strict)
@@ -361,7 +416,6 @@ class Fix(BaseEstimator):
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """The names of the vectors' dimensions, which a fix keeps."""
-        self._check_is_fitted()
         own = self.facts.columns if len(self.facts.columns) == self.facts.width else None
         numbered = [f"x{number}" for number in range(self.facts.width)]
         return np.array(own or numbered if input_features is None else input_features, dtype=object)
@@ -376,7 +430,10 @@ class Fix(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         return replace(
-            super().__sklearn_tags__(), target_tags=TargetTags(required=True), transformer_tags=TransformerTags()
+            super().__sklearn_tags__(),
+            input_tags=InputTags(sparse=True),
+            target_tags=TargetTags(required=True),
+            transformer_tags=TransformerTags(),
         )
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
@@ -389,7 +446,6 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the fix is not fitted, or something is in the way, such as another fix that reads no labels.
         """
-        self._check_is_fitted()
         write_fix(Path(path), self, overwrite, strict=self.strict)
 
     def export_onnx(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
@@ -405,7 +461,6 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the fix reads labels or has parameters for each user, or the extra `onnx` is missing.
         """
-        self._check_is_fitted()
         return export_onnx(self, Path(path), overwrite, strict=self.strict)
 
     @classmethod
@@ -425,7 +480,7 @@ class Fix(BaseEstimator):
         folder = Path(path)
         parts, results = read_whole(folder, lambda: (read_fix(folder), read_results(folder)))
         fix = cls.of(*parts)
-        fix.strict, fix.results = strict, results
+        fix.strict, fix._fitted.results = strict, results
         return fix
 
 

@@ -196,4 +196,5 @@ class Debiaser:
 
     def tensors(self) -> dict[str, Tensor]:
         """The arguments that make this debiaser again."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: tensor for name, tensor in values.items() if tensor is not None}

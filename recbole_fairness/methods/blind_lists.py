@@ -15,13 +15,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from recbole_fairness.data.linear_algebra import covariance, matrix_power
-from recbole_fairness.data.scoring import NO_ITEM, falling_order, top_k
+from recbole_fairness.data.scoring import NO_ITEM, falling_order
 from recbole_fairness.errors import UserError
 from recbole_fairness.methods.base import Audience, Task
 from recbole_fairness.methods.critics import proxy_mmd
 from recbole_fairness.methods.exposure import MAX_OFFSET, Solution
 from recbole_fairness.methods.list_proxy import DEPTH, USERS_AT_ONCE, Candidates, LearnedProxy, ProxyDebiaser, by_parts
 from recbole_fairness.methods.network import Network
+from recbole_fairness.methods.rank_scores import RankScores
 from recbole_fairness.methods.search import BlindMethodSettings
 from recbole_fairness.methods.training import Callbacks
 
@@ -180,7 +181,7 @@ class BlindLists(ProxyDebiaser):
     share: Tensor
     """The part of every bonus that is given. What it leaves of the leak is the tolerance."""
     rank_scores: Tensor
-    """The score that is returned for each rank. It is the same for all users, so it tells nothing."""
+    """These are the `RankScores`, one for each candidate."""
 
     @classmethod
     def candidates_wanted(cls, settings: BlindListSettings) -> int:
@@ -234,7 +235,7 @@ class BlindLists(ProxyDebiaser):
             depths=users.new_tensor(depths),
             tables=tables.double(),
             share=(1 - tolerated / separation.clamp(min=1e-12)).clamp(min=0),
-            rank_scores=_rank_scores(scores),
+            rank_scores=RankScores.of(scores).scores,
         )
 
     def renumbered(self, places: Tensor) -> Self:
@@ -295,27 +296,14 @@ class BlindLists(ProxyDebiaser):
             settled.append(below)
         return torch.cat([running, *reversed(settled)], dim=1)
 
-    def scores_of_ranks(self, count: int) -> Tensor:
-        """Past the ranks of the fit, they go on falling in the last step."""
-        ranks = torch.arange(count, device=self.rank_scores.device)
-        within = ranks.clamp(max=len(self.rank_scores) - 1)
-        return self.rank_scores[within] - (ranks - within) * (self.rank_scores[-2] - self.rank_scores[-1])
-
     def rescore(self, items: Tensor, scores: Tensor, audience: Audience, n_items: int) -> Tensor:
         count = len(self.rank_scores)
         order = self.order(items[:, :count], scores[:, :count], audience)
-        by_rank = self.scores_of_ranks(items.shape[1]).to(scores.dtype).expand_as(scores)
-        return by_rank.scatter(1, order, by_rank[:, :count]).masked_fill(items == NO_ITEM, -torch.inf)
+        return RankScores(self.rank_scores).of_candidates(items, scores, order)
 
     def __call__(self, values: Tensor, audience: Audience) -> Tensor:
-        """Items below the candidates keep their distances to the last one."""
-        unseen = values if audience.seen is None else values.index_put(audience.seen, values.new_tensor(-torch.inf))
-        items, scores = top_k(unseen, len(self.rank_scores))
-        last = scores.masked_fill(items == NO_ITEM, torch.inf).amin(dim=1, keepdim=True).nan_to_num(posinf=0)
-        lowered = values - last + self.scores_of_ranks(len(self.rank_scores) + 1)[-1].to(values.dtype)
-        rows, places = (items != NO_ITEM).nonzero().T
-        rescored = self.rescore(items, scores, audience, values.shape[1])
-        return lowered.index_put_((rows, items[rows, places]), rescored[rows, places])
+        rescore = partial(self.rescore, audience=audience, n_items=values.shape[1])
+        return RankScores(self.rank_scores).of_all_items(values, audience, rescore)
 
 
 def _depths_for(items: Tensor, list_length: int) -> list[int]:
@@ -344,12 +332,3 @@ def _separation(candidates: Candidates, proxy_scores: Tensor, factors: Tensor, t
     readings = readings - readings.mean(dim=0)
     explained = readings @ (torch.linalg.pinv(readings) @ proxy_scores)
     return torch.cat([explained.square().mean(dim=0).sqrt(), proxy_scores.new_zeros(1)]).max()
-
-
-def _rank_scores(scores: Tensor) -> Tensor:
-    """The users' mean scores, made to fall at every rank even in single precision."""
-    filled = scores.double().masked_fill(~scores.isfinite(), torch.nan)
-    steps = (filled[:, :-1] - filled[:, 1:]).nanmean(dim=0).nan_to_num()
-    top = filled[:, 0].nanmean()
-    least_step = 1e-5 * (top.abs() + steps.sum()).clamp(min=1e-3)
-    return torch.cat([top[None], top - steps.clamp(min=least_step).cumsum(dim=0)])

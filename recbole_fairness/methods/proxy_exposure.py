@@ -11,18 +11,21 @@ from typing import Self
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn import functional
 
-from recbole_fairness.data.scoring import ScoreStream, probabilities, top_k
+from recbole_fairness.data.scoring import ScoreStream, falling_order, probabilities
 from recbole_fairness.methods.base import Audience, Task
 from recbole_fairness.methods.blind_lists import even_out, offsets_of
 from recbole_fairness.methods.exposure import MAX_OFFSET, ProgramSettings, Solution
 from recbole_fairness.methods.list_proxy import DEPTH, Candidates, LearnedProxy, ProxyDebiaser
 from recbole_fairness.methods.network import Network
 from recbole_fairness.methods.pco import ProgressiveSettings, progressive_optimisation
+from recbole_fairness.methods.rank_scores import RankScores, best_unseen
 from recbole_fairness.methods.solver import attempt_contrasts
 
 _LEAST_STEPS = 96
 """Of a round of `pco`. With few users, its passes alone would stop far short of the solution."""
+_RANKS = 200
 _GAIN = 4
 """A proxy score's bonuses reach a few logits, so the table learns this many times as fast as the network."""
 
@@ -45,16 +48,22 @@ class ProxyProgram:
     proxy_scores: Tensor
     temperature: float
     settings: ProxyExposureSettings
+    rank_scores: Tensor | None = None
 
     @classmethod
     def of(cls, task: Task, settings: ProxyExposureSettings) -> tuple[Self, LearnedProxy]:
         users = task.users[task.seen.counts[task.users] < task.seen.n_items]
-        learned = LearnedProxy.of(task, users, Candidates.of(*task.best(users, DEPTH)), tolerated=0)
-        proxy_scores = _for_everyone(learned.proxy_scores, users, task)
-        temperature = task.temperature / settings.exposure_sharpness
-        return cls(
-            stream=task.scores, users=users, proxy_scores=proxy_scores, temperature=temperature, settings=settings
-        ), learned
+        items, scores = task.best(users, _RANKS)
+        learned = LearnedProxy.of(task, users, Candidates.of(items[:, :DEPTH], scores[:, :DEPTH]), tolerated=0)
+        program = cls(
+            stream=task.scores,
+            users=users,
+            proxy_scores=_for_everyone(learned.proxy_scores, users, task),
+            temperature=task.temperature / settings.exposure_sharpness,
+            settings=settings,
+            rank_scores=RankScores.of(functional.pad(scores, (0, _RANKS - scores.shape[1]), value=-torch.inf)).scores,
+        )
+        return program, learned
 
     def bonuses(self, offsets: Tensor, users: Tensor) -> Tensor:
         """Users x items, on the scale of the logits."""
@@ -112,6 +121,8 @@ def _for_everyone(rows: Tensor, users: Tensor, task: Task) -> Tensor:
 class ProxyExposure(ProxyDebiaser):
     table: Tensor
     """Items x proxy scores, on the scale of the scores. A last row of zeros stands for any unknown item."""
+    rank_scores: Tensor | None = None
+    """These are the `RankScores`. A fit of release 0.4 has none, and serves each user's own scores."""
 
     @classmethod
     def check(cls, settings: ProxyExposureSettings, n_users: int, n_items: int) -> None:
@@ -122,7 +133,8 @@ class ProxyExposure(ProxyDebiaser):
         program, learned = ProxyProgram.of(task, settings)
         solution = program.solve_for(program.stream, program.tolerance())
         task.facts.update(solution.facts())
-        return cls(**learned.debiaser.tensors(), table=_with_spare_row(solution.offsets.T * program.temperature))
+        table = _with_spare_row(solution.offsets.T * program.temperature)
+        return cls(**learned.debiaser.tensors(), table=table, rank_scores=program.rank_scores)
 
     def terms(self, context: Tensor, proxy_scores: Tensor) -> tuple[Tensor, Tensor]:
         """A row for each user and a row for each item, whose product is the bonus."""
@@ -131,12 +143,18 @@ class ProxyExposure(ProxyDebiaser):
     def rescore(self, items: Tensor, scores: Tensor, audience: Audience, n_items: int) -> Tensor:
         candidates = Candidates.of(items, scores)
         of_users, of_items = self.terms(*self.read(candidates, audience))
-        return scores + offsets_of(of_users, of_items, candidates.items).to(scores.dtype)
+        adjusted = scores + offsets_of(of_users, of_items, candidates.items).to(scores.dtype)
+        if self.rank_scores is None:
+            return adjusted
+        return RankScores(self.rank_scores).of_candidates(items, scores, falling_order(adjusted))
 
     def __call__(self, values: Tensor, audience: Audience) -> Tensor:
-        unseen = values if audience.seen is None else values.index_put(audience.seen, values.new_tensor(-torch.inf))
-        of_users, of_items = self.terms(*self.read(Candidates.of(*top_k(unseen, DEPTH)), audience))
-        return torch.addmm(values, of_users.to(values.dtype), of_items[:-1].T.to(values.dtype))
+        of_users, of_items = self.terms(*self.read(Candidates.of(*best_unseen(values, audience, DEPTH)), audience))
+        adjusted = torch.addmm(values, of_users.to(values.dtype), of_items[:-1].T.to(values.dtype))
+        if self.rank_scores is None:
+            return adjusted
+        ranks = RankScores(self.rank_scores)
+        return ranks.of_all_items(adjusted, audience, ranks.of_candidates)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +179,7 @@ class ProxyPco(ProxyExposure):
             **learned.debiaser.tensors(),
             **vars(student.network.frozen()),
             table=_with_spare_row(student.table.detach().double() * program.temperature),
+            rank_scores=program.rank_scores,
             offset_factors=_with_spare_row(student.factors.double() * program.temperature),
         )
 

@@ -16,8 +16,9 @@ from recbole_fairness import Fix, UserError, load_run, run_experiment
 from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.audit import leaks_of
 from recbole_fairness.audit.observations import Observations, ServedOutputs
-from recbole_fairness.audit.results import Results
+from recbole_fairness.audit.results import Reading, Results
 from recbole_fairness.audit.settings import AttackSettings
+from recbole_fairness.fix.decision import _is_too_much
 from recbole_fairness.report.findings import Findings, Topic
 
 # isort: split
@@ -111,11 +112,22 @@ def test_a_base_that_does_not_leak_may_leave_and_is_not_called_hidden(cli):
     assert "no leak found" in cli(*FIT, "--vectors=harmless.csv", "--debias=blind", "--output=new").out
 
 
-def test_scores_that_give_the_label_away_refuse_the_lists(cli):
+@pytest.mark.parametrize("method", ["exposure", "pco"])
+def test_scores_tell_the_rank_alone_and_any_that_give_the_label_away_refuse_the_lists(cli, method):
     scores = pd.DataFrame(TASTES[:1200] @ TRAITS[:60].T + 5 * IS_WOMAN[:1200, None], range(1, 1201)).stack()
     scores.rename_axis(["user_id", "item_id"]).reset_index(name="score").to_csv("candidates.csv", index=False)
-    cli(*FIT[:3], *FEW_ATTACKS, "--candidates=candidates.csv", "--debias=exposure", "--output=new", status=3)
-    assert "scores_leak" in variant("new")["decision"]["lists"]["reasons"]
+    fit = [*FIT[:3], *FEW_ATTACKS, "--candidates=candidates.csv", f"--debias={method}"]
+    cli(*fit, "--output=whole")
+    cli("apply", "whole", "--candidates=candidates.csv", "--output=lists.csv")
+    assert pd.read_csv("lists.csv").groupby("rank")["score"].nunique().tolist() == [1] * 10
+    cli(*fit, "--debias_strength=0.9", "--output=partly", status=3)
+    assert "scores_leak" in variant("partly")["decision"]["lists"]["reasons"]
+
+
+def test_a_figure_without_an_interval_is_judged_as_it_stands():
+    carried = Reading(bacc=0.7, base_bacc=0.75, floor=0.52, at_chance=False)
+    assert _is_too_much(carried, chance=0.5)
+    assert not _is_too_much(carried.model_copy(update={"bacc": 0.6}), chance=0.5)
 
 
 def test_more_hits_at_few_false_alarms_are_worse_though_the_accuracy_is_not():

@@ -9,6 +9,7 @@ import torch
 from service import IS_OLD, IS_WOMAN, TASTES, leak
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
 
 from recbole_fairness import Fix, UserError
 
@@ -36,6 +37,13 @@ def test_it_names_its_output_and_gives_a_table_on_request():
         list(fitted.transform(VECTORS).columns) == list(fitted.get_feature_names_out()) == [f"x{n}" for n in range(10)]
     )
     assert fitted.n_features_in_ == 10
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_it_passes_scikit_learns_own_checks_but_for_the_two_departures_of_the_manual():
+    checked = check_estimator(Fix("leace", strict=False, attackers=["lda"], in_use=False), on_fail=None)
+    failed = {check["check_name"] for check in checked if check["status"] == "failed"}
+    assert failed == {"check_do_not_raise_errors_in_init_or_set_params", "check_fit2d_predict1d"}
 
 
 @contextlib.contextmanager

@@ -94,13 +94,15 @@ def test_a_case_worked_out_on_paper():
 
 @given(st.integers(0, 9999), st.integers(2, 5), st.booleans())
 @lenient
-def test_scores_that_meet_the_tolerance_come_back_unchanged(seed, groups, as_published):
+def test_scores_that_meet_the_tolerance_keep_their_order_and_as_published_their_values(seed, groups, as_published):
     scores, mask, labels = problem(seed, groups, n_users=200)
     labels[: 4 * groups] = np.arange(4 * groups) % groups
     scores[mask] = -np.inf
     with warnings.catch_warnings(action="ignore"):  # few of these draws show a clear difference
         fix = Fix("exposure", exposure_tolerance=1, as_published=as_published).fit(scores, labels, audit=False)
-        assert np.allclose(fix.transform(scores, labels), scores, atol=1e-6)
+        served = fix.transform(scores, labels)
+    assert np.array_equal(served.argsort(axis=1, kind="stable"), scores.argsort(axis=1, kind="stable"))
+    assert np.allclose(served, scores, atol=1e-6) == as_published
 
 
 @pytest.mark.parametrize(("seed", "chunk_cells"), [(0, 1), (1, 37), (2, 100)])
