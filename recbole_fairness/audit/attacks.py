@@ -101,6 +101,14 @@ def _attack(kind: str, seen: list[Any], samples: list[np.ndarray], *arguments: A
     return measure_leakage(parts, *arguments, **options)
 
 
+def _attack_under_each_fit(
+    kind: str, seen: list[list[Any]], labels: np.ndarray, halves: np.ndarray, *arguments: Any, **options: Any
+) -> AttackResult:
+    users = np.arange(len(labels))
+    samples = [Sample(users, _FEATURES[kind](*rows), guessed=halves == half) for half, rows in enumerate(seen)]
+    return measure_leakage(samples, labels, halves, *arguments, **options)
+
+
 def _regress(kind: str, seen: list[Any], *arguments: Any) -> Explained:
     return explained_variance(_FEATURES[kind](*seen), *arguments)
 
@@ -123,7 +131,8 @@ class Auditor:
         self._in_use = settings.attacks_in_use() if isinstance(settings, InUseSettings) else self.settings
         names = [*self.settings.attackers, *self._in_use.attackers]
         check_attackers(names)
-        self._attack = partial(_attack, from_outside=own_attackers(names))
+        self._own_attackers = own_attackers(names)
+        self._attack = partial(_attack, from_outside=self._own_attackers)
         self._own_code = code_of(names)
         self._known_items: dict[int, Tensor] = {}
 
@@ -145,6 +154,15 @@ class Auditor:
         work = partial(self._attack, *arguments, settings)
         inputs = [labels, self.halves, settings.model_dump(), view.kind, *view.parts, by_halves]
         return self._keyed(AttackResult, inputs, work)
+
+    def attack_under_each_fit(self, labels: Tensor, views: Sequence[AttackInput]) -> Attack[AttackResult]:
+        """For each half, all users under the fit without it. An attacker learns from all, and guesses that half."""
+        settings = self.settings.model_copy(update={"few_labels": False})
+        kind, seen = views[0].kind, [[rows.numpy() for rows in view.parts] for view in views]
+        arguments = kind, seen, labels.numpy(), self.halves.numpy(), settings
+        work = partial(_attack_under_each_fit, *arguments, from_outside=self._own_attackers)
+        parts = [rows for view in views for rows in view.parts]
+        return self._keyed(AttackResult, [labels, self.halves, settings.model_dump(), kind, *parts, "each fit"], work)
 
     def leak(self, name: str, kind: str, rows: Tensor) -> Leak:
         """A single attack, which is run at once."""

@@ -72,6 +72,14 @@ class Sample:
 
     users: np.ndarray
     features: Features
+    guessed: np.ndarray | None = None
+    """A mask of the rows whose guesses count, where that is not all."""
+
+    def labelled(self, known: np.ndarray) -> "Sample":
+        """Only the users of this mask, numbered among themselves."""
+        rows, place = known[self.users], known.cumsum() - 1
+        guessed = None if self.guessed is None else self.guessed[rows]
+        return Sample(place[self.users[rows]], self.features.of_users(rows), guessed)
 
 
 class Attempt(Record):
@@ -146,8 +154,7 @@ def measure_leakage(
     """
     known = labels >= 0
     groups, truth, sizes = np.unique(labels[known], return_inverse=True, return_counts=True)
-    place = known.cumsum() - 1
-    samples = [Sample(place[s.users[known[s.users]]], s.features.of_users(known[s.users])) for s in samples]
+    samples = [sample.labelled(known) for sample in samples]
     # Whitening looks for faint directions in a vector; among item indicators a network finds only noise in them.
     names = [name for name in settings.attackers if name != "whitened_mlp" or samples[0].features.vectors.size]
     names = names or settings.attackers
@@ -211,7 +218,8 @@ def _cross_validate(
         own = codes[sample.users]
         present, folds = np.unique(folds_of(own, count, seed), return_inverse=True)
         found = attacker(sample.features, own, folds != np.arange(len(present))[:, None], seed)
-        probabilities[sample.users, : found.shape[2]] = found[folds, np.arange(len(own))]
+        rows = np.arange(len(own)) if sample.guessed is None else np.flatnonzero(sample.guessed)
+        probabilities[sample.users[rows], : found.shape[2]] = found[folds[rows], rows]
     return probabilities
 
 

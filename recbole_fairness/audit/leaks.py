@@ -1,7 +1,7 @@
 """The attacks on one output, and the leak that their results add up to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,8 @@ from recbole_fairness.audit.slices import by_activity, worst_slice
 from recbole_fairness.audit.verdicts import verdict_on
 from recbole_fairness.data.groups import UNKNOWN, judged, users_of
 from recbole_fairness.data.hidden import Hidden
+
+_ALL_LABELS = "all labels: "
 
 
 def can_be_attacked(labels: Tensor) -> bool:
@@ -67,6 +69,11 @@ class LeakPlan:
         of_pairs = [attack for pair in self.pairs for attack in (*pair.on_served.values(), *pair.on_base.values())]
         return [*of_pairs, *filter(None, self.regressions)]
 
+    @property
+    def _kinds(self) -> dict[str, str]:
+        """Whoever sees both may also look at only one."""
+        return {"": "both", "vectors: ": "vectors", "lists: ": "lists"} if self.kind == "both" else {"": self.kind}
+
     def _pair(self, shown: ServedOutputs, labels: Tensor, by_halves: bool = False) -> Pair:
         """An attacker that is kept to some of the users learns less, so the base is always attacked alike."""
         on_served, on_base = (self._attacks(own, labels, by_halves) for own in (shown, self.seen.base))
@@ -75,9 +82,7 @@ class LeakPlan:
     def _attacks(self, shown: ServedOutputs, labels: Tensor, by_halves: bool) -> Attacks:
         if shown.view(self.kind) is None:
             return {}
-        # Whoever sees both may also look at only one.
-        kinds = {"": "both", "vectors: ": "vectors", "lists: ": "lists"} if self.kind == "both" else {"": self.kind}
-        views = {key: shown.view(kind) for key, kind in kinds.items()}
+        views = {key: shown.view(kind) for key, kind in self._kinds.items()}
         attack = partial(self.auditor.attack, labels, by_halves=by_halves, in_use=self.is_brief)
         return {key: attack(view) for key, view in views.items() if view}
 
@@ -94,7 +99,22 @@ class LeakPlan:
             return None
         is_training = self.seen.is_training.get(name)
         labels = self.labels if is_training is None else judged(self.labels.masked_fill(is_training, UNKNOWN))
-        return self._pair(self._held_out(), labels, by_halves=True) if can_be_attacked(labels) else None
+        if not can_be_attacked(labels):
+            return None
+        pair = self._pair(self._held_out(), labels, by_halves=True)
+        informed = self._under_each_fit(labels)
+        if not informed:
+            return pair
+        on_base = self._attacks(self.seen.base, labels, by_halves=False)
+        on_base = {f"{_ALL_LABELS}{key}": attack for key, attack in on_base.items()}
+        return replace(pair, on_served={**pair.on_served, **informed}, on_base={**pair.on_base, **on_base})
+
+    def _under_each_fit(self, labels: Tensor) -> Attacks:
+        attacks = {}
+        for key, kind in self._kinds.items():
+            if views := [view for shown in self.seen.under_each_fit if (view := shown.view(kind))]:
+                attacks[f"{_ALL_LABELS}{key}"] = self.auditor.attack_under_each_fit(labels, views)
+        return attacks
 
     def _plan_unlabelled(self) -> Pair | None:
         if self.seen.without_labels.view(self.kind):

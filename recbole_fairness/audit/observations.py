@@ -67,6 +67,8 @@ class Observations:
     """The same users without protection. It is attacked alike, and a verdict needs it."""
     held_out: ServedOutputs = ServedOutputs()
     """Where a debiaser shares parameters: each half of the users under a fit on the other half."""
+    under_each_fit: tuple[ServedOutputs, ...] = ()
+    """Where the labels are few: all users under each of those two fits."""
     not_held_out: Collection[str] = ()
     """The attributes for which neither that nor the probe is tried."""
     brief: Collection[str] = ()

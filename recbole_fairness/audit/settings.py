@@ -5,7 +5,7 @@ from pydantic import Field, field_validator
 from recbole_fairness.audit.own import code_of
 from recbole_fairness.settings import Effect, Names, Settings
 
-_ENOUGH_IN_USE = ("linear", "lda", "mlp")  # `benchmarks/run.py in_use` shows what the others add
+_ENOUGH_IN_USE = ("linear", "lda", "mlp")
 _LEAST_REFITS = 19
 
 

@@ -70,10 +70,7 @@ _AT_ONCE = 25
 
 
 def best_on_shuffles(labels: np.ndarray, guesses: np.ndarray, seed: int) -> np.ndarray:
-    """For each shuffle of the labels, the best balanced accuracy of any row of `guesses`, widened as by a refit.
-
-    `benchmarks/run.py floor` checks the result against refits.
-    """
+    """For each shuffle of the labels, the best balanced accuracy of any row of `guesses`, widened as by a refit."""
     groups, sizes = np.unique(labels, return_counts=True)
     rng, found = np.random.default_rng(seed), []
     said = [(guesses == group).T / np.float32(size * len(groups)) for group, size in zip(groups, sizes, strict=True)]

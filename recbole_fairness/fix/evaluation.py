@@ -160,6 +160,7 @@ class Evaluation:
             served=self._attacked(output.served),
             base=self._attacked(context.base or self.outputs[BASE].served),
             held_out=self._attacked(output.new_users),
+            under_each_fit=tuple(map(self._attacked, output.under_each_fit)),
             not_held_out=self.options.unasked,
             brief=self._brief,
             probed=probed,

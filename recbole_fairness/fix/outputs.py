@@ -21,6 +21,7 @@ from recbole_fairness.methods.base import Target
 Quality = dict[str, np.ndarray]
 """Each user's NDCG@10 and recall@10. Empty, if there are no lists or no items to find."""
 
+_ENOUGH_LABELS_FOR_HALVES = 2000
 _SLICE_NAMES = {
     Treatment.NEW: "the users who were not in the fit",
     Treatment.UNLABELLED: "the users whose label the fit did not have",
@@ -36,6 +37,7 @@ class Output:
     """Each half of the users under the fit on the other half, or the served lists where there are no such fits."""
     new_users: ServedOutputs
     """The same with the vectors, where those fits stand for users who arrive later."""
+    under_each_fit: tuple[ServedOutputs, ...]
     next_item: ServedOutputs
     without_labels: ServedOutputs
     quality: Quality
@@ -74,11 +76,27 @@ def output_of(variant: Variant, halves: Sequence[Tensor], depth: int, *, served_
         ),
         judged_lists=judged_lists,
         new_users=new_users,
+        under_each_fit=_under_each_fit(variant, new_users, depth),
         next_item=next_item,
         without_labels=_without_labels(variant, halves, depth),
         quality={} if lists is None or not len(test) else per_user_quality(lists, test),
         validation=_validation_quality(variant, halves),
         treated=_treated_otherwise(variant.served),
+    )
+
+
+def _under_each_fit(variant: Variant, new_users: ServedOutputs, depth: int) -> tuple[ServedOutputs, ...]:
+    """A half of few labels teaches an attacker too little, and other users would seem safer than they are."""
+    population, names = variant.served.population, variant.served.chain.hidden.attributes
+    labelled = [population.n_users - population.attributes[name].unknown for name in names]
+    if not variant.has_new_users or min(labelled) >= _ENOUGH_LABELS_FOR_HALVES:
+        return ()
+    return tuple(
+        ServedOutputs(
+            None if new_users.vectors is None else fit.all_vectors,
+            None if new_users.lists is None else fit.lists(fit.users, depth)[0],
+        )
+        for fit in variant.held_out
     )
 
 
