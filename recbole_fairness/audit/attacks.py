@@ -1,14 +1,17 @@
-"""Attacks as pieces of work, which joblib runs side by side, on one set of users with one split into halves."""
+"""Attacks as pieces of work, which run side by side, on one set of users with one split into halves."""
 
 import multiprocessing
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, MutableMapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from queue import SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
-from joblib import Parallel, delayed, parallel_config
+from joblib.externals.loky import ProcessPoolExecutor
 from torch import Tensor
 
 from recbole_fairness.audit.features import Features
@@ -75,12 +78,38 @@ def run_attacks(
     finished = {} if finished is None else finished
     waiting = {attack.key: attack for attack in attacks if attack.key not in finished}
     longest_first = sorted(waiting.values(), key=lambda attack: not attack.is_long)
-    with parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=_IDLE_SECONDS):
-        parallel = Parallel(workers if waiting else 1, return_as="generator_unordered", batch_size=1, max_nbytes=None)
-        for done, (key, result) in enumerate(parallel(map(delayed(_result_of), longest_first)), 1):
+    with closing(_results_of(longest_first, workers)) as results:
+        for done, (key, result) in enumerate(results, 1):
             finished[key] = result
             advance(done, len(waiting))
     return Measured(finished)
+
+
+def _results_of(attacks: Sequence[Attack[Any]], workers: int) -> Generator[tuple[str, dict[str, Any]], None, None]:
+    """This process is one of the workers. Under joblib's `Parallel` it would wait, and hold its memory for nothing."""
+    if min(workers, len(attacks)) <= 1:
+        yield from map(_result_of, attacks)
+        return
+    waiting, answered = iter(attacks), SimpleQueue[Future[Any]]()
+    helpers = ProcessPoolExecutor(workers - 1, timeout=_IDLE_SECONDS)
+
+    def send_next() -> None:
+        if attack := next(waiting, None):
+            helpers.submit(_result_of, attack).add_done_callback(on_answer)
+
+    def on_answer(answer: Future[Any]) -> None:
+        answered.put(answer)
+        if not answer.exception():
+            send_next()
+
+    try:
+        for _ in range(workers - 1):
+            send_next()
+        for _ in attacks:
+            own = next(waiting, None) if answered.empty() else None
+            yield _result_of(own) if own else answered.get().result()
+    finally:
+        helpers.shutdown(kill_workers=True)
 
 
 def _result_of(attack: Attack[Any]) -> tuple[str, dict[str, Any]]:
