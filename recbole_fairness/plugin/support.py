@@ -1,4 +1,4 @@
-"""What each model supports. `recbole-fair models` and the docs print this."""
+"""What each model supports. `recbole-fair models` prints this."""
 
 from recbole_fairness.errors import NotApplicableError
 from recbole_fairness.fix.options import Options
@@ -12,7 +12,6 @@ from recbole_fairness.plugin.catalogue import (
     is_sequential,
     sequential_models,
 )
-from recbole_fairness.report.tables import Table
 
 _NO_VECTORS = {
     **dict.fromkeys(["EASE", "SLIMElastic", "ADMMSLIM", "ItemKNN", "AsymKNN"], "it scores straight from the history"),
@@ -49,7 +48,8 @@ def check_model_takes(model_class: type, options: Options) -> None:
         raise NotApplicableError(f"{model} reads no features, so there is nothing to mask. Use blind or blind_lists.")
 
 
-def models_table() -> Table:
+def model_rows() -> list[list[str]]:
+    """Each model's name and kind, what of it can be audited and debiased, and why not more."""
     rows = []
     families = {"general": general_models(), "sequential": sequential_models(), "context-aware": context_aware_models()}
     for kind, models in families.items():
@@ -59,4 +59,4 @@ def models_table() -> Table:
             rows.append(
                 [name, "fair training" if getattr(models[name], "trains_on_labels", 0) else kind, takes, reason]
             )
-    return Table("Models", ["model", "kind", "audited and debiased", "why not more"], rows)
+    return rows

@@ -13,13 +13,13 @@ from recbole_fairness import UserError, run_experiment
 from recbole_fairness.plugin.backbones import backbone_of, stock_scorer
 from recbole_fairness.plugin.catalogue import make_model
 from recbole_fairness.plugin.population import Split
-from recbole_fairness.plugin.support import models_table
+from recbole_fairness.plugin.support import model_rows
 from recbole_fairness.process import undisturbed
 from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 
 WITH_VECTORS = [
-    name for name, kind, takes, _ in models_table().rows if takes == "vectors and lists" and kind != "context-aware"
+    name for name, kind, takes, _ in model_rows() if takes == "vectors and lists" and kind != "context-aware"
 ]
 VARIATIONS = [
     ("NeuMF", {"mf_train": False}),
@@ -87,7 +87,7 @@ def test_every_model_with_vectors_takes_a_debiaser_and_serves_what_was_audited(t
 
 
 def test_the_command_lists_every_model_and_each_that_lacks_something_says_why(cli):
-    rows = models_table().rows
+    rows = model_rows()
     assert all(bool(reason) == (takes != "vectors and lists") for _, _, takes, reason in rows)
     assert re.search(r"EASE +general +lists +it scores straight from the history", cli("models").out)
     assert "reads a knowledge graph" in cli("--model=KSR", status=2).err
