@@ -101,6 +101,19 @@ def test_other_users_stand_beside_the_fits_and_set_the_verdict(cli):
     assert "Three times the labelled users" in " ".join(printed.split())
 
 
+def test_with_few_labels_the_attack_on_other_users_learns_from_all_of_them(monkeypatch):
+    vectors = np.random.default_rng(0).normal(size=(700, 60)) + np.outer(IS_WOMAN[:700], np.full(60, 0.35))
+    settings = {"attackers": ["lda"], "in_use": False, "blind_steps": 20, "strict": False}
+
+    def leak_of_others():
+        results = Fix("blind", "gender", **settings).fit(vectors, IS_WOMAN[:700]).results_
+        return results["variants"]["gender"]["attributes"]["gender"]["vector_leakage"]["new_users"]["bacc"]
+
+    from_all = leak_of_others()
+    monkeypatch.setattr("recbole_fairness.fix.outputs._ENOUGH_LABELS_FOR_HALVES", 0)
+    assert from_all > leak_of_others()
+
+
 def test_a_fit_that_leaves_most_of_the_leak_is_refused_and_the_advice_is_new(cli):
     printed = said(cli(*FIT, *MODEL, "--debias=blind", "--debias_strength=0.2", "--output=new", status=3))
     assert variant("new")["decision"]["vectors"]["reasons"] == ["leak_left"]
