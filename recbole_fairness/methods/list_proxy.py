@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.linear_algebra import covariance, main_factors
 from recbole_fairness.methods.base import Audience, Debiaser, LabelUse, Task
 from recbole_fairness.methods.network import Network
-from recbole_fairness.methods.proxy import Proxy, learn_proxy
+from recbole_fairness.methods.proxy import SPREAD_OF_DRAW, Proxy, learn_proxy
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,8 @@ def _item_factors(pairs: Interactions, count: int) -> Tensor:
 
 CONTEXT = 32
 """How many of a user's features a network reads beside their proxy scores."""
+_FEW_LABELS = 2000
+"""With fewer, a narrow draw leaves the groups' lists so alike that a below-chance attack reads the fit's own users."""
 
 _Part = TypeVar("_Part", UserFeatures, Proxy, Network)
 
@@ -220,7 +223,9 @@ class LearnedProxy:
         user_features = UserFeatures.fit(candidates, history)
         of_history, has_history = summaries_of(history, user_features.history_factors)
         features = user_features.of_many(candidates, of_history, has_history)
-        proxy, separations = learn_proxy(features, task.segments, users, tolerated=tolerated)
+        fewest_labels = min(int((codes[users] != UNKNOWN).sum()) for codes in task.segments.codes())
+        spread = 1 if fewest_labels < _FEW_LABELS else SPREAD_OF_DRAW
+        proxy, separations = learn_proxy(features, task.segments, users, tolerated=tolerated, spread=spread)
         without_history = proxy(user_features.of_many(candidates, of_history, torch.zeros_like(has_history)))
         proxy_scales = _proxy_scales(separations, without_history, has_history)
         task.facts.update(users=len(users), leans=separations.shape[1])

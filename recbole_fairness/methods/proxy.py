@@ -23,7 +23,7 @@ _LEADING = 12
 _KNOTS = (-1.0, 0.0, 1.0)
 _CLEAR = 2.0
 """A contrast counts if its evidence lies this far above the usual most of chance. Noise passes a test once in 300."""
-_SPREAD_OF_DRAW = 0.5
+SPREAD_OF_DRAW = 0.5
 """As a share of the posterior's. At 1 the fit's users look most like chance, and at 0 new users leak least."""
 _RIDGE = 1e-6
 
@@ -60,7 +60,13 @@ class Proxy:
 
 
 def learn_proxy(
-    features: Tensor, segments: Segments, users: Tensor, *, tolerated: float, extras: Sequence[Tensor] = ()
+    features: Tensor,
+    segments: Segments,
+    users: Tensor,
+    *,
+    tolerated: float,
+    extras: Sequence[Tensor] = (),
+    spread: float = SPREAD_OF_DRAW,
 ) -> tuple[Proxy, Tensor]:
     """The proxy for all hidden attributes, and the centred proxy scores of `users`.
 
@@ -73,7 +79,7 @@ def learn_proxy(
         labelled = _Labelled(features=features, extras=extras, known=codes != UNKNOWN)
         targets = labelled.clear_contrasts(codes[labelled.known], undecided, tolerated)
         if targets.shape[1]:
-            proxy, own_proxy_scores = labelled.fit(targets)
+            proxy, own_proxy_scores = labelled.fit(targets, spread)
             guesses.append(proxy)
             proxy_scores.append(own_proxy_scores)
     all_proxy_scores = torch.cat(proxy_scores, dim=1)
@@ -127,12 +133,12 @@ class _Labelled:
                 found.append(clear)
         return torch.cat(found, dim=1)
 
-    def fit(self, targets: Tensor) -> tuple[Proxy, Tensor]:
+    def fit(self, targets: Tensor, spread: float) -> tuple[Proxy, Tensor]:
         """A regression in blocks, each of which explains what those before it have left."""
         evidence, to_slopes = _evidence(self.main[self.known], targets)
         unexplained = targets.var(dim=0) - evidence.square().sum(dim=0) / len(targets)
         noise = unexplained.clamp(min=0.01 * targets.var(dim=0)).sqrt()
-        of_main = _draw(evidence / noise) * noise
+        of_main = _draw(evidence / noise, spread) * noise
         reader = to_slopes @ of_main
         reader = reader / (self.main @ reader).std(dim=0).clamp(min=1e-12)
 
@@ -143,7 +149,7 @@ class _Labelled:
         sizes = [block.shape[1] for block in blocks]
         terms = torch.cat(blocks, dim=1)
         evidence, to_slopes = _evidence(terms[self.known], targets)
-        of_others = [_draw(part / noise) * noise for part in evidence.split(sizes)[1:]]
+        of_others = [_draw(part / noise, spread) * noise for part in evidence.split(sizes)[1:]]
         slopes = to_slopes @ torch.cat([of_main, *of_others])
 
         main_slopes, bends, *_ = slopes.split(sizes)
@@ -194,7 +200,7 @@ def _evidence(terms: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return to_slopes.T @ (centred.T @ targets), to_slopes
 
 
-def _draw(evidence: Tensor) -> Tensor:
+def _draw(evidence: Tensor, spread: float) -> Tensor:
     """Plausible true effects, given measured ones with errors of 1. Both are terms x proxy scores.
 
     The prior says that effects fall as a power of the term's place. Its size and power are those that make the
@@ -209,4 +215,4 @@ def _draw(evidence: Tensor) -> Tensor:
     misfits = (1 + priors).log().sum(dim=1, keepdim=True) + (1 / (1 + priors)) @ evidence.square()
     prior = priors[misfits.argmin(dim=0)].T
     trust = prior / (1 + prior)
-    return trust * evidence + _SPREAD_OF_DRAW * trust.sqrt() * torch.randn(evidence.shape).to(evidence)
+    return trust * evidence + spread * trust.sqrt() * torch.randn(evidence.shape).to(evidence)
