@@ -88,7 +88,7 @@ def together(releases: Sequence[AttackInput]) -> AttackInput:
 
 
 def products(releases: Sequence[AttackInput]) -> AttackInput:
-    """A debiaser's move is the dropped coordinate times some function of the rest. Products undo that function."""
+    """A debiaser's move is the removed coordinate times some function of the rest. Products undo that function."""
     first, added = _first_and_added([release.parts[0] for release in releases])
     main = functional.pad(first[:, :_MAIN_IN_PRODUCTS], (1, 0), value=1.0)
     return AttackInput(

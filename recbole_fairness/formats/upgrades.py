@@ -37,6 +37,8 @@ _EARLIER_CAUSES = {
 _RENAMED_FIELDS = {
     "lean_scales": "proxy_scales",
     "pull_factors": "offset_factors",
+    "to_dropped": "to_removed",
+    "steady": "removed_bias",
     "to_rest": "to_residual",
     "meeting_place": "output_bias",
     "prices": "duals",

@@ -35,7 +35,11 @@ _USERS_TO_WHITEN, _WHITENING_FLOOR = 4096, 1e-4
 
 
 class AdversarialTraining:
-    """The network moves each user's residual, driven by the removed coordinates, to lower cost + weight x critic."""
+    """Trains the network to lower ranking loss + weight x critic's loss.
+
+    The network moves each user's residual, driven by the removed coordinates. The moved residual is the user's code,
+    from which the served vector is decoded.
+    """
 
     def __init__(
         self, critic: type[Critic], space: Space, residual: Tensor, removed: Tensor, proxy_scores: Tensor
@@ -62,22 +66,22 @@ class AdversarialTraining:
         residual = self.residual[batch]
         move = self.network(residual, self.removed[batch])
         code = residual + move
-        missed = code @ self.to_points - self.points[batch]
-        change = missed.var(dim=0) @ self.importances
+        errors = code @ self.to_points - self.points[batch]
+        ranking_loss = errors.var(dim=0) @ self.importances
         curved = move - self.removed[batch] @ self.network.second[-1]
-        restraint = _LEAST_IMPORTANCE * move.square() + _CURVE_PENALTY * curved.square()
-        shown, proxy_scores = code @ self.whitening, self.proxy_scores[batch]
-        criticism = self.critic(shown, proxy_scores)
-        self._last = change.detach(), criticism.detach(), shown.detach(), proxy_scores
-        return change + restraint.sum() / len(batch) + weight * criticism
+        penalty = _LEAST_IMPORTANCE * move.square() + _CURVE_PENALTY * curved.square()
+        whitened, proxy_scores = code @ self.whitening, self.proxy_scores[batch]
+        critic_loss = self.critic(whitened, proxy_scores)
+        self._last = ranking_loss.detach(), critic_loss.detach(), whitened.detach(), proxy_scores
+        return ranking_loss + penalty.sum() / len(batch) + weight * critic_loss
 
     def figures(self) -> Figures:
         """The ranking loss is the share of the scores' variance that is changed."""
-        change, criticism, shown, proxy_scores = self._last
-        losses = {"ranking loss": float(change), "critic loss": float(criticism)}
-        return losses | self.critic.figures(shown, proxy_scores)
+        ranking_loss, critic_loss, whitened, proxy_scores = self._last
+        losses = {"ranking loss": float(ranking_loss), "critic loss": float(critic_loss)}
+        return losses | self.critic.figures(whitened, proxy_scores)
 
-    def some(self, count: int) -> Tensor:
+    def draw_users(self, count: int) -> Tensor:
         n_users = len(self.residual)
         rows = torch.arange(n_users) if n_users <= count else torch.randint(n_users, (count,))
         return rows.to(self.residual.device)
@@ -88,7 +92,7 @@ class AdversarialTraining:
 
         Without the whitening, the network would only make a leak small, and not remove it.
         """
-        rows = self.some(_USERS_TO_WHITEN)
+        rows = self.draw_users(_USERS_TO_WHITEN)
         code = (self.residual[rows] + self.network(self.residual[rows], self.removed[rows])).double()
         self.to_points = regression(code, self.points[rows].double()).float()
         spread = covariance(code)
@@ -97,7 +101,10 @@ class AdversarialTraining:
 
 class _Round(Descent):
     def __init__(self, training: AdversarialTraining, weight: float, optimizer: Optimizer, steps: int) -> None:
-        loss, draw_batch = partial(training.loss, weight=weight), partial(training.some, training.critic.batch_size)
+        loss, draw_batch = (
+            partial(training.loss, weight=weight),
+            partial(training.draw_users, training.critic.batch_size),
+        )
         super().__init__(loss, draw_batch, [optimizer, *training.critic_optimizers], steps)
         self.adversarial, self.weight = training, weight
 
@@ -162,7 +169,7 @@ class MmdOmegaSettings(VectorSettings):
 class Blind(Debiaser):
     """A vector is split into the few coordinates that tell the label, and the residual. Only that is served.
 
-    The network moves a user within the residual, so the dropped coordinates are never served, however faintly.
+    The network moves a user within the residual, so the removed coordinates are never served, however faintly.
     All is in double precision, so that a user's vector does not depend on who is served with them.
     """
 
@@ -172,9 +179,9 @@ class Blind(Debiaser):
     """Whether, for a model with prototypes, the served similarities determine all that is served."""
 
     centre: Tensor
-    to_dropped: Tensor
-    steady: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.float64))
-    """Added to the dropped coordinates. It makes the last one a 1, by which the network can move every user."""
+    to_removed: Tensor
+    removed_bias: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.float64))
+    """Added to the removed coordinates. It makes the last one a 1, by which the network can move every user."""
     to_residual: Tensor
     first: Tensor
     second: Tensor
@@ -198,7 +205,7 @@ class Blind(Debiaser):
     def __call__(self, values: Tensor, audience: Audience) -> Tensor:
         centred = values.double() - self.centre
         residual = centred @ self.to_residual
-        move = Network(first=self.first, second=self.second)(residual, centred @ self.to_dropped + self.steady)
+        move = Network(first=self.first, second=self.second)(residual, centred @ self.to_removed + self.removed_bias)
         return ((residual + move) @ self.decoder + self.output_bias).to(values.dtype)
 
 
@@ -215,7 +222,7 @@ class MmdOmega(AdvOmega):
 
 
 class _Fit:
-    """The proxy and the coordinates to drop, and from those a protection for each weight of the critic."""
+    """The proxy and the coordinates to remove, and from those a protection for each weight of the critic."""
 
     def __init__(self, kind: type[Blind], task: Task, settings: VectorSettings) -> None:
         self.kind, self.task, self.settings = kind, task, settings
@@ -227,9 +234,9 @@ class _Fit:
         balance = settings.blind_balance if self.proxy_scores.shape[1] else 0
         self.output_bias = torch.lerp(space.centre, _balanced_mean(vectors, task, self.users), balance)
 
-        self.dropped_axes, self.residual_axes = space.split(self.proxy_scores, tolerated)
+        self.removed_axes, self.residual_axes = space.split(self.proxy_scores, tolerated)
         self.residual = space.points @ self.residual_axes
-        self.removed = functional.pad(space.points @ self.dropped_axes, (0, 1), value=1.0)
+        self.removed = functional.pad(space.points @ self.removed_axes, (0, 1), value=1.0)
         can_train = settings.blind_steps and self.proxy_scores.shape[1] and self.residual.shape[1]
         self.critic = find_critic(settings.critic or kind.usual_critic)
         self.adversarial = (
@@ -246,7 +253,7 @@ class _Fit:
         return first if self.settings.max_loss is None else first / _LIGHTER_ON_A_BUDGET, first * _HEAVIEST
 
     def step(self, weight: float, times: int = 1) -> Step:
-        """Without a weight, the coordinates are only dropped."""
+        """Without a weight, the coordinates are only removed."""
         space, network = self.space, Network.none(self.residual, self.removed)
         if self.adversarial and weight:
             network = self.adversarial.train_round(weight, times * self.settings.blind_steps, self.task.callbacks)
@@ -256,8 +263,8 @@ class _Fit:
         decoder = to_points @ space.decoder
         stage = self.kind(
             centre=space.centre,
-            to_dropped=functional.pad(space.encoder @ self.dropped_axes, (0, 1)),
-            steady=functional.pad(code.new_zeros(self.dropped_axes.shape[1]), (0, 1), value=1.0),
+            to_removed=functional.pad(space.encoder @ self.removed_axes, (0, 1)),
+            removed_bias=functional.pad(code.new_zeros(self.removed_axes.shape[1]), (0, 1), value=1.0),
             to_residual=space.encoder @ self.residual_axes,
             first=network.first,
             second=network.second,

@@ -167,7 +167,7 @@ class Search:
         from recbole_fairness.audit.features import Features  # slow to import, and serving never needs them
         from recbole_fairness.audit.leakage import Sample, measure_leakage, strongest_of
 
-        shown = np.pad(code[self._rows].cpu().numpy(), ((0, 0), (0, 1)))  # every coordinate may have been dropped
+        shown = np.pad(code[self._rows].cpu().numpy(), ((0, 0), (0, 1)))  # every coordinate may have been removed
         places, seed = np.arange(len(shown)), self.task.callbacks.seed
         samples = [Sample(places, Features.of_vectors(shown))]
         readings = []

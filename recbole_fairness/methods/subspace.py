@@ -1,4 +1,4 @@
-"""The coordinates in which vectors are protected, and the choice of those that are dropped."""
+"""The coordinates in which vectors are protected, and the choice of those that are removed."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,7 +13,7 @@ _COORDINATES_IN_PRODUCTS = 16
 _LANDMARKS, _KERNEL_TERMS = 320, 160
 _TILTS = (0.0, *torch.logspace(-2, 2, 81).tolist())
 _LEAST_SHARE = 0.5
-"""How much of a proxy score a direction must hold to be dropped. What is spread over many is left to the network."""
+"""How much of a proxy score a direction must hold to be removed. What is spread over many is left to the network."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,15 +51,15 @@ class Space:
         return [polar, kernel / kernel.std(dim=0).clamp(min=1e-9), _products(self.points)]
 
     def split(self, proxy_scores: Tensor, tolerated: float) -> tuple[Tensor, Tensor]:
-        """Orthonormal axes to drop, at most one for each proxy score, and the others, whose importances add up."""
+        """Orthonormal axes to remove, at most one for each proxy score, and the others, whose importances add up."""
         directions = proxy_scores.T @ self.points / len(proxy_scores)
         is_straight = directions.norm(dim=1) >= _LEAST_SHARE * proxy_scores.square().mean(dim=0).sqrt()
-        to_drop = [self._tilted_toward_cheap(direction, tolerated) for direction in directions[is_straight]]
+        to_remove = [self._tilted_toward_cheap(direction, tolerated) for direction in directions[is_straight]]
         for proxy_score in proxy_scores.T[~is_straight]:
-            to_drop += self._of_unequal_spread(proxy_score, self._axes_after(to_drop)[:, len(to_drop) :])
-        dropped, others = self._axes_after(to_drop).tensor_split([len(to_drop)], dim=1)
+            to_remove += self._of_unequal_spread(proxy_score, self._axes_after(to_remove)[:, len(to_remove) :])
+        removed, others = self._axes_after(to_remove).tensor_split([len(to_remove)], dim=1)
         _, turn = torch.linalg.eigh(others.T @ (others * self.importances[:, None]))
-        return dropped, others @ turn
+        return removed, others @ turn
 
     def _axes_after(self, directions: list[Tensor]) -> Tensor:
         """Orthonormal axes, the first of which span the directions."""
@@ -76,7 +76,7 @@ class Space:
         return [axes @ turn[:, differences.abs().argmax()]]
 
     def _tilted_toward_cheap(self, direction: Tensor, tolerated: float) -> Tensor:
-        """Turn it toward the cheap coordinates, until dropping it leaves the tolerated separation."""
+        """Turn it toward the cheap coordinates, until removing it leaves the tolerated separation."""
         own_importance = self.importances @ direction.square() / direction.square().sum()
         trials = direction / (1 + direction.new_tensor(_TILTS)[:, None] * self.importances / own_importance)
         trials = trials / trials.norm(dim=1, keepdim=True)

@@ -13,7 +13,7 @@ from recbole_fairness import Debiaser, Fix, Settings, UserError, load_run, regis
 from recbole_fairness.methods.registry import DEBIASERS
 from recbole_fairness.own_code import code_behind
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "own_debiaser.py"
+EXAMPLE = Path(__file__).parents[1] / "fixtures" / "release_0.3" / "manual" / "own_debiaser.py"
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 
