@@ -8,7 +8,7 @@ settings:
   in_use: false
 grid:
   attribute: [gender, age]
-  adv_heads: [3, 5]
+  adv_heads: [3, 5, 10]
   seed: [21]
 table:
   columns: {probe: BAcc, probe accuracy: Acc, NDCG@10: NDCG@10}

@@ -161,7 +161,7 @@ def about_fits(variant: Hidden, fits: Sequence[Fit]) -> Iterator[str]:
 
 
 def change_text(loss: float, margin: float) -> str:
-    return f"{-loss:+.1%} ±{margin:.1%}"
+    return f"{-loss:+z.1%} ±{margin:.1%}"
 
 
 def missed_targets(variant: Hidden, fits: Sequence[Fit]) -> list[str]:

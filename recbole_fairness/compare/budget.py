@@ -44,7 +44,7 @@ class Winner(Choice):
         if self.variant == BASE:
             name = f"no safe debiaser within the budget leaks less than a base model ({self.name or 'the only one'})"
         return (
-            f"{self._aim()}: {name}. Validation NDCG@10 changes by {-self.validation_loss:+.1%}. On test, it is "
+            f"{self._aim()}: {name}. Validation NDCG@10 changes by {-self.validation_loss:+z.1%}. On test, it is "
             f"{self.ndcg:.4f} (best base: {self.best_ndcg:.4f}). Its leaks stand in its row. "
             f"Reproduce it with: {self.commands[0]}"
         )

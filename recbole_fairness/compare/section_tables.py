@@ -47,7 +47,7 @@ def _change_by_group(row: Row, attribute: str) -> str:
             if cost:
                 losses.setdefault(group, []).append(cost.share)
     order = sorted(losses, key=lambda group: -fmean(losses[group]))
-    return ", ".join(f"{group} {-fmean(losses[group]):+.1%}" for group in dict.fromkeys(order[:1] + order[-1:]))
+    return ", ".join(f"{group} {-fmean(losses[group]):+z.1%}" for group in dict.fromkeys(order[:1] + order[-1:]))
 
 
 def _cells(section: Section, row: Row, columns: Sequence[str]) -> dict[str, str]:

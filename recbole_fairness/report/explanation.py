@@ -50,7 +50,7 @@ class SplitScore(Item):
             rows.append((f"{len(rest)} others", sum(p.base for p in rest), sum(p.debiased for p in rest)))
         rows.append(("score", self.base_score, self.score))
         title = f"Score of {self.name}" + " (already seen, so never listed)" * self.already_seen
-        return Table(title, ["part", "base", "debiased"], [[name, f"{a:+.4f}", f"{b:+.4f}"] for name, a, b in rows])
+        return Table(title, ["part", "base", "debiased"], [[name, f"{a:+z.4f}", f"{b:+z.4f}"] for name, a, b in rows])
 
 
 class Explanation(Record):
