@@ -91,7 +91,8 @@ def debiased(base, tmp_path_factory):
         settings = settings | PUBLISHED if as_published else settings
         attribute = "gender,age" if debias in FOR_BOTH else "gender"
         settings = settings | {"debias": debias, "attribute": attribute, "strict": False}
-        return run_experiment(output_dir=folder, base=base.path, **settings)
+        with mock.patch.object(results, "WIDEST_FLOOR", 1):  # whichever test asks first
+            return run_experiment(output_dir=folder, base=base.path, **settings)
 
     return make
 

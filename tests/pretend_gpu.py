@@ -106,5 +106,7 @@ def pretend_gpu():
         "is_current_stream_capturing": lambda: False,
         "get_rng_state": lambda *_: torch.get_rng_state(),
     }
-    with mock.patch.multiple(torch.cuda, **answers), PretendGpu():
+    # A CUDA build of torch would ask the driver, which is not there.
+    no_accelerator = mock.patch.object(torch.accelerator, "current_accelerator", return_value=None)
+    with mock.patch.multiple(torch.cuda, **answers), no_accelerator, PretendGpu():
         yield
