@@ -89,12 +89,12 @@ def figure_1(table2: Path, table3: Path) -> Figure:
         points += [_probe_and_ndcg(run, attribute, attribute) for run in runs.values()]
         default = run_of(table2, attribute=attribute, debias="mmd", as_published="false")
         for row, axes in enumerate(column):
-            axes.plot(np.array([0, *runs]) / max(runs), [point[row] for point in points], "o-", label="as published")
-            theirs = np.array(PUBLISHED_SWEEP["lambda"]) / PUBLISHED_SWEEP["lambda"][-1]
+            axes.plot([0, *runs], [point[row] for point in points], "o-", label="as published")
+            theirs = PUBLISHED_SWEEP["lambda"]
             axes.plot(theirs, PUBLISHED_SWEEP[attribute][row], "s:", color="0.4", label="the paper's values")
             axes.axhline(_probe_and_ndcg(default, attribute, attribute)[row], color="C1", label="our default")
         column[0].set(title=attribute, ylabel="The probe's BAcc")
-        column[1].set(ylabel="NDCG@10", xlabel=f"λ / {max(runs):g}, and the paper's λ / 20")
+        column[1].set(ylabel="NDCG@10", xlabel="λ, each on its own scale")
     figure.axes[0].legend()
     return figure
 
