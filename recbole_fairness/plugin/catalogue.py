@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 import torch
+from recbole.data.transform import construct_transform
 from recbole.model import context_aware_recommender, general_recommender
 from recbole.model.abstract_recommender import ContextRecommender, GeneralRecommender, SequentialRecommender
 from recbole.utils import init_seed
@@ -193,6 +194,7 @@ def _explanation_of(error: Exception, config: Any) -> str | None:
 
 
 def make_model(config: Any, train: Any) -> Any:
+    construct_transform(config)  # it adds its fields' names, which BERT4Rec and SHAN read; a loader has its own copy
     with explaining_refusals(config):
         return config.model_class(config, train).to(config["device"])
 

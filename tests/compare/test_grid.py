@@ -120,7 +120,7 @@ def test_local_workers_give_the_figures_of_one_process(cli, toy):
 
 @pytest.mark.slow
 def test_a_cluster_finishes_the_table_when_a_worker_is_killed_during_a_cell(cli, toy):
-    write_grid(toy | {"debias": "adv", "adv_epochs": 300}, {"seed": [1, 2]})
+    write_grid(toy | {"debias": "adv", "as_published": True, "adv_epochs": 300}, {"seed": [1, 2]})
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
@@ -134,7 +134,7 @@ def test_a_cluster_finishes_the_table_when_a_worker_is_killed_during_a_cell(cli,
     def kill_a_busy_worker():
         while not killed and time.monotonic() < deadline:
             for worker in processes[1:]:
-                logs = [Path(f.path) for f in psutil.Process(worker.pid).open_files() if "/cells/" in f.path]
+                logs = [Path(f.path) for f in psutil.Process(worker.pid).open_files() if f.path.endswith("run.log")]
                 if logs and not killed and (logs[0].parent / "model.safetensors").exists():
                     worker.kill()
                     killed.append(logs[0].parent)

@@ -33,7 +33,7 @@ def fix_of(debias):
     vectors, labels, seen = population(users=600)
     settings = {
         "blind,blind_lists": {"blind_steps": 5, "blind_list_steps": 2},
-        "pco as published": {"pco_uses_attribute": False, "pco_epochs": 1, "pco_rounds": 1},
+        "pco as published": {"as_published": True, "pco_uses_attribute": False, "pco_epochs": 1, "pco_rounds": 1},
         "mmd": {"blind_steps": 5},
         "item_exposure": {"item_attribute": "popularity"},
     }

@@ -87,7 +87,7 @@ def test_the_served_lists_hold_the_targets_of_a_file(genres, base, debias, open_
     assert before["shares"]["Horror"] < 0.45 < 0.54 < after["shares"]["Horror"] < 0.57
     half = shares_in(run.recommend(strength=0.5), genres[1])["Horror"]
     assert before["shares"]["Horror"] < half < after["shares"]["Horror"]
-    hides = "gender by blind_lists" if "shift" in debias else "none"
+    hides = "gender by blind_lists" if "blind_lists" in debias else "none"
     assert lists["protection"].iloc[-1] == f"{hides}; item_exposure"
     text = open_page(run.path / "report.html").inner_text("body")
     assert "Exposure of items by genre" in text

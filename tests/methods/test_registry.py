@@ -37,6 +37,7 @@ def test_the_example_goes_through_a_chain_and_a_reload(cli, base):
 
 
 @pytest.mark.slow
+@lenient
 def test_the_example_goes_through_a_grid_which_notices_a_change_of_its_code(cli, toy):
     Path("mine.py").write_text(EXAMPLE.read_text())
     runpy.run_path("mine.py")

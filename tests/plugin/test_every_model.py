@@ -5,7 +5,7 @@ import re
 
 import pytest
 import torch
-from helpers import brief_training, served_recall
+from helpers import brief_training, lenient, served_recall, slow
 from recbole.data.interaction import Interaction
 from recbole.data.transform import construct_transform
 
@@ -21,6 +21,7 @@ from recbole_fairness.run.plan import make_plan
 WITH_VECTORS = [
     name for name, kind, takes, _ in model_rows() if takes == "vectors and lists" and kind != "context-aware"
 ]
+WITH_TRANSFORMS = ["BERT4Rec", "SHAN"]
 VARIATIONS = [
     ("NeuMF", {"mf_train": False}),
     ("NeuMF", {"mlp_train": False}),
@@ -73,8 +74,10 @@ def test_a_backbone_gives_the_stock_models_scores_at_any_batch_size(toy, name, s
         assert torch.autograd.grad(paired.sum(), vectors)[0].any(dim=1).sum() > len(users) / 2
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", WITH_VECTORS)
+@lenient
+@pytest.mark.parametrize(
+    "name", [*WITH_TRANSFORMS, *slow(*(own for own in WITH_VECTORS if own not in WITH_TRANSFORMS))]
+)
 def test_every_model_with_vectors_takes_a_debiaser_and_serves_what_was_audited(toy, name):
     try:
         run = run_experiment(
