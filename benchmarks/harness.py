@@ -81,20 +81,16 @@ class Bench:
             self.base_path = self.run(dataset="ml-1m", data_path=self.data_path, seed=1, probe_epochs=0).path
         return self.base_path
 
-    def command(self, *arguments: object, program: Path = COMMAND, limit: float | None = None) -> Cost:
+    def command(self, *arguments: object, program: Path = COMMAND) -> Cost:
         with measured(children_only=True) as cost:
-            done = subprocess.run(
-                [sys.executable, program, *map(str, arguments)], capture_output=True, text=True, timeout=limit
-            )
+            done = subprocess.run([sys.executable, program, *map(str, arguments)], capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(done.stderr)
         return cost
 
-    def main_command(
-        self, dataset: str, data_path: object, program: Path = COMMAND, limit: float | None = None
-    ) -> tuple[Cost, Run]:
+    def main_command(self, dataset: str, data_path: object, program: Path = COMMAND) -> tuple[Cost, Run]:
         folder = self.new_folder()
         settings = {"model": "ProtoMF", "dataset": dataset, "debias": "adv", "data_path": data_path}
         flags = (f"--{key}={value}" for key, value in (settings | {"output_dir": folder}).items())
-        cost = self.command(*flags, program=program, limit=limit)
+        cost = self.command(*flags, program=program)
         return cost, load_run(folder, strict=False)

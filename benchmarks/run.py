@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--base", type=Path, help="a run on ML-1M to reuse (default: a new one of ProtoMF)")
     parser.add_argument("--seed", type=int, default=21, help="the defaults were chosen on seeds below 20")
     parser.add_argument("--full", action="store_true", help="slow baselines to their end, and the larger sizes")
-    parser.add_argument("--other_release", type=Path, help="for `release` and `lfm`: a checkout to compare with")
+    parser.add_argument("--other_release", type=Path, help="for `main`: a checkout to compare with")
     options = parser.parse_args()
     if unknown := set(options.names) - BENCHMARKS.keys():
         parser.error(f"unknown: {', '.join(unknown)}")

@@ -1,18 +1,14 @@
-"""Whole commands, as a user runs them, against absolute budgets."""
+"""Whole commands, as a user runs them."""
 
-import statistics
-import subprocess
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from against_baselines import solve_exposure
-from harness import COMMAND, Bench, Cost, measured
+from harness import COMMAND, Bench, Cost
 from synthetic import write_tables
 
 from recbole_fairness import Run, load_run
 
-_WANTED_SHARE = 0.4
 _GROWTH_EPOCHS = 60
 
 
@@ -37,21 +33,7 @@ def _on_generated(bench: Bench, users: int) -> tuple[Cost, Run]:
     cost = bench.command(
         "--dataset=generated", f"--data_path={folder}", "--debias=adv", *fixed, f"--output_dir={output}"
     )
-    return cost, load_run(output)
-
-
-def main_command(bench: Bench) -> Iterator[str]:
-    cost, run = bench.main_command("ml-1m", bench.data_path)
-    yield from _describe(cost, run)
-    yield f"report.html: {(run.path / 'report.html').stat().st_size / 1e6:.1f} MB; --help: {bench.command('--help')}"
-    users, seconds = run.recommend()["user_id"].unique(), []
-    for user in users[::30]:
-        start = time.perf_counter()
-        run.recommend(user)
-        seconds.append(time.perf_counter() - start)
-    with measured() as everyone:
-        run.recommend()
-    yield f"recommend, after loading: one user {1000 * statistics.median(seconds):.1f} ms (median), all {everyone}"
+    return cost, load_run(output, strict=False)
 
 
 def _beside(name: str, old: Sequence[Cost], new: Sequence[Cost]) -> str:
@@ -61,10 +43,10 @@ def _beside(name: str, old: Sequence[Cost], new: Sequence[Cost]) -> str:
     return f"{name}: {before} before, {now} now: {now.seconds / before.seconds:.2f} of the time (by round: {rounds})"
 
 
-def release(bench: Bench) -> Iterator[str]:
-    """The releases take turns. A script imports the package that lies beside it, so each runs its own code."""
+def main_command(bench: Bench) -> Iterator[str]:
+    """Two releases take turns. A script imports the package that lies beside it, so each runs its own code."""
     if bench.other_release is None:
-        yield "give --other_release, such as a folder from: git worktree add ../old def091d"
+        yield from _describe(*bench.main_command("ml-1m", bench.data_path))
         return
     programs = {"old": bench.other_release / COMMAND.name, "new": COMMAND}
     costs = defaultdict[str, list[Cost]](list)
@@ -87,23 +69,15 @@ def growth(bench: Bench) -> Iterator[str]:
 
 
 def lfm_shaped(bench: Bench) -> Iterator[str]:
-    """Without --full, the other release is stopped once it has taken long enough to settle the comparison."""
+    """The main command and the exposure solver, on generated data of the size of the papers' LFM-2b."""
     bench.command(*write_tables(folder := bench.new_folder(), 16_258, 99_824, 2_339_540))
     cost, run = bench.main_command("generated", folder)
     yield from _describe(cost, run)
-    if bench.other_release is None:
-        yield solve_exposure(run)
-        return
-    limit = None if bench.full else cost.seconds / _WANTED_SHARE
-    try:
-        old, _ = bench.main_command("generated", folder, bench.other_release / COMMAND.name, limit)
-        yield f"the other release: {old}; this one takes {cost.seconds / old.seconds:.2f} of the time"
-    except subprocess.TimeoutExpired:
-        yield f"the other release was stopped after {limit:.0f} s; this one takes under {_WANTED_SHARE} of the time"
+    yield solve_exposure(run)
 
 
 def importing(bench: Bench) -> Iterator[str]:
     yield f"10,000,000 rows of CSV: {bench.command(*write_tables(bench.new_folder(), 100_000, 50_000, 10_000_000))}"
 
 
-BENCHMARKS = {"main": main_command, "release": release, "growth": growth, "lfm": lfm_shaped, "import": importing}
+BENCHMARKS = {"main": main_command, "growth": growth, "lfm": lfm_shaped, "import": importing}

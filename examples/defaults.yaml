@@ -1,7 +1,6 @@
 # What each debiaser gives with no setting changed, beside the papers' own forms.
 settings:
   dataset: ml-1m
-  audit_attribute: []
 grid:
   debias: ["blind,blind_lists", adv, mmd, exposure]
   as_published: [false]

@@ -87,6 +87,24 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
+def quick_products() -> Iterator[None]:
+    """On AMD's recent processors, oneDNN multiplies twice as fast as torch's usual library.
+
+    torch hands it a product only if that may be rounded to bfloat16, which oneDNN does only where there is AMX.
+    """
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # older versions of torch do not tell
+    if not capabilities.get("avx512_bf16") or capabilities["amx_bf16"]:
+        yield
+        return
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, products.fp32_precision = products.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
+
+
+@contextmanager
 def limited_threads(count: int | None) -> Iterator[None]:
     """For torch and the matrix libraries alike. None leaves them as they are."""
     with torch_threads(count or torch.get_num_threads()), threadpool_limits(count):

@@ -1,17 +1,12 @@
-"""Attacks as pieces of work, which run side by side, on one set of users with one split into halves."""
+"""The attacks on one set of users, with one split into halves."""
 
-import multiprocessing
-from collections.abc import Callable, Generator, Iterable, Mapping, MutableMapping, Sequence
-from concurrent.futures import Future
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from queue import SimpleQueue
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
-from joblib.externals.loky import ProcessPoolExecutor
 from torch import Tensor
 
 from recbole_fairness.audit.features import Features
@@ -19,102 +14,14 @@ from recbole_fairness.audit.in_use import known_items
 from recbole_fairness.audit.leakage import AttackResult, Sample, explained_variance, measure_leakage, strongest_of
 from recbole_fairness.audit.observations import AttackInput
 from recbole_fairness.audit.own import check_attackers, code_of, own_attackers
+from recbole_fairness.audit.pool import Attack, Measure
 from recbole_fairness.audit.probe import paper_probe
 from recbole_fairness.audit.results import AUDIT_VERSION, Explained, Leak, Probe
 from recbole_fairness.audit.settings import AttackSettings, InUseSettings, ProbeSettings
 from recbole_fairness.data.attributes import AttributeSettings
 from recbole_fairness.data.groups import UNKNOWN, Attribute, halves_of, judged, users_of
 from recbole_fairness.data.interactions import Interactions
-from recbole_fairness.process import one_thread, torch_threads
-from recbole_fairness.settings import Record
 from recbole_fairness.tensors import digest
-
-_MOST_WORKERS = 4  # each takes about 500 MB
-_USERS_WORTH_WORKERS = 500
-_IDLE_SECONDS = 30  # also ends the workers of a run that was killed
-
-Measure = TypeVar("Measure", bound=Record)
-
-
-@dataclass(frozen=True)
-class Attack(Generic[Measure]):
-    key: str
-    """A hash of all that decides the result."""
-    kind: type[Measure]
-    work: Callable[[], Measure]
-    is_long: bool = False
-
-    def run(self) -> Measure:
-        """One thread is as fast on matrices this small, and gives the same figures on any number of cores."""
-        with torch_threads(1), one_thread():
-            return self.work()
-
-
-@dataclass(frozen=True)
-class Measured:
-    """The results of attacks."""
-
-    by_key: Mapping[str, Any]
-
-    def __getitem__(self, attack: Attack[Measure]) -> Measure:
-        return attack.kind.model_validate(self.by_key[attack.key])
-
-
-def workers_for(n_users: int) -> int:
-    """More than one, where there are cores for them and enough work to repay their start."""
-    if n_users < _USERS_WORTH_WORKERS or multiprocessing.current_process().daemon:
-        return 1
-    return min(torch.get_num_threads(), _MOST_WORKERS)
-
-
-def run_attacks(
-    attacks: Iterable[Attack[Any]],
-    *,
-    workers: int = 1,
-    finished: MutableMapping[str, Any] | None = None,
-    advance: Callable[[int, int], None] = lambda done, total: None,
-) -> Measured:
-    """Each is run once, however often it is listed, and not at all if `finished` has its result."""
-    finished = {} if finished is None else finished
-    waiting = {attack.key: attack for attack in attacks if attack.key not in finished}
-    longest_first = sorted(waiting.values(), key=lambda attack: not attack.is_long)
-    with closing(_results_of(longest_first, workers)) as results:
-        for done, (key, result) in enumerate(results, 1):
-            finished[key] = result
-            advance(done, len(waiting))
-    return Measured(finished)
-
-
-def _results_of(attacks: Sequence[Attack[Any]], workers: int) -> Generator[tuple[str, dict[str, Any]], None, None]:
-    """This process is one of the workers. Under joblib's `Parallel` it would wait, and hold its memory for nothing."""
-    if min(workers, len(attacks)) <= 1:
-        yield from map(_result_of, attacks)
-        return
-    waiting, answered = iter(attacks), SimpleQueue[Future[Any]]()
-    helpers = ProcessPoolExecutor(workers - 1, timeout=_IDLE_SECONDS)
-
-    def send_next() -> None:
-        if attack := next(waiting, None):
-            helpers.submit(_result_of, attack).add_done_callback(on_answer)
-
-    def on_answer(answer: Future[Any]) -> None:
-        answered.put(answer)
-        if not answer.exception():
-            send_next()
-
-    try:
-        for _ in range(workers - 1):
-            send_next()
-        for _ in attacks:
-            own = next(waiting, None) if answered.empty() else None
-            yield _result_of(own) if own else answered.get().result()
-    finally:
-        helpers.shutdown(kill_workers=True)
-
-
-def _result_of(attack: Attack[Any]) -> tuple[str, dict[str, Any]]:
-    return attack.key, attack.run().as_json()
-
 
 _FEATURES: dict[str, Callable[..., Features]] = {
     "vectors": Features.of_vectors,

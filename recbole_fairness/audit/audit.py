@@ -1,19 +1,19 @@
 """The audit: list every attack, run them all, and sum their results up."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
-from recbole_fairness.audit.attacks import Attack, Auditor, Measured, run_attacks, workers_for
+from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.leakage import strongest_of
 from recbole_fairness.audit.leaks import LeakPlan, can_be_attacked
 from recbole_fairness.audit.observations import AttackInput, Observations
+from recbole_fairness.audit.pool import Attack, AttackPool, Measured
 from recbole_fairness.audit.results import KINDS, AttributeFigures, Leaks, References
 from recbole_fairness.audit.verdicts import join_verdicts
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.interactions import Interactions
-from recbole_fairness.progress import Progress
 
 
 class AttributePlan:
@@ -35,8 +35,12 @@ class AttributePlan:
         on_outputs = [attack for plan in self.leaks.values() for attack in plan.attacks]
         return [*on_outputs, *filter(None, (self.probe, self.probe_floor))]
 
-    def figures(self, measured: Measured) -> AttributeFigures:
-        tests = sum(len(plan.pairs) for plan in self.leaks.values())
+    @property
+    def tests(self) -> int:
+        """How many attacks are tested against the same on the base."""
+        return sum(len(plan.pairs) for plan in self.leaks.values())
+
+    def figures(self, measured: Measured, tests: int) -> AttributeFigures:
         leaks = {KINDS[kind]: plan.leak(measured, tests) for kind, plan in self.leaks.items()}
         figures = AttributeFigures.model_validate(leaks)
         join_verdicts(figures)
@@ -58,28 +62,32 @@ class ReferencePlan:
         return References(history=history, popularity_lists=lists)
 
 
-def audit(
-    auditor: Auditor,
-    observed: Mapping[Hidden, Observations],
-    references: Mapping[str, ReferencePlan],
-    progress: Progress,
-    finished: MutableMapping[str, Any] | None = None,
-) -> tuple[dict[Hidden, dict[str, AttributeFigures]], dict[str, References]]:
-    """For each variant the figures of each attribute, and those of the references."""
-    plans = {
-        hidden: {name: AttributePlan(auditor, observations, name) for name in auditor.labels}
-        for hidden, observations in observed.items()
-    }
-    attacks = [attack for own in plans.values() for plan in own.values() for attack in plan.attacks]
-    attacks += [attack for plan in references.values() for attack in plan.attacks]
-    with progress.task("Auditing") as advance:
-        measured = run_attacks(attacks, workers=workers_for(len(auditor.halves)), finished=finished, advance=advance)
-    figures = {hidden: {name: plan.figures(measured) for name, plan in own.items()} for hidden, own in plans.items()}
-    return figures, {name: plan.figures(measured) for name, plan in references.items()}
+class AuditPlan:
+    """All attacks on all variants."""
+
+    def __init__(
+        self, auditor: Auditor, observed: Mapping[Hidden, Observations], references: Mapping[str, ReferencePlan]
+    ) -> None:
+        self.references = references
+        self.variants = {
+            hidden: {name: AttributePlan(auditor, observations, name) for name in auditor.labels}
+            for hidden, observations in observed.items()
+        }
+
+    @property
+    def attacks(self) -> list[Attack[Any]]:
+        on_variants = [attack for plans in self.variants.values() for plan in plans.values() for attack in plan.attacks]
+        return on_variants + [attack for plan in self.references.values() for attack in plan.attacks]
+
+    def figures(self, measured: Measured, hidden: Hidden) -> dict[str, AttributeFigures]:
+        """A rise in any attribute refuses an output. One that met few attacks must not raise more false alarms."""
+        plans = self.variants[hidden]
+        tests = max(plan.tests for plan in plans.values())
+        return {name: plan.figures(measured, tests) for name, plan in plans.items()}
 
 
 def leaks_of(auditor: Auditor, observations: Observations, name: str) -> Leaks:
     """Of one attribute in one output, in this process."""
     plan = AttributePlan(auditor, observations, name)
-    figures = plan.figures(run_attacks(plan.attacks))
+    figures = plan.figures(AttackPool().run(plan.attacks), plan.tests)
     return Leaks(**{KINDS[kind]: leak for kind, leak in figures.by_kind().items()})

@@ -9,10 +9,11 @@ import numpy as np
 from torch import Tensor
 
 from recbole_fairness.audit import in_use
-from recbole_fairness.audit.attacks import Attack, Auditor, Measured
+from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.leakage import attempts_of, strongest_of
 from recbole_fairness.audit.observations import AttackInput, Observations, Release, ServedOutputs
 from recbole_fairness.audit.pairs import Attacks, Pair, results_of
+from recbole_fairness.audit.pool import Attack, Measured
 from recbole_fairness.audit.results import KINDS, DeepList, InUse, KnownItems, Leak, Leaks, Reading, Slice
 from recbole_fairness.audit.slices import by_activity, worst_slice
 from recbole_fairness.audit.verdicts import verdict_on
@@ -207,7 +208,7 @@ class LeakPlan:
         return Pair(labels=labels, on_served=on_served, on_base=on_base)
 
     def leak(self, measured: Measured, tests: int) -> Leak:
-        """`tests` is how many pairs are tested against the base for this attribute."""
+        """`tests` is how many pairs the test against the base is corrected for."""
 
         def reading(pair: Pair | None) -> Reading | None:
             return pair.outcome(measured).reading(tests) if pair else None

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from recbole_fairness.audit.attacks import Attack, Measured
 from recbole_fairness.audit.leakage import AttackResult, strongest_of, unpack
+from recbole_fairness.audit.pool import Attack, Measured
 from recbole_fairness.audit.results import Leak, Reading
 from recbole_fairness.audit.statistics import Difference, standard_error
 from recbole_fairness.data.groups import UNKNOWN

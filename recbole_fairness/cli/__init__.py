@@ -1,5 +1,7 @@
 """The command line. Its modules import the rest only after parsing, so `--help` answers at once."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -80,6 +82,7 @@ def _run(arguments: list[str]) -> int:
 def program() -> int:
     """`main`, for a process that does nothing else."""
     yield_idle_cores()
+    atexit.register(gc.freeze)  # Python's last search of the libraries' objects would take two seconds
     return main()
 
 

@@ -1,17 +1,18 @@
 """Every measure of every variant. A measure is left out where the data lacks what it needs."""
 
-from collections.abc import Callable, Collection, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from torch import Tensor
 
 from recbole_fairness.audit.attacks import Auditor
-from recbole_fairness.audit.audit import ReferencePlan, audit
+from recbole_fairness.audit.audit import AuditPlan, ReferencePlan
 from recbole_fairness.audit.exposure import gaps_within_halves, item_figures
 from recbole_fairness.audit.machine import Machine, versions
 from recbole_fairness.audit.observations import DEEP_LIST, Observations, Release, ServedOutputs
 from recbole_fairness.audit.own_measures import own_figures
+from recbole_fairness.audit.pool import AttackPool
 from recbole_fairness.audit.quality import (
     CUTOFF,
     attribute_figures,
@@ -103,25 +104,30 @@ class Evaluation:
         """Of the last variant."""
         return list(self.outputs.values())[-1].served.vectors
 
+    def plan(self) -> AuditPlan:
+        observed = {hidden: self._observations(hidden) for hidden in self.outputs}
+        return AuditPlan(self.auditor, observed, self._references())
+
     def results(
         self,
+        pool: AttackPool,
         progress: Progress,
         *,
         groups: Mapping[str, Attribute] | None = None,
         host_metrics: HostMetrics | None = None,
-        finished: MutableMapping[str, Any] | None = None,
     ) -> Results:
-        """`groups` are of all users, where these are a sample. `finished` keeps the results of attacks."""
-        population = self.base.population
-        observed = {hidden: self._observations(hidden) for hidden in self.outputs}
-        leaks, references = audit(self.auditor, observed, self._references(), progress, finished)
+        """`groups` are of all users, where these are a sample."""
+        population, plan = self.base.population, self.plan()
+        with progress.task("Auditing") as advance:
+            measured = pool.run(plan.attacks, advance)
+        leaks = {hidden: plan.figures(measured, hidden) for hidden in self.outputs}
         attributes = {**population.attributes, **(groups or {})}
         return Results(
             format=RESULTS_FORMAT,
             dataset=population.sizes,
             attributes={name: GroupSizes.of(attribute) for name, attribute in attributes.items()},
             variants={hidden: self._figures(hidden, leaks[hidden], host_metrics) for hidden in self.outputs},
-            references=references,
+            references={name: own.figures(measured) for name, own in plan.references.items()},
             protocol=self._protocol(),
             mismatches=population.mismatches,
         )

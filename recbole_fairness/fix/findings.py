@@ -10,6 +10,7 @@ from torch import Tensor
 
 from recbole_fairness.audit.cautions import not_tested, warnings_about
 from recbole_fairness.audit.observations import Release, ServedOutputs
+from recbole_fairness.audit.pool import AttackPool
 from recbole_fairness.audit.results import KINDS, Results, VariantFigures
 from recbole_fairness.data.by_id import Gap, Ranked, Vectors, hashes_of
 from recbole_fairness.data.groups import ENOUGH_TO_JUDGE, UNKNOWN
@@ -59,7 +60,8 @@ def audit_variants(
 ) -> Results:
     of_all_attributes = options.model_copy(update={"attribute": list(everyone.attributes)})
     evaluation = Evaluation.of(of_all_attributes, audited, variants, context or Context())
-    results = evaluation.results(progress, groups=everyone.attributes)
+    with AttackPool(audited.population.n_users) as pool:
+        results = evaluation.results(pool, progress, groups=everyone.attributes)
     _take_wider_leaks(results.variants[BASE], alone)
     for hidden, variant in variants.items():
         results.protocol.fix = variant.served.chain.named_today()

@@ -7,10 +7,11 @@ from functools import cached_property
 import pandas as pd
 from torch import Tensor
 
-from recbole_fairness.audit.attacks import Auditor, run_attacks, workers_for
+from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.leaks import can_be_attacked
 from recbole_fairness.audit.observations import AttackInput, ServedOutputs
 from recbole_fairness.audit.pairs import Pair
+from recbole_fairness.audit.pool import AttackPool
 from recbole_fairness.audit.quality import history_agreement
 from recbole_fairness.audit.results import Cause, Concern, Reading, Results, Situation, VariantFigures
 from recbole_fairness.data.by_id import Gap, Ranked
@@ -248,7 +249,8 @@ class Tonight:
             labels = others if can_be_attacked(others) and (others != UNKNOWN).sum() >= _OTHERS_TO_JUDGE else labels
             attacks = [auditor.attack(labels, view, by_halves=True) for view in views]
             pair = Pair(labels=labels, on_served={"": attacks[0]}, on_base={"": attacks[1]})
-            outcome = pair.outcome(run_attacks(attacks, workers=workers_for(len(labels))))
+            with AttackPool(len(labels)) as pool:
+                outcome = pair.outcome(pool.run(attacks))
             assert outcome.difference is not None and outcome.base is not None
             if outcome.difference.value < -outcome.difference.error:
                 falls.append(f"{name} falls from {outcome.base.bacc:.1%} to {outcome.served.bacc:.1%}")

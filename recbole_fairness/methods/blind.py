@@ -25,6 +25,7 @@ from recbole_fairness.methods.score_metric import metric_for
 from recbole_fairness.methods.search import BlindMethodSettings, Search, Step
 from recbole_fairness.methods.subspace import Space
 from recbole_fairness.methods.training import Callbacks, Descent, Figures, learn
+from recbole_fairness.process import torch_threads
 
 _LEAST_IMPORTANCE = 0.03
 """Faint coordinates are nearly free to move, and the network would use them to follow the sample's noise."""
@@ -59,7 +60,8 @@ class AdversarialTraining:
         steps, rate = max(1, round(usual_steps * critic.step_share * patience)), critic.rate / patience
         parameters = [self.network.first.requires_grad_(), self.network.second.requires_grad_()]
         optimizer = torch.optim.Adam(parameters, rate, critic.momenta, eps=1e-10, fused=True)
-        learn(_Round(self, weight, optimizer, steps), callbacks)
+        with torch_threads(1):  # a step is so small that threads only wait for each other
+            learn(_Round(self, weight, optimizer, steps), callbacks)
         return self.network.frozen()
 
     def loss(self, batch: Tensor, weight: float) -> Tensor:

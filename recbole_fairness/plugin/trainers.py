@@ -73,6 +73,7 @@ class DebiasTrainer(Trainer):
             raise UserError("Set debias in the configuration, and make the model with get_model(config['model']).")
         super().__init__(config, model)
         self.progress = Progress(config["show_progress"])
+        self._base: Recommender | None = None
 
     def _build_optimizer(self, **kwargs: Any) -> Optimizer:
         """RecBole stores one. The base's trainer and each stage have their own."""
@@ -98,7 +99,7 @@ class DebiasTrainer(Trainer):
             replaced(model.store, "on_write", save),
         ):
             if not model.is_fitted:
-                self._protect(self.obtain_base(train_data, valid_data, verbose))
+                self._protect(self._base or self.obtain_base(train_data, valid_data, verbose))
         if valid_data:
             self._validate(valid_data, show_progress, callback_fn)
         if saved:
@@ -117,10 +118,10 @@ class DebiasTrainer(Trainer):
                     model.base.requires_grad_(False), under("model", model.store.read(MODEL_ENTRY)[0]), self.device
                 )
             population = model.population.to(self.device)
-            base, self.training = read_model(model.store, population, model.options.chunk_cells, lambda: model)
+            self._base, self.training = read_model(model.store, population, model.options.chunk_cells, lambda: model)
         for point in self.training.curve:
             self.plot(name, {key: value for key, value in point.items() if key != "epoch"}, int(point["epoch"]))
-        return base
+        return self._base
 
     def _make_base(self, train_data: Any, valid_data: Any, verbose: bool) -> None:
         model, config = self.model, without_audit(base_config(self.config))

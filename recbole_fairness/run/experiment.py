@@ -11,6 +11,7 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 
 from recbole_fairness.audit.cautions import about_learning, not_tested, warnings_about
+from recbole_fairness.audit.pool import AttackPool
 from recbole_fairness.audit.quality import CUTOFF, per_user_quality
 from recbole_fairness.audit.results import Results
 from recbole_fairness.data.hidden import BASE
@@ -130,18 +131,25 @@ def carry_out(
     options, finished = plan.options, MeasureStore(folder, plan.base_run, shared_measures)
     with working_in(folder, plan):
         population = _kept_population(plan, folder, population, progress)
-        with trainer_in(folder, plan, population, progress) as (trainer, train_data):
+        context = Context(hidden_by_model=options.attribute if trains_on_labels(plan.values) else ())
+        with (
+            trainer_in(folder, plan, population, progress) as (trainer, train_data),
+            AttackPool(population.n_users, finished) as pool,
+        ):
+            base = trainer.obtain_base(train_data, population.valid)
+            if pool.has_helpers:  # they attack the base during the fits
+                pool.start(Evaluation.of(options, base, {}, context).plan().attacks)
             trainer.fit(train_data, population.valid, verbose=False, saved=False)
-            base = trainer.model.served.base
             with progress.step("debias"):
                 variants = {hidden: fit_variant(trainer.fitter, base, hidden) for hidden in variants_of(options)}
-        with progress.step("audit"):
-            context = Context(hidden_by_model=options.attribute if trains_on_labels(plan.values) else ())
-            evaluation = Evaluation.of(options, base, variants, context, depth=max(plan.values["topk"]))
-            metrics = partial(recbole_metrics, trainer.config, relevant=base.population.test, train=population.train)
-            results = evaluation.results(progress, host_metrics=metrics, finished=finished)
-            _describe(results, plan, evaluation, trainer.training)
-            finished.save()
+            with progress.step("audit"):
+                evaluation = Evaluation.of(options, base, variants, context, depth=max(plan.values["topk"]))
+                metrics = partial(
+                    recbole_metrics, trainer.config, relevant=base.population.test, train=population.train
+                )
+                results = evaluation.results(pool, progress, host_metrics=metrics)
+        _describe(results, plan, evaluation, trainer.training)
+        finished.save()
         with progress.step("report"):
             write_csv(folder.path / PER_USER, per_user_table(evaluation, results.variants))
             page = run_page(

@@ -12,11 +12,13 @@ from sklearn.metrics import roc_curve
 
 from recbole_fairness import audit_arrays
 from recbole_fairness.audit.attacks import Auditor
-from recbole_fairness.audit.audit import leaks_of
+from recbole_fairness.audit.audit import AuditPlan, leaks_of
 from recbole_fairness.audit.leakage import unpack
 from recbole_fairness.audit.observations import Observations, Release, ServedOutputs
+from recbole_fairness.audit.pool import AttackPool
 from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.statistics import Difference, tpr_at_1pct
+from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.interactions import Interactions
 
 
@@ -45,6 +47,19 @@ def leaks(labels, served, base, seed=0, **more):
     auditor = Auditor({"a": torch.tensor(labels)}, torch.arange(len(labels)) % 2, settings, seed)
     found = leaks_of(auditor, Observations(served=shown(served), base=shown(base), in_use=["a"], **more), "a")
     return found.vector_leakage or found.list_leakage
+
+
+def test_an_attribute_that_meets_few_attacks_is_corrected_for_as_many_as_the_hidden_one(monkeypatch):
+    labels, tastes, history, _ = population(users=200)
+    corrected_for = []
+    monkeypatch.setattr(Difference, "is_rise", lambda difference, attacks: corrected_for.append(attacks))
+    attributes = {"hidden": torch.tensor(labels), "other": torch.arange(200) % 3}
+    auditor = Auditor(attributes, torch.arange(200) % 2, AttackSettings.defaults(attackers=["lda"]), 0)
+    served, base = (ServedOutputs(torch.tensor(rows)) for rows in (by_label(labels, tastes), tastes))
+    seen = Observations(served=served, base=base, in_use=["hidden"], brief=["other"], history=history)
+    plan = AuditPlan(auditor, {BASE: seen}, {})
+    plan.figures(AttackPool().run(plan.attacks), BASE)
+    assert corrected_for == [3] * 4  # the vectors alone, with 5 and with 20 known items; and the other attribute
 
 
 def test_a_move_by_label_is_at_chance_alone_and_worse_with_known_items():

@@ -13,6 +13,7 @@ from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.scoring import top_k
 from recbole_fairness.files import whole_file, whole_folder
 from recbole_fairness.methods.losses import Batch, RankingLoss, batches
+from recbole_fairness.process import quick_products
 from recbole_fairness.yaml_files import format_yaml, parse_yaml, read_yaml
 
 
@@ -150,3 +151,12 @@ def test_bad_yaml_is_refused(tmp_path, text, message):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(UserError, match=message):
         read_yaml(tmp_path / "a.yaml")
+
+
+def test_quick_products_keep_single_precision_and_leave_torch_as_it_was():
+    left, right = torch.randn(300, 200), torch.randn(200, 300)
+    usual = left @ right
+    with quick_products():
+        quick = left @ right
+    assert (quick - left.double() @ right.double()).abs().max() < 1e-3  # bfloat16 would be 0.1 off
+    assert torch.equal(left @ right, usual)

@@ -195,7 +195,7 @@ def test_a_run_writes_only_its_folder_without_pickle_or_absolute_paths(toy, tmp_
 
 
 def test_attacking_in_worker_processes_gives_the_same_figures(base, monkeypatch):
-    monkeypatch.setattr("recbole_fairness.audit.attacks._USERS_WORTH_WORKERS", 1)
+    monkeypatch.setattr("recbole_fairness.audit.pool._USERS_WORTH_HELPERS", 1)
     runs = [run_experiment(base=base.path, seed=3, **QUICK | {"threads": threads}) for threads in (1, 2)]
     one, two = (run.results["variants"]["base"]["attributes"]["age"] for run in runs)
     assert all(one[key] == two[key] for key in ("paper_probe", "vector_leakage"))
