@@ -24,7 +24,7 @@ from recbole_fairness.plugin.compat import no_stray_folders
 from recbole_fairness.plugin.config import changed, ranking_metrics
 from recbole_fairness.plugin.population import Split
 from recbole_fairness.plugin.sampling import QuickSampler
-from recbole_fairness.process import generator_states, quick_products, restore_generators
+from recbole_fairness.process import generator_states, restore_generators
 from recbole_fairness.settings import shipped_defaults
 from recbole_fairness.tensors import prefixed, under
 
@@ -93,7 +93,7 @@ def train_base(
     if not isinstance(train_data, loader_class):
         train_data = loader_class(config, train_data.dataset, train_data._sampler, shuffle=config["shuffle"])
     own_class = get_trainer(config["MODEL_TYPE"], config["model"])
-    with explaining_refusals(config), quick_products():
+    with explaining_refusals(config):
         with no_stray_folders():
             trainer = type(own_class.__name__, (_WithCallbacks, own_class), {})(changed(config, log_wandb=False), model)
         if own_class.fit is not Trainer.fit:  # a loop of its own has state that is unknown here, so it starts over

@@ -11,6 +11,7 @@ from torch import Tensor
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.methods.losses import RankingLoss, batches
 from recbole_fairness.methods.training import descend
+from recbole_fairness.process import quick_products
 
 
 class RowAdam(torch.optim.Adam):
@@ -78,7 +79,8 @@ class ProtoMFTrainer(Trainer):
             self._ranking = RankingLoss(train, settings.train_negatives, settings.full_softmax_max_items)
         steps = batches(self._ranking.train, settings.train_schedule, self.config["train_batch_size"])
         self.model.train()
-        loss = descend(steps, partial(self.model.batch_loss, ranking=self._ranking), [self.optimizer], self._clip)
+        with quick_products():
+            loss = descend(steps, partial(self.model.batch_loss, ranking=self._ranking), [self.optimizer], self._clip)
         self._check_nan(torch.tensor(loss))
         return loss
 
