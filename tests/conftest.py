@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 import service
 import torch
+from filelock import FileLock
 from helpers import FOR_BOTH, PUBLISHED, QUICK, toy_tables, write_atomic_files
 from hypothesis import settings
 
@@ -20,6 +21,8 @@ from recbole_fairness.audit.own import OWN_ATTACKERS, OWN_MEASURES
 from recbole_fairness.cli import main
 from recbole_fairness.cli.parsing import Parser
 from recbole_fairness.methods.registry import DEBIASERS
+from recbole_fairness.report import charts
+from recbole_fairness.report.paper_figure import as_svg  # which must bind the real one, before any test replaces it
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -36,13 +39,34 @@ def real_limit(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def service_files(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("service")
-    with contextlib.chdir(folder):
-        service.write_files()
-        assert main([*service.FIT, *service.MODEL, "--debias=blind", "--output=fix"]) == 0
-        assert main([*service.night(1), "--new", "--lists_output=lists1.csv", *service.FIRST_FIT]) == 0
+def made_once(tmp_path_factory, worker_id):
+    """made_once(name, fill) is a folder that all workers share. The first to ask fills it."""
+    root = tmp_path_factory.getbasetemp()
+    root = root if worker_id == "master" else root.parent
+
+    def folder(name, fill):
+        path, mark = root / f"shared-{name}", root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not mark.exists():
+                shutil.rmtree(path, ignore_errors=True)
+                path.mkdir()
+                with mock.patch.object(charts, "as_svg", as_svg):  # any test may open its page
+                    fill(path)
+                mark.touch()
+        return path
+
     return folder
+
+
+@pytest.fixture(scope="session")
+def service_files(made_once):
+    def fill(folder):
+        with contextlib.chdir(folder):
+            service.write_files()
+            assert main([*service.FIT, *service.MODEL, "--debias=blind", "--output=fix"]) == 0
+            assert main([*service.night(1), "--new", "--lists_output=lists1.csv", *service.FIRST_FIT]) == 0
+
+    return made_once("service", fill)
 
 
 @pytest.fixture
@@ -64,35 +88,43 @@ def own_directory(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def charts_only_where_seen(request, monkeypatch):
+    """Every run writes a page. Its charts are made in all tests, but laid out only in those that look at pages."""
+    if "open_page" not in request.fixturenames and request.path.parent.name != "report":
+        monkeypatch.setattr(charts, "as_svg", lambda figure: "")
+
+
+@pytest.fixture(autouse=True)
 def own_seed():
     """So that no test depends on which ran before it in its worker."""
     torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
-def toy(tmp_path_factory):
+def toy(made_once):
     """The settings of a quick run on generated data."""
-    return QUICK | write_atomic_files(tmp_path_factory.mktemp("data"), "toy", *toy_tables()) | {"epochs": 21}
+    folder = made_once("data", lambda folder: write_atomic_files(folder, "toy", *toy_tables()))
+    return QUICK | {"dataset": "toy", "data_path": str(folder), "epochs": 21}
 
 
 @pytest.fixture(scope="session")
-def base(toy, tmp_path_factory):
-    return run_experiment(output_dir=tmp_path_factory.mktemp("base"), **toy)
+def base(toy, made_once):
+    return load_run(made_once("base", lambda folder: run_experiment(output_dir=folder, **toy)), strict=True)
 
 
 @pytest.fixture(scope="session")
-def debiased(base, tmp_path_factory):
+def debiased(base, made_once):
     """debiased("adv") is a run over the shared base, which serves also what would be refused."""
 
     @functools.cache
     def make(debias, as_published=False):
-        folder = tmp_path_factory.mktemp("run")
         settings = QUICK | {"item_attribute": "popularity"} if debias == "item_exposure" else QUICK
         settings = settings | PUBLISHED if as_published else settings
         attribute = "gender,age" if debias in FOR_BOTH else "gender"
-        settings = settings | {"debias": debias, "attribute": attribute, "strict": False}
+        settings = settings | {"debias": debias, "attribute": attribute, "base": base.path}
         with mock.patch.object(results, "WIDEST_FLOOR", 1):  # whichever test asks first
-            return run_experiment(output_dir=folder, base=base.path, **settings)
+            folder = made_once(f"{debias}-{as_published}", lambda path: run_experiment(output_dir=path, **settings))
+        return load_run(folder, strict=False)
 
     return make
 

@@ -171,6 +171,7 @@ def brief_training(model):
     """Settings under which any model trains in moments on the generated data."""
     small = {"epochs": 1, "pretrain_epochs": 1, "rank": 20, "num_clusters": 5, "n_enc_epochs": 1, "warm_up_step": 0}
     small |= {"MAX_ITEM_LIST_LENGTH": 16, "cnn_channels": [1, 2, 2, 2, 2], "dims_dnn": [20], "latent_dimension": 16}
+    small |= {"inner_size": 16}
     small |= {"train_batch_size": 512} if model == "DGCF" else {}  # it samples by the batch's share of the data
     return {"model": model} | {key: value for key, value in small.items() if key in known_settings(model)}
 

@@ -51,7 +51,7 @@ def test_the_limits_are_documented():
 
 def test_the_commands_of_the_readme_run_as_written(cli):
     """Only the data is smaller, and the installation is the one that runs this test."""
-    readme, quick = (ROOT / "README.md").read_text(), flags(**QUICK, audit_attribute=[])
+    readme, quick = (ROOT / "README.md").read_text(), flags(**QUICK, audit_attribute=[], epochs=30)
     shutil.copytree(ROOT / "scripts", "scripts")
     Path("scripts/setup").write_text("")
     Path(".venv").symlink_to(sys.prefix)
@@ -110,6 +110,7 @@ def test_the_example_of_an_own_model_runs(cli, toy):
     assert "gender  vectors" in cli(*flags(**toy | {"model": "UnitBPR", "debias": "leace", "epochs": 1})).out
 
 
+@pytest.mark.slow
 def test_the_example_on_plain_arrays_removes_most_of_each_leak(capsys):
     runpy.run_path(ROOT / "examples/plain_arrays.py")
     leaks = [float(leak) - 0.5 for leak in re.findall(r"leak ([\d.]+)", capsys.readouterr().out)]

@@ -5,6 +5,7 @@ users thus counts twice, which can up to double a variance that was worked out f
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -69,13 +70,19 @@ SHUFFLES = 500
 _AT_ONCE = 25
 
 
+@lru_cache(1)
+def _shuffles(labels: tuple[int, ...], seed: int) -> list[np.ndarray]:
+    """Most attacks are on the same labels as the one before."""
+    rng, row = np.random.default_rng(seed), np.array(labels, np.min_scalar_type(max(labels)))
+    return [rng.permuted(np.tile(row, (_AT_ONCE, 1)), axis=1) for _ in range(SHUFFLES // _AT_ONCE)]
+
+
 def best_on_shuffles(labels: np.ndarray, guesses: np.ndarray, seed: int) -> np.ndarray:
     """For each shuffle of the labels, the best balanced accuracy of any row of `guesses`, widened as by a refit."""
     groups, sizes = np.unique(labels, return_counts=True)
-    rng, found = np.random.default_rng(seed), []
+    found = []
     said = [(guesses == group).T / np.float32(size * len(groups)) for group, size in zip(groups, sizes, strict=True)]
-    for _ in range(SHUFFLES // _AT_ONCE):
-        shuffled = rng.permuted(np.tile(labels.astype(np.int16), (_AT_ONCE, 1)), axis=1)
+    for shuffled in _shuffles(tuple(labels.tolist()), seed):
         found.append(np.sum([(shuffled == g) @ own for g, own in zip(groups, said, strict=True)], axis=0).max(axis=1))
     return 1 / len(groups) + WIDENING * (np.concatenate(found) - 1 / len(groups))
 

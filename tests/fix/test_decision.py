@@ -183,7 +183,7 @@ def test_a_model_that_reads_the_label_needs_a_mask(cli, toy):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"debias": "blind", "has_few_labels": True}, "too few labels"),
+        ({"debias": "blind", "has_few_labels": True, "blind_steps": 10}, "too few labels"),
         ({"debias": "blind", "label_share": 0.1}, "removed nothing"),
         ({"debias": "mmd", "as_published": True, "mmd_epochs": 1}, "depends on their label"),
         ({"debias": "blind_lists", "topk": [10, 60], "blind_list_steps": 2}, "past rank"),

@@ -20,6 +20,7 @@ from recbole_fairness import Fix
 
 ROOT = Path(__file__).parents[2]
 FAST = ["--attackers=lda,qda"]
+FEW_STEPS = ["--blind_list_steps=5", "--blind_candidates=80"]
 LABELS = ["--users=users.csv", "--attribute=gender"]
 
 
@@ -78,7 +79,8 @@ def test_the_guide_runs_as_written_and_apply_gives_what_fit_audited(cli, open_pa
 
 @lenient
 def test_the_cost_is_that_of_the_lists_that_apply_writes(cli):
-    cli("fit", *LABELS, *FAST, "--debias=blind_lists", "--candidates=candidates.csv", "--test=test.csv", "--output=fix")
+    files = "--candidates=candidates.csv", "--test=test.csv", "--output=fix"
+    cli("fit", *LABELS, *FAST, *FEW_STEPS, "--in_use=false", "--debias=blind_lists", *files)
     cli("apply", "fix", LABELS[0], "--candidates=candidates.csv", "--output=lists.csv")
     lists, test = (pd.read_csv(name, dtype={"item_id": str}) for name in ("lists.csv", "test.csv"))
     recall = (lists.merge(test).groupby("user_id").size() / test.groupby("user_id").size()).fillna(0).mean()
@@ -101,7 +103,7 @@ def test_a_runs_own_files_give_its_figures(cli, debiased):
 def test_neither_the_order_of_rows_nor_the_form_of_a_file_changes_anything(cli):
     def fit(vectors, output):
         files = "--item_vectors=item_vectors.npz", "--seen=seen.csv", "--test=test.csv"
-        quick = "--seed=1", "--in_use=false"
+        quick = "--seed=1", "--in_use=false", *FEW_STEPS
         cli(
             "fit",
             *LABELS,

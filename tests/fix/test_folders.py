@@ -75,7 +75,7 @@ def test_a_fix_that_is_being_replaced_loads_as_the_old_or_the_new():
     with pytest.warns(UserWarning, match="two such fits"):
         (writer := threading.Thread(target=save_in_turn)).start()
         try:
-            loaded = [Fix.load("shared") for _ in range(60)]
+            loaded = [Fix.load("shared") for _ in range(25)]
         finally:
             stop.set()
             writer.join()

@@ -11,7 +11,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from helpers import lenient
+from helpers import lenient, slow
 from populations import ITEMS, candidates_of, fitted, population, wide
 from scipy import sparse
 
@@ -184,9 +184,8 @@ def test_a_chain_becomes_two_onnx_files_that_serve_what_it_serves(cli):
     "debias",
     [
         "leace",
-        "pco",
-        "item_exposure",
-        *(pytest.param(own, marks=pytest.mark.slow) for own in ("mmd", "exposure", "pco as published")),
+        "exposure",
+        *slow("mmd", "pco", "item_exposure", "pco as published"),
     ],
 )
 def test_every_other_fix_that_reads_no_labels_becomes_onnx_too(debias):

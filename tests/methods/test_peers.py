@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import BRIEF, task_of, toy_tables
+from helpers import BRIEF, slow, task_of, toy_tables
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 
@@ -102,7 +102,7 @@ def separation(vectors):
     [
         ("AdvMultVAE", {"fair_weight": 100, "train_batch_size": 60, "learning_rate": 0.003}),
         ("PFCN", {"fair_weight": 1}),
-        ("FairGo", {"fair_weight": 1, "pretrain_share": 0.3, "learning_rate": 0.002, "train_batch_size": 1024}),
+        *slow(("FairGo", {"fair_weight": 1, "pretrain_share": 0.3, "learning_rate": 0.002, "train_batch_size": 1024})),
     ],
 )
 def test_an_adversary_brings_the_groups_vectors_together(toy, model, settings):

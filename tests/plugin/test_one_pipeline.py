@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from helpers import BRIEF
+from helpers import BRIEF, slow
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
 from recbole.quick_start import load_data_and_model, run_recbole
@@ -17,11 +17,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from recbole_fairness import DebiasTrainer, UserError, run_experiment
 
 AUDIT = {"attackers": ["lda"], "attack_folds": 2, "in_use": False}
+SMALL_TRANSFORMER = {"MAX_ITEM_LIST_LENGTH": 5, "hidden_size": 16, "inner_size": 16, "n_layers": 1}
 OF_MODEL = {
     "BPR": {"debias": "adv", "blind_steps": 10, "learning_rate": 0.03, "embedding_size": 8},
     "LightGCN": {"debias": "leace", "embedding_size": 8},
     "ProtoMF": {"debias": "mmd,blind_lists", "blind_steps": 10, "blind_list_steps": 2, "eval_step": 2},
-    "SASRec": {"debias": "leace,exposure", "MAX_ITEM_LIST_LENGTH": 5, "hidden_size": 16, "epochs": 2},
+    "SASRec": {"debias": "leace,exposure", "epochs": 2, **SMALL_TRANSFORMER},
     "FM": {"debias": "mask,blind_lists", "blind_list_steps": 2, "eval_step": 2},
 }
 
@@ -45,7 +46,7 @@ def parts(model, settings):
     return get_trainer(config["MODEL_TYPE"], config["model"])(config, protected), *loaders
 
 
-@pytest.mark.parametrize("model", OF_MODEL)
+@pytest.mark.parametrize("model", ["BPR", "ProtoMF", "SASRec", "FM", *slow("LightGCN")])
 def test_one_file_and_one_seed_give_the_same_weights_and_figures_by_both_ways(common, model):
     Path("settings.yaml").write_text(yaml.safe_dump(common | OF_MODEL[model]))
     run = run_experiment(model=model, dataset="toy", config_files="settings.yaml", strict=False, **AUDIT | BRIEF)
@@ -87,7 +88,7 @@ def test_without_a_debiaser_recboles_own_trainer_reaches_the_commands_model(comm
 )
 def test_recboles_own_reader_serves_these_families_too(common, model, settings):
     del common["shuffle_ties"]
-    sampled = {"train_neg_sample_args": {"distribution": "uniform"}, "MAX_ITEM_LIST_LENGTH": 5, "epochs": 1}
+    sampled = {"train_neg_sample_args": {"distribution": "uniform"}, "epochs": 1, **SMALL_TRANSFORMER}
     before = run_recbole(model, "toy", config_dict=common | sampled | settings)
     unchanged = {"debias": "exposure", "debias_strength": 0.0, "strict": False}
     assert (

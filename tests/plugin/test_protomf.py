@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import dot_teams, figures
+from helpers import BRIEF, dot_teams, figures
 from recbole.data.interaction import Interaction
 from sklearn.metrics.pairwise import cosine_similarity
 
@@ -59,6 +59,12 @@ def test_each_of_the_four_regularisers(toy):
     assert losses[1] - losses[0] == pytest.approx(reward, rel=1e-4)
 
 
+@pytest.fixture(scope="module")
+def of_popularity(toy, tmp_path_factory):
+    settings = {key: value for key, value in toy.items() if key != "epochs"} | BRIEF | {"model": "MostPop"}
+    return run_experiment(output_dir=tmp_path_factory.mktemp("run"), **settings).results["variants"]["base"]["ranking"]
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -71,12 +77,9 @@ def test_each_of_the_four_regularisers(toy):
     ],
     ids=["users", "U", "I", "sampled", "published", "stock sampler"],
 )
-def test_every_schedule_and_variant_beats_popularity(toy, settings):
-    popular = {key: value for key, value in toy.items() if key != "epochs"} | {"model": "MostPop"}
-    ours, theirs = (
-        run_experiment(**s).results["variants"]["base"]["ranking"] for s in (toy | {"epochs": 45} | settings, popular)
-    )
-    assert ours["ndcg@10"] > 1.1 * theirs["ndcg@10"]
+def test_every_schedule_and_variant_beats_popularity(toy, of_popularity, settings):
+    ours = run_experiment(**toy | BRIEF | {"epochs": 45} | settings).results["variants"]["base"]["ranking"]
+    assert ours["ndcg@10"] > 1.1 * of_popularity["ndcg@10"]
 
 
 @pytest.mark.parametrize(("own", "other"), [(5, 3), (0, 8), (8, 0)], ids=["UI", "U", "I"])

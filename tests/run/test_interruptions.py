@@ -41,7 +41,7 @@ def test_a_killed_run_resumes_to_the_figures_of_an_unbroken_one(toy, file):
     assert not list(Path("run").rglob(".partial*"))
 
 
-@pytest.mark.parametrize("model", ["BPR", "MultiVAE", "LightGCN", "DiffRec"])
+@pytest.mark.parametrize("model", ["BPR", "DiffRec", *slow("MultiVAE", "LightGCN")])
 def test_ctrl_c_then_resume_with_recboles_own_trainer(toy, cli, monkeypatch, model):
     settings, epochs = toy | brief_training(model) | {"epochs": 6}, []
     unbroken, start = run_experiment(**settings), training._WithCallbacks._start_epoch
