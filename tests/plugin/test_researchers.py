@@ -73,7 +73,9 @@ def test_a_grid_shares_a_training_only_if_it_knows_that_the_model_reads_no_label
     compare(
         cli,
         {
-            "settings": toy | BRIEF | {"model": model, "epochs": 1, "debias": "exposure", "as_published": True},
+            "settings": toy
+            | BRIEF
+            | {"model": model, "epochs": 1, "debias": "blind_lists", "blind_list_steps": 2, "blind_candidates": 60},
             "grid": swept,
         },
     )
