@@ -92,7 +92,8 @@ def quick_products() -> Iterator[None]:
 
     torch hands it a product only if that may be rounded to bfloat16, which oneDNN does only where there is AMX.
     """
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # older versions of torch do not tell
+    # Older versions of torch do not tell.
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
     if not capabilities.get("avx512_bf16") or capabilities["amx_bf16"]:
         yield
         return
