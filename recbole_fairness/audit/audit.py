@@ -1,4 +1,4 @@
-"""The audit: list every attack, run them all, and sum their results up."""
+"""The audit: list every attack, and sum their results up."""
 
 from collections.abc import Mapping
 from typing import Any
