@@ -13,6 +13,8 @@ import torch
 from threadpoolctl import ThreadpoolController, threadpool_limits
 from torch import Tensor
 
+_SHAPES_KEPT = "24"  # oneDNN and torch would keep the code for a thousand shapes of product, at nearly 1 MB each
+
 
 @contextmanager
 def own_randomness() -> Iterator[None]:
@@ -97,6 +99,8 @@ def quick_products() -> Iterator[None]:
     if not capabilities.get("avx512_bf16") or capabilities["amx_bf16"]:
         yield
         return
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, _SHAPES_KEPT)
     products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, products.fp32_precision = products.fp32_precision, "bf16"
     try:

@@ -22,7 +22,7 @@ from recbole_fairness.audit.features import TREE_BASICS, Features
 from recbole_fairness.audit.own import OwnAttacker
 from recbole_fairness.data.groups import stratified_folds
 from recbole_fairness.errors import UserError
-from recbole_fairness.process import own_randomness
+from recbole_fairness.process import own_randomness, quick_products
 
 _MOST_STEPS, _MEMORY, _TOLERANCE = 100, 5, 2e-4
 _CURVATURE = 0.2  # about the most that one row gives the loss
@@ -122,7 +122,13 @@ def balanced(codes: Tensor, rows: Tensor) -> Tensor:
     return rows / (rows.float() @ members).clamp(min=1)[:, codes]
 
 
+def _marked(masks: Tensor) -> Tensor:
+    """Each fold's marked users. A fold with fewer is filled up with others, who then have no weight."""
+    return masks.byte().argsort(dim=1, descending=True, stable=True)[:, : int(masks.sum(dim=1).max())]
+
+
 @torch.no_grad()
+@quick_products()
 def network_probabilities(inputs: Tensor, codes: Tensor, learning: Tensor, watching: Tensor, seed: int) -> Tensor:
     """Folds x users x groups. The masks are folds x users; each network keeps its best epoch on `watching`."""
     generator, folds, groups = torch.Generator().manual_seed(seed), len(learning), int(codes.max()) + 1
@@ -132,12 +138,12 @@ def network_probabilities(inputs: Tensor, codes: Tensor, learning: Tensor, watch
         for shape in ((inputs.shape[1], _HIDDEN), (groups, _HIDDEN))  # groups first, which multiplies faster
     ] + [torch.zeros(folds, groups, 1)]
     optimizer, going = _Adam(layers), torch.arange(folds)
-    weights, count = balanced(codes, learning), int(learning.sum(dim=1).max())
-    watched = watching.byte().argsort(dim=1, descending=True, stable=True)[:, : int(watching.sum(dim=1).max())]
+    learners, watched = _marked(learning), _marked(watching)
+    weights, count = balanced(codes, learning), learners.shape[1]
     watched_weights = balanced(codes, watching).gather(1, watched)
     best, best_score, stale = [layer.clone() for layer in layers], torch.full((folds,), -1.0), torch.zeros(folds)
     for _ in range(_MOST_EPOCHS):
-        order = (torch.rand(learning.shape, generator=generator) - learning.float())[going].argsort(dim=1)[:, :count]
+        order = learners[going][:, torch.randperm(count, generator=generator)]
         for rows in order.split(min(_BATCH, count // 4 + 1), dim=1):
             batch = functional.embedding(rows, inputs), functional.embedding(rows, targets)
             optimizer.step(_gradients(optimizer.layers, *batch, weights[going[:, None], rows]))
@@ -336,21 +342,27 @@ def qda(features: Features, train: np.ndarray, labels: np.ndarray, test: np.ndar
     return softmax(np.stack(densities, axis=1), axis=1)
 
 
+def _gram(rows: Tensor) -> Tensor:
+    """NumPy sees that this product is symmetric, and works out only half of it."""
+    array = rows.numpy()
+    return torch.from_numpy(array.T @ array).double()
+
+
 def kernel(features: Features, codes: np.ndarray, is_training: np.ndarray, seed: int) -> np.ndarray:
     """Least squares under a Gaussian kernel. With a fixed number of landmarks, its time grows only as the users do."""
-    terms = functional.pad(features.kernel_terms, (0, 1), value=_INTERCEPT)
-    members = functional.one_hot(torch.tensor(codes)).float()
-    weighted = terms * torch.from_numpy(_weights(codes)).float()[:, None]
-    of_everyone = weighted.T @ terms
+    roots = torch.from_numpy(_weights(codes)).float().sqrt()[:, None]
+    weighted = functional.pad(features.kernel_terms, (0, 1), value=_INTERCEPT).mul_(roots)
+    members = functional.one_hot(torch.tensor(codes)) * roots
+    of_everyone = _gram(weighted)
     penalty = torch.eye(len(of_everyone), dtype=torch.float64)
     # A product with few columns takes as long as one with many, so all folds share theirs.
     targets = (torch.tensor(is_training)[:, None] * members.T) @ weighted
     slopes = []
     for rows, own in zip(torch.tensor(is_training), targets, strict=True):
         is_most = 2 * rows.sum() > len(rows)
-        products = of_everyone - weighted[~rows].T @ terms[~rows] if is_most else weighted[rows].T @ terms[rows]
-        slopes.append(torch.linalg.solve(products.double() + penalty, own.T.double()).T.float())
-    return (torch.stack(slopes) @ terms.T).softmax(dim=1).mT.numpy()
+        products = of_everyone - _gram(weighted[~rows]) if is_most else _gram(weighted[rows])
+        slopes.append(torch.linalg.solve(products + penalty, own.T.double()).T.float())
+    return (torch.stack(slopes) @ weighted.T / roots.T).softmax(dim=1).mT.numpy()
 
 
 ATTACKERS: dict[str, Attacker] = {

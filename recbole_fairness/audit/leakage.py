@@ -30,7 +30,7 @@ from recbole_fairness.settings import Record
 
 
 def pack(values: np.ndarray) -> str:
-    return base64.b64encode(zlib.compress(values.astype(np.uint16).tobytes())).decode()
+    return base64.b64encode(zlib.compress(values.astype(np.uint16).tobytes(), level=1)).decode()
 
 
 def unpack(text: str) -> np.ndarray:
