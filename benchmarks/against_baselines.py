@@ -11,6 +11,7 @@ from scipy.special import rel_entr
 
 import recbole_fairness.plugin  # noqa: F401 (RecBole needs its repairs before the imports below)
 from recbole_fairness import UserError
+from recbole_fairness.api.run import Run, load_run
 from recbole_fairness.data.groups import Segments
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.interactions import Interactions
@@ -24,7 +25,6 @@ from recbole_fairness.plugin.compat import no_stray_folders, replaced
 from recbole_fairness.plugin.dataset import FairDataset
 from recbole_fairness.plugin.population import Split
 from recbole_fairness.plugin.training import recbole_metrics, train_base, training_loader
-from recbole_fairness.run.finished import Run, load_run
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.plan import make_plan
 

@@ -1,7 +1,6 @@
 # The default adv on ProtoMF, on four data sets. docs/results.md says where they are from.
 settings:
   debias: adv
-  audit_attribute: []
   probe_epochs: 0
 grid:
   dataset: [ml-1m, lfm2b-sample, deezer-europe, ta-feng]

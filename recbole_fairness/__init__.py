@@ -12,10 +12,12 @@ from recbole_fairness.errors import caution, own_filters
 from recbole_fairness.retired import is_retired, retirement_of
 
 if TYPE_CHECKING:
+    from recbole_fairness.api.estimator import Fix
+    from recbole_fairness.api.experiment import run_experiment
+    from recbole_fairness.api.functions import audit_arrays
+    from recbole_fairness.api.run import Run, load_run
     from recbole_fairness.audit.own import Sight, register_attacker, register_measure
     from recbole_fairness.errors import UserError
-    from recbole_fairness.fix.estimator import Fix
-    from recbole_fairness.fix.functions import audit_arrays
     from recbole_fairness.methods.base import Audience, Debiaser, Task
     from recbole_fairness.methods.critics import Critic, register_critic
     from recbole_fairness.methods.registry import register_debiaser
@@ -23,8 +25,6 @@ if TYPE_CHECKING:
     from recbole_fairness.plugin.backbones import register_backbone
     from recbole_fairness.plugin.protected import Protected
     from recbole_fairness.plugin.trainers import DebiasTrainer, ExposureTrainer, ScalingTrainer
-    from recbole_fairness.run.experiment import run_experiment
-    from recbole_fairness.run.finished import Run, load_run
     from recbole_fairness.settings import Settings
 
 __version__ = "0.5.0"
@@ -56,8 +56,8 @@ __all__ = [
 _HOMES = {
     "audit.own": ["Sight", "register_attacker", "register_measure"],
     "errors": ["UserError"],
-    "fix.estimator": ["Fix"],
-    "fix.functions": ["audit_arrays"],
+    "api.estimator": ["Fix"],
+    "api.functions": ["audit_arrays"],
     "methods.base": ["Audience", "Debiaser", "Task"],
     "methods.critics": ["Critic", "register_critic"],
     "methods.registry": ["register_debiaser"],
@@ -65,8 +65,8 @@ _HOMES = {
     "methods.solver": ["solve_program"],
     "plugin.protected": ["Protected"],
     "plugin.trainers": ["DebiasTrainer", "ExposureTrainer", "ScalingTrainer"],
-    "run.experiment": ["run_experiment"],
-    "run.finished": ["Run", "load_run"],
+    "api.experiment": ["run_experiment"],
+    "api.run": ["Run", "load_run"],
     "settings": ["Settings"],
 }
 

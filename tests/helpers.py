@@ -9,6 +9,7 @@ import torch
 from scipy.special import softmax
 
 from recbole_fairness import Debiaser, register_debiaser
+from recbole_fairness.api.run import load_run
 from recbole_fairness.data.backbone import Backbone, DotHead
 from recbole_fairness.data.groups import Segments
 from recbole_fairness.data.interactions import Interactions
@@ -19,7 +20,6 @@ from recbole_fairness.methods.registry import DEBIASERS
 from recbole_fairness.methods.training import Callbacks
 from recbole_fairness.plugin.defaults import known_settings
 from recbole_fairness.plugin.trainers import set_up_training
-from recbole_fairness.run.finished import load_run
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.store import Store
 

@@ -30,15 +30,15 @@ def main(arguments: Sequence[str]) -> None:
 
 def _apply(options: argparse.Namespace) -> list[str]:
     from recbole_fairness.fix.cluster import Workers
-    from recbole_fairness.fix.estimator import Fix
     from recbole_fairness.fix.from_files import Files, apply_to_candidates, apply_to_vectors
     from recbole_fairness.fix.parts import apply_to_parts
+    from recbole_fairness.fix.storing import read_fix
 
     files, workers = Files.named_in(vars(options)), Workers(count=options.workers, scheduler=options.scheduler)
     in_parts = files.has_parts and not (options.candidates and ".csv" in options.output.suffixes)
     workers.check_has_work(in_parts)
     files.check_output(options.output, options.fix)
-    fix = Fix.load(options.fix)
+    fix = read_fix(options.fix)
     tell(f"The fix has the hash {fix.chain.hash}.")
     if in_parts:
         account = apply_to_parts(options.fix, files, options.output, workers, strict=options.strict, k=options.k)

@@ -53,11 +53,11 @@ def _on_run(parser: Parser, options: argparse.Namespace) -> int:
     if options.preferences is None:
         parser.error("the following arguments are required: --preferences")
 
+    from recbole_fairness.api.run import load_run
     from recbole_fairness.audit.results import OptIn
     from recbole_fairness.files import check_writable, write_json
     from recbole_fairness.report.summary import opt_in_table
     from recbole_fairness.report.terminal import print_table
-    from recbole_fairness.run.finished import load_run
 
     if options.output:
         check_writable(options.output)
@@ -91,12 +91,13 @@ def _on_files(parser: Parser, options: argparse.Namespace) -> int:
     from recbole_fairness.audit.gates import above_base, above_chance, passed
     from recbole_fairness.fix.from_files import Files, audit_files
     from recbole_fairness.process import limited_threads
+    from recbole_fairness.report.pages import run_page
     from recbole_fairness.report.terminal import print_results
 
     files = Files.named_in(vars(options))
     with limited_threads(options.threads):
         results = audit_files(
-            files, options.attribute, options.settings, output=options.output_dir, overwrite=options.overwrite
+            files, options.attribute, options.settings, run_page, output=options.output_dir, overwrite=options.overwrite
         )
     print_results(results, options.output_dir, verbose=options.verbose)
     status = 0

@@ -17,10 +17,10 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_switch("--json", "print everything as JSON")
     options = parser.parse(arguments)
 
+    from recbole_fairness.api.run import load_run
     from recbole_fairness.audit.results import Results
     from recbole_fairness.report.explanation import Explanation
     from recbole_fairness.report.terminal import print_table
-    from recbole_fairness.run.finished import load_run
 
     run = load_run(options.run)
     found = run.explain(options.user, options.item, k=options.k, hide=options.hide, strength=options.strength)

@@ -27,13 +27,13 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _from_fix(options: argparse.Namespace) -> list[str]:
-    from recbole_fairness.fix.estimator import Fix
+    from recbole_fairness.api.estimator import Fix
 
     return Fix.load(options.source, strict=options.strict).export_onnx(options.onnx, overwrite=options.overwrite)
 
 
 def _from_run(options: argparse.Namespace) -> list[str]:
-    from recbole_fairness.run.finished import load_run
+    from recbole_fairness.api.run import load_run
 
     run = load_run(options.source, strict=options.strict)
     exports = {run.export: options.output, run.export_fix: options.fix, run.export_checkpoint: options.checkpoint}

@@ -34,13 +34,14 @@ def main(arguments: Sequence[str]) -> None:
     from recbole_fairness.audit.refusals import refusals_of
     from recbole_fairness.fix.from_files import Files, fit_files
     from recbole_fairness.process import limited_threads
+    from recbole_fairness.report.pages import run_page
     from recbole_fairness.report.terminal import print_results
 
     files = Files.named_in(vars(options))
     settings = options.settings | {"debias": options.debias}
     writing = {"output": options.output, "overwrite": options.overwrite, "strict": options.strict}
     with limited_threads(options.threads):
-        fix = fit_files(files, options.attribute, settings, **writing)
+        fix = fit_files(files, options.attribute, settings, run_page, **writing)
     assert fix.results is not None
     print_results(fix.results, options.output, verbose=options.verbose)
     if options.strict and (refusals := refusals_of(fix.facts.concerns, fix.chain.outputs)):

@@ -45,8 +45,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str]) -> None:
     options = _parse(arguments)
 
+    from recbole_fairness.api.run import load_run
     from recbole_fairness.files import check_writable
-    from recbole_fairness.run.finished import load_run
 
     if options.output:
         check_writable(options.output)

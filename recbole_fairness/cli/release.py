@@ -57,6 +57,7 @@ def main(arguments: Sequence[str]) -> None:
     from recbole_fairness.fix.night import Limits
     from recbole_fairness.fix.releasing import ReleaseCall, release
     from recbole_fairness.process import limited_threads
+    from recbole_fairness.report.pages import run_page
     from recbole_fairness.report.terminal import print_results
 
     def show(results: Results, is_kept: bool) -> None:
@@ -65,7 +66,7 @@ def main(arguments: Sequence[str]) -> None:
     files, workers = Files.named_in(vars(options)), Workers(count=options.workers, scheduler=options.scheduler)
     workers.check_has_work(files.has_parts)
     limits = Limits(max_leak=options.max_leak, max_loss=options.max_loss)
-    named: dict[str, Any] = vars(options) | {"files": files, "workers": workers, "limits": limits}
+    named: dict[str, Any] = vars(options) | {"files": files, "workers": workers, "limits": limits, "page": run_page}
     call = ReleaseCall(**{field.name: named[field.name] for field in fields(ReleaseCall)})
     with limited_threads(options.threads):
         release(call, show)

@@ -55,9 +55,9 @@ def main(arguments: Sequence[str]) -> None:
     output_dir, resume = (flags.pop(key, None) for key in ("output_dir", "resume"))
     overwrite, verbose = (_switch(flags, name) for name in ("overwrite", "verbose"))
 
+    from recbole_fairness.api.experiment import run_experiment
     from recbole_fairness.audit.results import Results
     from recbole_fairness.report.terminal import print_results
-    from recbole_fairness.run.experiment import run_experiment
     from recbole_fairness.run.layers import flag_settings
 
     run = run_experiment(output_dir=output_dir, overwrite=overwrite, resume=resume, **flag_settings(flags))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from recbole_fairness.api.experiment import carry_out
 from recbole_fairness.compare.jobs import TRIAL, Job
 from recbole_fairness.compare.own_modules import load_modules
 from recbole_fairness.compare.trial import measure_trial
@@ -12,7 +13,6 @@ from recbole_fairness.errors import UserError
 from recbole_fairness.files import empty_folder, keep_private, locked, write_json
 from recbole_fairness.fix.cluster import Workers, run_on_cluster
 from recbole_fairness.progress import Progress
-from recbole_fairness.run.experiment import carry_out
 from recbole_fairness.run.folder import RunFolder
 from recbole_fairness.run.plan import make_plan
 

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from torch import Tensor
 
+from recbole_fairness.api.experiment import trainer_in
 from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.leakage import strongest_of
 from recbole_fairness.audit.observations import ServedOutputs
@@ -13,7 +14,6 @@ from recbole_fairness.errors import UserError
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.process import repeatable_torch, undisturbed
 from recbole_fairness.progress import Progress, logging_to
-from recbole_fairness.run.experiment import trainer_in
 from recbole_fairness.run.folder import LOG, RunFolder
 from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import Plan

@@ -1,1 +1,1 @@
-"""Fitting, applying, checking, carrying, storing and exporting a protection."""
+"""Fitting, judging, applying, releasing, storing and exporting a protection."""

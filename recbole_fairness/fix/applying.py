@@ -1,32 +1,12 @@
 """One use of a fix: from ids and labels to the chain's rows, with a summary of who got which protection."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from recbole_fairness.fix.serving import (
-    UNMET_ITEM,
-    about_another_model,
-    about_few_candidates,
-    about_item_vectors,
-    about_missing_history,
-    check_history,
-    check_takes_candidates,
-    check_takes_vectors,
-    item_numbers,
-    rescore_among_all,
-    rescore_by_id,
-)
-
-if TYPE_CHECKING:
-    from recbole_fairness.fix.estimator import Fix
-
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -48,6 +28,20 @@ from recbole_fairness.errors import UserError, caution, list_names
 from recbole_fairness.fix.account import account_of
 from recbole_fairness.fix.chain import NEW_USER, OUTPUT_OF, Rows
 from recbole_fairness.fix.drift import DriftStatistics
+from recbole_fairness.fix.fitted import FittedFix
+from recbole_fairness.fix.serving import (
+    UNMET_ITEM,
+    about_another_model,
+    about_few_candidates,
+    about_item_vectors,
+    about_missing_history,
+    check_history,
+    check_takes_candidates,
+    check_takes_vectors,
+    item_numbers,
+    rescore_among_all,
+    rescore_by_id,
+)
 from recbole_fairness.fix.summary import Summary, check_no_user_twice
 from recbole_fairness.fix.treatment import Outcomes
 from recbole_fairness.methods.base import Target
@@ -62,7 +56,7 @@ _MANY_UNMET = 0.1
 class Application:
     """Give it vectors, perhaps in several parts, or candidates. Then call `finish` and `conclude`."""
 
-    fix: Fix
+    fix: FittedFix
     users: UserTable | None
     strict: bool
     preferences: Preferences | None = None
@@ -80,7 +74,9 @@ class Application:
     _is_of_the_model: bool = False
 
     @staticmethod
-    def preferences_for(fix: Fix, source: Path | str | pd.DataFrame | None, encoding: str | None) -> Preferences | None:
+    def preferences_for(
+        fix: FittedFix, source: Path | str | pd.DataFrame | None, encoding: str | None
+    ) -> Preferences | None:
         variant_of = partial(variant_named, variants=[BASE, fix.chain.hidden])
         return None if source is None else Preferences.read(source, encoding, variant_of)
 
@@ -99,7 +95,7 @@ class Application:
                 )
         self._segments = torch.cat([self.fix.chain.segments_of(torch.stack(columns, dim=1)), self._segments])
 
-    def afresh(self) -> Application:
+    def afresh(self) -> Self:
         """For another input, with the same fix and labels."""
         fresh = copy.copy(self)
         fresh.notes = list(self.notes)

@@ -1,4 +1,4 @@
-"""From a fitted chain and what it was fitted on to a fix's facts, for files and for a RecBole model alike."""
+"""From a fitted chain and what it was fitted on to a fix, for files and for a RecBole model alike."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from recbole_fairness.errors import UserError
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.decision import as_a_fix
 from recbole_fairness.fix.drift import DriftDetector, Fingerprint
-from recbole_fairness.fix.facts import FixFacts
+from recbole_fairness.fix.fitted import FittedFix, FixFacts
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
@@ -27,9 +27,7 @@ _SIGNED_ITEMS = 10
 _USERS_FOR_CANDIDATE_COUNT = 1000
 
 
-def parts_of_fix(
-    options: Options, served: Recommender, concerns: Sequence[Concern] | None = None
-) -> tuple[Options, Chain, FixFacts]:
+def fix_of(options: Options, served: Recommender, concerns: Sequence[Concern] | None = None) -> FittedFix:
     """`concerns` are those of the chain's decision, if one was made."""
     population, chain = served.population, served.chain
     if chain.acting_on(Target.FEATURES):
@@ -55,7 +53,8 @@ def parts_of_fix(
         item_groups=population.item_groups if options.needing_item_groups else None,
     )
     tensors, about_chain = chain.stored()
-    return options, Chain.restored(on_device(tensors, torch.device("cpu")), about_chain, chain.hidden, options), facts
+    on_cpu = Chain.restored(on_device(tensors, torch.device("cpu")), about_chain, chain.hidden, options)
+    return FittedFix(options, on_cpu, facts)
 
 
 def input_of(served: Recommender) -> Vectors | Ranked:

@@ -30,14 +30,14 @@ from recbole_fairness.data.vector_files import (
 from recbole_fairness.errors import UserError, caution, without_examples
 from recbole_fairness.files import check_writable
 from recbole_fairness.fix.applying import Application
-from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.findings import OtherFiles
+from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.from_recommender import audit_preferences, audit_recommender, check_inputs, fit_recommender
 from recbole_fairness.fix.joining import item_table, join
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.serving import check_history
-from recbole_fairness.fix.storing import check_audit_folder, check_fix_folder, write_audit, write_fix
+from recbole_fairness.fix.storing import Page, check_audit_folder, check_fix_folder, write_audit, write_fix
 from recbole_fairness.fix.summary import Summary
 from recbole_fairness.methods.base import Target
 from recbole_fairness.progress import Progress
@@ -88,7 +88,7 @@ class Files:
                 raise UserError(f"{output} lies inside {folder}, which it would damage. Choose another output.")
         check_writable(output)
 
-    def check_has_labels_for(self, fix: Fix) -> None:
+    def check_has_labels_for(self, fix: FittedFix) -> None:
         reading = [name for name, stage in fix.chain.stages.items() if not stage.label_use.is_free]
         if reading and self.users is None:
             raise UserError(f"{reading[0]} reads each user's label, so give --users. blind and blind_lists read none.")
@@ -175,7 +175,7 @@ class Files:
 
 
 def audit_files(
-    files: Files, attribute: str, settings: Mapping[str, Any], *, output: Path | None, overwrite: bool
+    files: Files, attribute: str, settings: Mapping[str, Any], page: Page, *, output: Path | None, overwrite: bool
 ) -> Results:
     options = Options.of_files(settings)
     if options.chain:
@@ -199,7 +199,7 @@ def audit_files(
     results = audit_recommender(options, parts[0], others, Progress(True), alone=alone)
     results.opt_in = audit_preferences(options, base, preferences) if preferences else None
     if output:
-        write_audit(output, results, options.for_files(), overwrite)
+        write_audit(output, results, options.for_files(), overwrite, page)
     return results
 
 
@@ -240,17 +240,24 @@ def _of_those_who_hide(base: Recommender, preferences: Preferences) -> Recommend
 
 
 def fit_files(
-    files: Files, attribute: str, settings: Mapping[str, Any], *, output: Path, overwrite: bool, strict: bool
-) -> Fix:
+    files: Files,
+    attribute: str,
+    settings: Mapping[str, Any],
+    page: Page,
+    *,
+    output: Path,
+    overwrite: bool,
+    strict: bool,
+) -> FittedFix:
     options = Options.of_files(settings)
     files.check_serve(options)
     check_fix_folder(output, overwrite, strict=strict)
-    fix = Fix.of(*fit_recommender(options, files.read_base(options, attribute), Progress(True), audit=True))
-    write_fix(output, fix, overwrite, strict=strict)
+    fix = fit_recommender(options, files.read_base(options, attribute), Progress(True), audit=True)
+    write_fix(output, fix, overwrite, page, strict=strict)
     return fix
 
 
-def application_for(fix: Fix, files: Files, *, strict: bool) -> Application:
+def application_for(fix: FittedFix, files: Files, *, strict: bool) -> Application:
     files.check_has_labels_for(fix)
     users = None
     if files.users and fix.chain.is_blind:
@@ -289,7 +296,7 @@ def move_file(
     return summaries[0]
 
 
-def apply_to_vectors(fix: Fix, files: Files, output: Path, *, strict: bool) -> list[str]:
+def apply_to_vectors(fix: FittedFix, files: Files, output: Path, *, strict: bool) -> list[str]:
     """Returns the account of who got which protection."""
     assert files.vectors is not None
     check_same_form(files.vectors, output)
@@ -305,7 +312,7 @@ def apply_to_vectors(fix: Fix, files: Files, output: Path, *, strict: bool) -> l
     return account
 
 
-def apply_to_candidates(fix: Fix, files: Files, k: int | None, *, strict: bool) -> tuple[pd.DataFrame, list[str]]:
+def apply_to_candidates(fix: FittedFix, files: Files, k: int | None, *, strict: bool) -> tuple[pd.DataFrame, list[str]]:
     """Returns the lists, and the account of who gets which protection."""
     use, ranked = application_for(fix, files, strict=strict), files.read_candidates()
     assert ranked is not None

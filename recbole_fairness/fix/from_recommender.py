@@ -16,10 +16,9 @@ from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.population import sample_rows
 from recbole_fairness.data.preferences import Preferences
 from recbole_fairness.errors import UserError, caution
-from recbole_fairness.fix.assembling import parts_of_fix
-from recbole_fairness.fix.chain import Chain
-from recbole_fairness.fix.facts import FixFacts
+from recbole_fairness.fix.assembling import fix_of
 from recbole_fairness.fix.findings import OtherFiles, audit_variants, audited_part
+from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.fitting import Fitter, fit_variant
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
@@ -44,10 +43,7 @@ def check_inputs(options: Options, *, has_vectors: bool, has_item_vectors: bool,
         )
 
 
-def fit_recommender(
-    options: Options, base: Recommender, progress: Progress, *, audit: bool
-) -> tuple[Options, Chain, FixFacts, Results | None]:
-    """The parts of a fix."""
+def fit_recommender(options: Options, base: Recommender, progress: Progress, *, audit: bool) -> FittedFix:
     hidden = Hidden.of(base.population.attributes)
     if options.has_budget:
         base = with_validation(base)
@@ -57,11 +53,11 @@ def fit_recommender(
         chain, fits = fitter.fit_chain(base, hidden)
         for warning in about_fits(hidden, fits):
             caution(warning)
-        return *parts_of_fix(options, base.behind(chain)), None
+        return fix_of(options, base.behind(chain))
     audited = audited_part(options, base)
     variant = fit_variant(fitter, base, hidden, audited)
-    options, chain, facts = parts_of_fix(options, base.behind(variant.served.chain))
-    return options, chain, facts, audit_variants(options, base.population, audited, {hidden: variant}, progress)
+    fix = fix_of(options, base.behind(variant.served.chain))
+    return fix.with_results(audit_variants(fix.options, base.population, audited, {hidden: variant}, progress))
 
 
 def with_validation(base: Recommender) -> Recommender:

@@ -18,11 +18,11 @@ from recbole_fairness.data.by_id import Gap, Ranked
 from recbole_fairness.data.groups import UNKNOWN, judged, users_of
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.errors import UserError, listed
-from recbole_fairness.fix.assembling import items_of, parts_of_fix
+from recbole_fairness.fix.assembling import fix_of, items_of
 from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.decision import judged_in
-from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.findings import audit_variants, audited_part
+from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.fitting import Fitter, Variant, fit_variant
 from recbole_fairness.fix.nightly import LIST_STAGE, behind_series, for_tonight, with_further_stage, with_list_stage
 from recbole_fairness.fix.options import Options
@@ -79,7 +79,7 @@ def judged_leaks(figures: VariantFigures, chain: Chain) -> Iterator[tuple[str, s
 class Proposal:
     """A release that is fitted and audited, and not yet written."""
 
-    fix: Fix
+    fix: FittedFix
     past: Past
     """With this night."""
     is_tightened: bool = False
@@ -102,7 +102,7 @@ class Proposal:
 class Tonight:
     options: Options
     base: Recommender
-    previous: Fix | None
+    previous: FittedFix | None
     past: Past
     limits: Limits
     outputs: list[str]
@@ -169,7 +169,7 @@ class Tonight:
         self.options.check_labels_left(self.base.population.given_attributes.values())
         fitter = Fitter(options=self.options, progress=self.progress)
         variant = fit_variant(fitter, self.base, Hidden.of(self.base.population.attributes), self.audited)
-        fix = Fix.of(*parts_of_fix(self.options, self.base.behind(variant.served.chain)))
+        fix = fix_of(self.options, self.base.behind(variant.served.chain))
         fix = for_tonight(fix, self.base, self.audited)
         return self._judged(fix, replace(variant, served=behind_series(fix, self.audited)))
 
@@ -177,10 +177,10 @@ class Tonight:
     def _past_of_audited(self) -> Past:
         return self.past.of(pd.Index(self.audited.population.user_ids))
 
-    def _judged(self, fix: Fix, variant: Variant) -> Proposal:
+    def _judged(self, fix: FittedFix, variant: Variant) -> Proposal:
         is_the_same = self.is_a_repeat and self.previous is not None and fix.chain.hash == self.previous.chain.hash
         number = (self.past.nights[-1].number if self.past.nights else 0) + (not is_the_same)
-        context = self._past_of_audited.context(self.previous and self.previous.results, number)
+        context = self._past_of_audited.context(self.previous.results if self.previous else None, number)
         variants, served = {fix.chain.hidden: variant}, variant.served
         results = audit_variants(
             self.options, self.base.population, self.audited, variants, self.progress, context=context
@@ -205,7 +205,7 @@ class Tonight:
         past = replace(past, labels_tried=count_labels(results.attributes, fix.chain.hidden)) if is_fitted else past
         return Proposal(fix=fix.changed(release=number).with_results(results), past=past)
 
-    def _shown(self, fix: Fix, served: Recommender) -> ServedOutputs:
+    def _shown(self, fix: FittedFix, served: Recommender) -> ServedOutputs:
         """Lists are kept in the series' numbering."""
         if LIST_STAGE not in fix.chain.stages:
             return ServedOutputs(served.all_vectors)
@@ -235,7 +235,7 @@ class Tonight:
         )
         return replace(tighter, is_tightened=True)
 
-    def _fall_for_others(self, before: Fix, after: Variant) -> str:
+    def _fall_for_others(self, before: FittedFix, after: Variant) -> str:
         """In words, if some attribute's leak clearly falls. Those whose labels earlier fits had would flatter both."""
         auditor = Auditor.of(self.audited.population.attributes, self.options, self.options.seed)
         by_folds = by_half(after, users_of(auditor.halves), Recommender.vectors)

@@ -18,8 +18,8 @@ from recbole_fairness.data.population import sample_rows
 from recbole_fairness.fix.assembling import fingerprint_of, input_of, items_of, usual_candidate_count
 from recbole_fairness.fix.chain import Chain, Rows
 from recbole_fairness.fix.drift import DriftDetector
-from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.findings import audited_part
+from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.fitting import Fitter, Variant, fit_variant
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
@@ -37,7 +37,7 @@ LIST_STAGE = "blind_lists"
 class _Nightly(Recommender):
     """Tonight's model behind the series' stages, which have their own numbering of the items."""
 
-    fix: Fix
+    fix: FittedFix
 
     def in_series(self, items: Tensor, scores: Tensor, rows: Rows) -> tuple[Tensor, Rows]:
         item_ids = pd.Index(self.population.item_ids)
@@ -50,7 +50,7 @@ class _Nightly(Recommender):
         return rescore_by_id(self.fix, numbers, scores, rows)
 
 
-def behind_series(fix: Fix, base: Recommender) -> _Nightly:
+def behind_series(fix: FittedFix, base: Recommender) -> _Nightly:
     assert base.population.history is not None
     history = _renumbered(base.population.history, pd.Index(base.population.history_ids), fix.history_ids)
     base = base.with_population(history=history, history_ids=fix.history_ids.to_numpy())
@@ -64,7 +64,7 @@ def _renumbered(pairs: Interactions, ids: pd.Index, new_ids: pd.Index) -> Intera
     return Interactions.of(pairs.users[numbers >= 0], numbers[numbers >= 0], pairs.n_users, len(new_ids))
 
 
-def for_tonight(fix: Fix, base: Recommender, audited: Recommender) -> Fix:
+def for_tonight(fix: FittedFix, base: Recommender, audited: Recommender) -> FittedFix:
     """With rows for the new items, the map into tonight's model, and what tells that model from any other."""
     fix = _with_read_out(_with_new_items(fix, base), base)
     fix = fix.changed(
@@ -76,11 +76,11 @@ def for_tonight(fix: Fix, base: Recommender, audited: Recommender) -> Fix:
     return _with_lists_extended(fix, audited) if LIST_STAGE in fix.chain.stages else fix
 
 
-def _with_stages(fix: Fix, stages: Mapping[str, Debiaser], **facts: Any) -> Fix:
+def _with_stages(fix: FittedFix, stages: Mapping[str, Debiaser], **facts: Any) -> FittedFix:
     return fix.changed(chain=replace(fix.chain, stages={**fix.chain.stages, **stages}), **facts)
 
 
-def _with_new_items(fix: Fix, base: Recommender) -> Fix:
+def _with_new_items(fix: FittedFix, base: Recommender) -> FittedFix:
     tower, items, population = fix.chain.tower, items_of(base), base.population
     assert tower is not None and items is not None and population.history is not None
     tonight = pd.Index(population.history_ids)
@@ -97,7 +97,7 @@ def _with_new_items(fix: Fix, base: Recommender) -> Fix:
     return _with_stages(fix, {"tower": tower}, history_ids=list(ids))
 
 
-def _with_read_out(fix: Fix, base: Recommender) -> Fix:
+def _with_read_out(fix: FittedFix, base: Recommender) -> FittedFix:
     """It is fitted on the tower's output as that is before any protection, so it cannot undo the protection."""
     tower, some = (
         fix.chain.tower,
@@ -113,14 +113,14 @@ def _with_read_out(fix: Fix, base: Recommender) -> Fix:
     return fix.changed(chain=replace(fix.chain, read_out=read_out, unit_length=base.has_unit_vectors))
 
 
-def _in_one_numbering(fix: Fix, stage: Debiaser, item_ids: pd.Index) -> Fix:
+def _in_one_numbering(fix: FittedFix, stage: Debiaser, item_ids: pd.Index) -> FittedFix:
     """With this list stage, which numbers the items as `item_ids` does, in the tower's numbering."""
     assert isinstance(stage, BlindLists)
     renumbered = stage.renumbered(torch.from_numpy(item_ids.get_indexer(fix.history_ids)))
     return _with_stages(fix, {LIST_STAGE: renumbered}, item_ids=list(fix.history_ids), has_spare_item=True)
 
 
-def _with_lists_extended(fix: Fix, audited: Recommender) -> Fix:
+def _with_lists_extended(fix: FittedFix, audited: Recommender) -> FittedFix:
     """Two list stages together would give the leak back, so the one that there is only learns the new items."""
     fix = _in_one_numbering(fix, fix.chain.stages[LIST_STAGE], fix.item_ids)
     served, stage = behind_series(fix, audited), fix.chain.stages[LIST_STAGE]
@@ -145,15 +145,17 @@ def _fitted_on(model: Backbone, options: Options, base: Recommender, progress: P
 
 
 def _extended_by(
-    fitted: Variant, extend: Callable[[Chain], Fix], audited: Recommender, output: str
-) -> tuple[Fix, Variant]:
+    fitted: Variant, extend: Callable[[Chain], FittedFix], audited: Recommender, output: str
+) -> tuple[FittedFix, Variant]:
     """`fitted` is of new stages alone. Its folds stand for other users only in the output that those change."""
     fix, *folds = (extend(own.chain) for own in (fitted.served, *fitted.held_out))
     held_out = tuple(behind_series(own, audited) for own in folds)
     return fix, Variant(served=behind_series(fix, audited), held_out=held_out, fits=fitted.fits, refitted=(output,))
 
 
-def with_further_stage(fix: Fix, base: Recommender, audited: Recommender, progress: Progress) -> tuple[Fix, Variant]:
+def with_further_stage(
+    fix: FittedFix, base: Recommender, audited: Recommender, progress: Progress
+) -> tuple[FittedFix, Variant]:
     """On top of the code, for more labels or another attribute. It reads nothing else, so it reveals no more."""
     chain, items = fix.chain, items_of(base)
     assert chain.read_out is not None and items is not None
@@ -163,7 +165,7 @@ def with_further_stage(fix: Fix, base: Recommender, audited: Recommender, progre
     hiding = [name for name in fix.options.acting_on(Target.VECTORS) if name != "tower"]
     fitted = _fitted_on(Backbone.of_vectors(codes.float(), head), _only(fix.options, hiding), base, progress)
 
-    def extend(added: Chain) -> Fix:
+    def extend(added: Chain) -> FittedFix:
         stages = {f"{name}.{len(chain.stages)}": stage for name, stage in added.stages.items()}
         longer = replace(chain, hidden=added.hidden, table=added.table, stages={**chain.stages, **stages})
         return fix.changed(chain=longer, labellings=dict(base.population.labellings) | fix.facts.labellings)
@@ -171,7 +173,9 @@ def with_further_stage(fix: Fix, base: Recommender, audited: Recommender, progre
     return _extended_by(fitted, extend, audited, "vectors")
 
 
-def with_list_stage(fix: Fix, base: Recommender, audited: Recommender, progress: Progress) -> tuple[Fix, Variant]:
+def with_list_stage(
+    fix: FittedFix, base: Recommender, audited: Recommender, progress: Progress
+) -> tuple[FittedFix, Variant]:
     """For a series that began without one. It is fitted on the candidates that the released vectors retrieve."""
     vectors = behind_series(fix, base).vectors(base.users)
     assert base.model.head is not None
@@ -180,7 +184,7 @@ def with_list_stage(fix: Fix, base: Recommender, audited: Recommender, progress:
     )
     fix = fix.changed(candidates=usual_candidate_count(base, fix.options))
 
-    def extend(added: Chain) -> Fix:
+    def extend(added: Chain) -> FittedFix:
         return _in_one_numbering(fix, added.stages[LIST_STAGE], pd.Index(base.population.item_ids))
 
     return _extended_by(fitted, extend, audited, "lists")

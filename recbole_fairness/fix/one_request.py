@@ -1,22 +1,5 @@
 """A fix on one user's vector or candidates, as a live service calls it: no labels, no ids of users, and no tables."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from recbole_fairness.fix.serving import (
-    UNMET_ITEM,
-    check_history,
-    check_serves_anyone,
-    check_takes_candidates,
-    check_takes_vectors,
-    move_anyone,
-    rescore_anyone,
-)
-
-if TYPE_CHECKING:
-    from recbole_fairness.fix.estimator import Fix
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -33,6 +16,16 @@ from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.errors import UserError, caution
 from recbole_fairness.fix.account import account_of
 from recbole_fairness.fix.chain import NEW_USER, Rows
+from recbole_fairness.fix.fitted import FittedFix
+from recbole_fairness.fix.serving import (
+    UNMET_ITEM,
+    check_history,
+    check_serves_anyone,
+    check_takes_candidates,
+    check_takes_vectors,
+    move_anyone,
+    rescore_anyone,
+)
 from recbole_fairness.methods.base import Target
 
 _PADDING = "-1"
@@ -41,7 +34,7 @@ _PADDING = "-1"
 class OneRequest:
     """It changes nothing of its own in a call, so threads may share it."""
 
-    def __init__(self, fix: Fix) -> None:
+    def __init__(self, fix: FittedFix) -> None:
         check_serves_anyone(fix, "One user's request")
         self.fix = fix
 

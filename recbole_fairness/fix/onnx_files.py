@@ -1,16 +1,5 @@
 """A fix as ONNX files. torch's exporter traces the very code that serves, so there is no second implementation."""
 
-from __future__ import annotations
-
-from functools import partial
-from typing import TYPE_CHECKING
-
-from recbole_fairness.files import check_writable
-from recbole_fairness.fix.serving import check_serves_anyone, move_anyone, rescore_anyone
-
-if TYPE_CHECKING:
-    from recbole_fairness.fix.estimator import Fix
-
 import contextlib
 import copy
 import io
@@ -18,6 +7,7 @@ import json
 import logging
 import string
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +19,9 @@ from recbole_fairness import __version__
 from recbole_fairness.audit.refusals import clear
 from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.errors import UserError, check_limit, own_filters
-from recbole_fairness.files import write_bytes, write_json
+from recbole_fairness.files import check_writable, write_bytes, write_json
+from recbole_fairness.fix.fitted import FittedFix
+from recbole_fairness.fix.serving import check_serves_anyone, move_anyone, rescore_anyone
 from recbole_fairness.methods.base import Target
 from recbole_fairness.process import own_randomness
 
@@ -46,7 +38,7 @@ class _Serving(torch.nn.Module):
         return self.serve(*inputs)
 
 
-def export_onnx(fix: Fix, path: Path, overwrite: bool, *, strict: bool) -> list[str]:
+def export_onnx(fix: FittedFix, path: Path, overwrite: bool, *, strict: bool) -> list[str]:
     """Write a file for what the fix does to vectors, and one for candidates, each with its facts. Returns notes."""
     check_serves_anyone(fix, "An ONNX file")
     paths = {target: path for target in Target if fix.chain.acting_on(target)}
@@ -79,7 +71,7 @@ def _facts_beside(path: Path) -> Path:
     return path.with_name(f"{path.name}.json")
 
 
-def _facts(fix: Fix, target: Target) -> dict[str, Any]:
+def _facts(fix: FittedFix, target: Target) -> dict[str, Any]:
     facts = {
         "item_ids": fix.facts.history_ids if target is Target.VECTORS else fix.facts.item_ids,
         "fingerprint": fix.facts.fingerprint and fix.facts.fingerprint.as_json(),
@@ -95,7 +87,7 @@ def _each_once(seen: Tensor) -> Tensor:
     return ordered[:, 1:].where(ordered[:, 1:] != ordered[:, :-1], NO_ITEM)
 
 
-def _of_vectors(fix: Fix) -> Any:
+def _of_vectors(fix: FittedFix) -> Any:
     if fix.chain.tower is None:
         example = {"vectors": torch.zeros(_EXAMPLE_USERS, fix.facts.width)}
         return _traced(partial(move_anyone, fix), example, [{0: "users"}], output="served_vectors")
@@ -107,7 +99,7 @@ def _of_vectors(fix: Fix) -> Any:
     return _traced(serve, example, [{0: "users", 1: "history"}], output="served_vectors")
 
 
-def _of_candidates(fix: Fix) -> Any:
+def _of_candidates(fix: FittedFix) -> Any:
     def serve(items: Tensor, scores: Tensor, seen: Tensor) -> Tensor:
         return rescore_anyone(fix, items, scores, _each_once(seen))
 

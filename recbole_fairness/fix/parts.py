@@ -34,9 +34,9 @@ from recbole_fairness.files import (
 from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.chain import OUTPUT_OF
 from recbole_fairness.fix.cluster import Workers, run_on_cluster
-from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.from_files import Files, application_for, move_file
 from recbole_fairness.fix.serving import check_history
+from recbole_fairness.fix.storing import read_fix
 from recbole_fairness.fix.summary import Summary, check_no_user_twice
 from recbole_fairness.methods.base import Target
 from recbole_fairness.progress import Progress
@@ -103,7 +103,7 @@ def _state_of(*paths: Path | None) -> str:
 def _application(job: _Job) -> Application:
     """A worker opens the fix and the labels once for each job. Only all parts together can be refused."""
     files = Files(users=job.users, preferences=job.preferences, encoding=job.encoding)
-    fix = Fix.load(job.fix)
+    fix = read_fix(job.fix)
     if fix.chain.hash != job.fix_hash:
         raise UserError(f"{job.fix} has been replaced while it was applied. Run the command again.")
     return application_for(fix, files, strict=False)
@@ -154,7 +154,7 @@ def apply_to_parts(
 ) -> list[str]:
     """Returns the account of who got which protection."""
     use, target = (
-        application_for(Fix.load(folder), files, strict=strict),
+        application_for(read_fix(folder), files, strict=strict),
         Target.VECTORS if files.vectors else Target.SCORES,
     )
     if files.vectors:

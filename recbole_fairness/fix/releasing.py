@@ -21,7 +21,7 @@ from recbole_fairness.data.writing import list_table, write_table
 from recbole_fairness.errors import ProtectionLostError, UserError, list_names
 from recbole_fairness.files import check_writable, clear_leftovers, locked, whole_file
 from recbole_fairness.fix.cluster import Workers
-from recbole_fairness.fix.estimator import Fix
+from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.from_files import Files, apply_to_vectors
 from recbole_fairness.fix.from_recommender import check_inputs, with_validation
 from recbole_fairness.fix.night import Limits, Proposal, Tonight, judged_leaks
@@ -30,7 +30,7 @@ from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.parts import apply_to_parts, check_parts_output
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.series import Past, is_started, read_series, record, write_series
-from recbole_fairness.fix.storing import fill_folder
+from recbole_fairness.fix.storing import Page, fill_folder
 from recbole_fairness.methods.base import Target
 from recbole_fairness.progress import Progress
 from recbole_fairness.settings import split_commas
@@ -45,7 +45,7 @@ _WORN_OUT = (
 
 @dataclass(frozen=True, kw_only=True)
 class ReleaseCall:
-    """Named as the command's flags are."""
+    """Named as the command's flags are, but for `page`."""
 
     series: Path
     files: Files
@@ -59,6 +59,7 @@ class ReleaseCall:
     forget_missing: bool
     dry_run: bool
     strict: bool
+    page: Page
 
     @property
     def outputs(self) -> list[str]:
@@ -94,7 +95,7 @@ def _recorded(series: Path) -> Iterator[dict[str, Any]]:
         record(series, entry)
 
 
-def _read_tonight(call: ReleaseCall, previous: Fix | None, past: Past, entry: dict[str, Any]) -> Tonight:
+def _read_tonight(call: ReleaseCall, previous: FittedFix | None, past: Past, entry: dict[str, Any]) -> Tonight:
     options, names = _options(call, previous), split_commas(call.attribute)
     hidden_so_far = previous.chain.hidden.attributes if previous else []
     if lacking := [name for name in hidden_so_far if name not in names]:
@@ -131,7 +132,7 @@ def _read_tonight(call: ReleaseCall, previous: Fix | None, past: Past, entry: di
     if call.new and previous and not (tonight.is_a_repeat and past.nights[-1].number == 1):
         raise UserError(f"{call.series} is a series already, so leave out --new.")
     if previous and len(missing.missing) and not call.dry_run:  # whatever becomes of this night
-        write_series(call.series, previous, remaining)
+        write_series(call.series, previous, remaining, call.page)
     return tonight
 
 
@@ -171,7 +172,7 @@ def _figures_of(proposal: Proposal, call: ReleaseCall) -> dict[str, Any]:
 
 def _publish(call: ReleaseCall, proposal: Proposal, base: Recommender) -> None:
     """The series moves on once the outputs are whole, and before they get their names. So none goes unrecorded."""
-    fix, keep = proposal.fix, partial(write_series, call.series, proposal.fix, proposal.past)
+    fix, keep = proposal.fix, partial(write_series, call.series, proposal.fix, proposal.past, call.page)
     files = Files(users=None, vectors=call.files.vectors, seen=call.files.seen, encoding=call.files.encoding)
     for path in filter(None, (call.output, call.lists_output)):
         clear_leftovers(path.resolve())
@@ -182,20 +183,20 @@ def _publish(call: ReleaseCall, proposal: Proposal, base: Recommender) -> None:
             for_workers = Path(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix=".partial-", dir=call.series.resolve().parent))
             )
-            fill_folder(for_workers, fix.changed())
+            fill_folder(for_workers, fix.changed(), call.page)
             apply_to_parts(for_workers, files, call.output, call.workers, strict=call.strict, before_keeping=keep)
         else:
             apply_to_vectors(fix, files, stack.enter_context(whole_file(call.output)), strict=call.strict)
             keep()
 
 
-def _lists(fix: Fix, base: Recommender) -> pd.DataFrame:
+def _lists(fix: FittedFix, base: Recommender) -> pd.DataFrame:
     served, k = behind_series(fix, base), fix.options.list_length
     protection = fix.chain.outcomes(served.rows(served.users), None, k).sentences()
     return list_table(base.population.user_ids, base.population.item_ids, *served.lists(served.users, k), protection)
 
 
-def _options(call: ReleaseCall, previous: Fix | None) -> Options:
+def _options(call: ReleaseCall, previous: FittedFix | None) -> Options:
     """Those of the first fit, with tonight's for the audit."""
     before = (
         {key: own for key, own in previous.options.for_files().items() if key not in _OF_ONE_NIGHT} if previous else {}

@@ -18,9 +18,9 @@ from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.errors import UserError
 from recbole_fairness.files import finish_replacing, whole_folder
-from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.evaluation import Context
-from recbole_fairness.fix.storing import FIX_FILES, fill_folder
+from recbole_fairness.fix.fitted import FittedFix
+from recbole_fairness.fix.storing import FIX_FILES, Page, fill_folder, read_fix
 from recbole_fairness.settings import Record
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
 
@@ -114,14 +114,14 @@ def is_started(folder: Path) -> bool:
     return (folder / _RELEASES).is_file()
 
 
-def read_series(folder: Path) -> tuple[Fix | None, Past]:
+def read_series(folder: Path) -> tuple[FittedFix | None, Past]:
     """There is no fix before the first release."""
     own_files = {_RECORD, _RELEASES, *FIX_FILES} if is_started(folder) else {_RECORD}
     if folder.exists() and (others := {path.name for path in folder.iterdir()} - own_files):
         raise UserError(f"{folder} holds other files, such as {min(others)}, and each release replaces the folder.")
     if not is_started(folder):
         return None, Past()
-    fix = Fix.load(folder)
+    fix = read_fix(folder)
     tensors, facts = read_tensors(folder / _RELEASES)
     nights = tuple(map(Night.model_validate, facts["nights"]))
     served = tuple(ServedOutputs(tensors[str(night.number)], tensors.get(f"lists/{night.number}")) for night in nights)
@@ -137,7 +137,7 @@ def count_labels(groups: Mapping[str, GroupSizes], hidden: Hidden) -> int:
     return sum(sum(groups[name].groups.values()) for name in hidden.attributes)
 
 
-def write_series(folder: Path, fix: Fix, past: Past) -> None:
+def write_series(folder: Path, fix: FittedFix, past: Past, page: Page) -> None:
     tensors = prefixed("fitted", {key: mask.clone() for key, mask in past.fitted.items()})
     for night, own in zip(past.nights, past.served, strict=True):
         tensors[str(night.number)] = _vectors(own).float()
@@ -145,7 +145,7 @@ def write_series(folder: Path, fix: Fix, past: Past) -> None:
     facts = {"ids": list(past.ids), "nights": [own.as_json() for own in past.nights], "labels_tried": past.labels_tried}
     with whole_folder(folder, private=True) as scratch:
         write_tensors(scratch / _RELEASES, tensors, facts)
-        fill_folder(scratch, fix)
+        fill_folder(scratch, fix, page)
         if (folder / _RECORD).exists():
             shutil.copy(folder / _RECORD, scratch)
 

@@ -1,10 +1,7 @@
 """What a fix takes, and how it serves in its own numbering of the items."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,24 +11,22 @@ from recbole_fairness.data.groups import UNKNOWN
 from recbole_fairness.data.scoring import NO_ITEM, spread_out
 from recbole_fairness.errors import UserError
 from recbole_fairness.fix.chain import Rows
+from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.methods.base import Audience, LabelUse, Target
 from recbole_fairness.methods.list_proxy import ProxyDebiaser
-
-if TYPE_CHECKING:
-    from recbole_fairness.fix.estimator import Fix
 
 UNMET_ITEM = -2
 """Stands for an item that the fit never met."""
 
 
-def check_takes_vectors(fix: Fix, width: int) -> None:
+def check_takes_vectors(fix: FittedFix, width: int) -> None:
     if not fix.chain.acting_on(Target.VECTORS):
         raise UserError(f"This fix ({', '.join(fix.chain.stages)}) changes no vectors. Give it candidates.")
     if width != fix.facts.width:
         raise UserError(f"The debiaser was fitted on {fix.facts.width} columns, not {width}.")
 
 
-def check_history(fix: Fix, *, has_history: bool) -> None:
+def check_history(fix: FittedFix, *, has_history: bool) -> None:
     """For a use on vectors."""
     if fix.chain.tower and not has_history:
         raise UserError("This fix makes each vector from the user's history, so give their seen items too.")
@@ -39,19 +34,19 @@ def check_history(fix: Fix, *, has_history: bool) -> None:
         raise UserError("Seen items go with candidates, or with the vectors of a fix that has a tower.")
 
 
-def check_takes_candidates(fix: Fix) -> None:
+def check_takes_candidates(fix: FittedFix) -> None:
     if not fix.chain.acting_on(Target.SCORES):
         raise UserError(f"This fix ({', '.join(fix.chain.stages)}) changes no candidates. Give it vectors.")
 
 
-def item_numbers(fix: Fix, ranked: Ranked) -> Tensor:
+def item_numbers(fix: FittedFix, ranked: Ranked) -> Tensor:
     """The candidates in the fit's numbering, with NO_ITEM and UNMET_ITEM."""
     numbers = torch.from_numpy(fix.item_ids.get_indexer(ranked.item_ids))
     numbers[numbers < 0] = UNMET_ITEM
     return numbers[ranked.items].masked_fill(ranked.items == NO_ITEM, NO_ITEM)
 
 
-def check_serves_anyone(fix: Fix, purpose: str) -> None:
+def check_serves_anyone(fix: FittedFix, purpose: str) -> None:
     for name, stage in fix.chain.stages.items():
         if stage.per_user:
             raise UserError(f"{purpose} takes a fix that serves anyone, and {name} has parameters for each user.")
@@ -61,14 +56,14 @@ def check_serves_anyone(fix: Fix, purpose: str) -> None:
             )
 
 
-def about_another_model(fix: Fix, symptom: str) -> str:
+def about_another_model(fix: FittedFix, symptom: str) -> str:
     remedy = (
         "Protect a model that is retrained with 'recbole-fair release'." if fix.chain.serves_anyone else "Fit again."
     )
     return f"{symptom}, so its audit does not hold. The model may have been retrained. {remedy}"
 
 
-def about_item_vectors(fix: Fix, items: Vectors, *, have_ids: bool = True) -> list[str]:
+def about_item_vectors(fix: FittedFix, items: Vectors, *, have_ids: bool = True) -> list[str]:
     """The refusal, if they are another model's."""
     fingerprint = fix.facts.fingerprint
     if fingerprint is None:
@@ -79,25 +74,25 @@ def about_item_vectors(fix: Fix, items: Vectors, *, have_ids: bool = True) -> li
     return [about_another_model(fix, f"These item vectors are not those of the fix: {mismatch}")]
 
 
-def about_missing_history(fix: Fix) -> list[str]:
+def about_missing_history(fix: FittedFix) -> list[str]:
     """The warning, if there is one, for candidates that come without the users' seen items."""
     if not fix.chain.lists_read_history:
         return []
     return ["The fit and its audit read the users' histories. Without their seen items, the lists hide less."]
 
 
-def about_few_candidates(fix: Fix, count: int) -> list[str]:
+def about_few_candidates(fix: FittedFix, count: int) -> list[str]:
     if count >= fix.facts.candidates:
         return []
     return [f"Users have {count} candidates. The audit was for {fix.facts.candidates}, so fetch that many."]
 
 
-def rescore_by_id(fix: Fix, items: Tensor, scores: Tensor, rows: Rows) -> Tensor:
+def rescore_by_id(fix: FittedFix, items: Tensor, scores: Tensor, rows: Rows) -> Tensor:
     """New scores for candidates in the fit's numbering."""
     return _around_unmet(fix, items, scores, partial(fix.chain.rescore, rows=rows, n_items=fix.facts.n_items))
 
 
-def move_anyone(fix: Fix, vectors: Tensor, seen: Tensor | None = None) -> Tensor:
+def move_anyone(fix: FittedFix, vectors: Tensor, seen: Tensor | None = None) -> Tensor:
     """For a chain that serves anyone. One request and an ONNX file both go through this.
 
     For a tower, `seen` has a row of distinct item numbers for each user, in which negative ones are padding.
@@ -106,7 +101,7 @@ def move_anyone(fix: Fix, vectors: Tensor, seen: Tensor | None = None) -> Tensor
     return fix.chain.move_batch(vectors, _anyone(vectors, pairs))
 
 
-def rescore_anyone(fix: Fix, items: Tensor, scores: Tensor, seen: Tensor) -> Tensor:
+def rescore_anyone(fix: FittedFix, items: Tensor, scores: Tensor, seen: Tensor) -> Tensor:
     """Likewise."""
     times_seen = (items[:, :, None] == seen[:, None]).float().sum(dim=2)  # ONNX sums floats fastest
     scores = scores.where(((times_seen == 0) | (items == UNMET_ITEM)) & (items != NO_ITEM), -torch.inf)
@@ -116,7 +111,7 @@ def rescore_anyone(fix: Fix, items: Tensor, scores: Tensor, seen: Tensor) -> Ten
     )
 
 
-def _around_unmet(fix: Fix, items: Tensor, scores: Tensor, rescore: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+def _around_unmet(fix: FittedFix, items: Tensor, scores: Tensor, rescore: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     is_unmet = items == UNMET_ITEM
     if fix.facts.has_spare_item:
         return rescore(items.masked_fill(is_unmet, fix.facts.n_items - 1), scores)
@@ -128,7 +123,7 @@ def _around_unmet(fix: Fix, items: Tensor, scores: Tensor, rescore: Callable[[Te
     return rescore(items, scores.masked_fill(is_unmet, -torch.inf)).where(~is_unmet, scores)
 
 
-def rescore_among_all(fix: Fix, items: Tensor, scores: Tensor, rows: Rows) -> Tensor:
+def rescore_among_all(fix: FittedFix, items: Tensor, scores: Tensor, rows: Rows) -> Tensor:
     """As `rescore_by_id`, by way of a score for every item. The candidates may still hold seen items."""
     is_met = items >= 0
     met_items = items.masked_fill(~is_met, NO_ITEM)

@@ -1,20 +1,7 @@
 """The folder of a fix, and that of an audit. docs/production.md describes the format."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
-
-from recbole_fairness.files import check_writable
-from recbole_fairness.fix.decision import moves_by_label
-from recbole_fairness.fix.facts import FixFacts
-from recbole_fairness.formats.upgrades import with_stored_fields
-from recbole_fairness.settings import Record
-from recbole_fairness.yaml_files import SHIPPED, read_yaml
-
-if TYPE_CHECKING:
-    from recbole_fairness.fix.estimator import Fix
-
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +13,26 @@ from recbole_fairness.audit.results import Results
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.data.items import ItemGroups
 from recbole_fairness.errors import UserError
-from recbole_fairness.files import MANIFEST, FolderKind, finish_replacing, whole_folder, write_json, write_text
+from recbole_fairness.files import (
+    MANIFEST,
+    FolderKind,
+    check_writable,
+    finish_replacing,
+    read_whole,
+    whole_folder,
+    write_json,
+    write_text,
+)
 from recbole_fairness.fix.chain import Chain
+from recbole_fairness.fix.decision import moves_by_label
 from recbole_fairness.fix.drift import DriftDetector
+from recbole_fairness.fix.fitted import FittedFix, FixFacts
 from recbole_fairness.fix.known_users import KnownUsers
 from recbole_fairness.fix.options import Options
-from recbole_fairness.formats.upgrades import RETIRED_KEY, upgraded_fix, upgraded_results
+from recbole_fairness.formats.upgrades import RETIRED_KEY, upgraded_fix, upgraded_results, with_stored_fields
+from recbole_fairness.settings import Record
 from recbole_fairness.tensors import prefixed, read_tensors, under, write_tensors
+from recbole_fairness.yaml_files import SHIPPED, read_yaml
 
 FIX_FORMAT = 4
 
@@ -41,6 +41,9 @@ _RESULTS, _REPORT = "results.json", "report.html"
 _FIX = FolderKind(noun="fix", format=FIX_FORMAT, needed=(FACTS, _TENSORS), optional=(_RESULTS, _REPORT))
 _AUDIT_FILES = {_RESULTS, _REPORT}
 FIX_FILES = _AUDIT_FILES | {FACTS, _TENSORS, MANIFEST, RETIRED_KEY}
+
+Page = Callable[[Results, Mapping[str, Any]], str]
+"""From an audit and its settings to the text of `report.html`."""
 
 
 class _Layout(Record):
@@ -65,7 +68,7 @@ def check_fix_folder(path: Path, overwrite: bool, *, strict: bool, chain: Chain 
     finish_replacing(path)
     _check_folder(path, overwrite, FIX_FILES)
     try:
-        _, earlier, _ = read_fix(path)
+        earlier = _read_without_results(path).chain
     except UserError:  # there is none that could still be in use
         return
     if earlier.hides and earlier.serves_anyone and not (chain and chain.hash == earlier.hash):
@@ -88,10 +91,10 @@ def _check_folder(path: Path, overwrite: bool, own_files: set[str]) -> None:
         raise UserError(f"{path} is the working directory. Choose a folder inside it.")
 
 
-def write_audit(path: Path, results: Results, settings: Mapping[str, Any], overwrite: bool) -> None:
+def write_audit(path: Path, results: Results, settings: Mapping[str, Any], overwrite: bool, page: Page) -> None:
     with whole_folder(path) as scratch:
         check_audit_folder(path, overwrite)
-        _write_results(scratch, results, settings)
+        _write_results(scratch, results, settings, page)
 
 
 def _tensors_of(facts: FixFacts) -> dict[str, Tensor]:
@@ -103,13 +106,13 @@ def _tensors_of(facts: FixFacts) -> dict[str, Tensor]:
     return tensors
 
 
-def write_fix(path: Path, fix: Fix, overwrite: bool, *, strict: bool) -> None:
+def write_fix(path: Path, fix: FittedFix, overwrite: bool, page: Page, *, strict: bool) -> None:
     with whole_folder(path, private=not fix.chain.serves_anyone) as scratch:
         check_fix_folder(path, overwrite, strict=strict, chain=fix.chain)
-        fill_folder(scratch, fix)
+        fill_folder(scratch, fix, page)
 
 
-def fill_folder(folder: Path, fix: Fix) -> None:
+def fill_folder(folder: Path, fix: FittedFix, page: Page) -> None:
     """With the fix's files, and a manifest of all that it then holds."""
     facts, (of_chain, about_chain) = fix.facts, fix.chain.stored()
     layout = _Layout(
@@ -121,18 +124,20 @@ def fill_folder(folder: Path, fix: Fix) -> None:
     write_tensors(folder / _TENSORS, of_chain | _tensors_of(facts))
     write_json(folder / FACTS, facts.as_json() | layout.as_json())
     if fix.results:
-        _write_results(folder, fix.results, layout.settings)
+        _write_results(folder, fix.results, layout.settings, page)
     _FIX.seal(folder, sorted(folder.iterdir()))
 
 
-def _write_results(folder: Path, results: Results, settings: Mapping[str, Any]) -> None:
-    from recbole_fairness.report.pages import run_page  # slow to import, and serving never needs it
-
+def _write_results(folder: Path, results: Results, settings: Mapping[str, Any], page: Page) -> None:
     write_json(folder / _RESULTS, results.as_json())
-    write_text(folder / _REPORT, run_page(results, settings))
+    write_text(folder / _REPORT, page(results, settings))
 
 
-def read_fix(folder: Path) -> tuple[Options, Chain, FixFacts]:
+def read_fix(folder: Path) -> FittedFix:
+    return read_whole(folder, lambda: replace(_read_without_results(folder), results=_read_results(folder)))
+
+
+def _read_without_results(folder: Path) -> FittedFix:
     if not (folder / FACTS).is_file():
         raise UserError(f"{folder} is not a fix: it has no {FACTS}. Make one with 'fit', or with 'export RUN --fix'.")
     _FIX.check(folder)
@@ -148,7 +153,7 @@ def read_fix(folder: Path) -> tuple[Options, Chain, FixFacts]:
     chain = Chain.restored(tensors, about_chain, Hidden.of(facts.labellings), options)
     if layout.awaits_clearing:
         facts.concerns += moves_by_label(chain, None)
-    return options, chain, facts
+    return FittedFix(options, chain, facts)
 
 
 def _parts_in(tensors: dict[str, Tensor], layout: _Layout, n_items: int) -> dict[str, Any]:
@@ -163,7 +168,7 @@ def _parts_in(tensors: dict[str, Tensor], layout: _Layout, n_items: int) -> dict
     return parts
 
 
-def read_results(folder: Path) -> Results | None:
+def _read_results(folder: Path) -> Results | None:
     if not (folder / _RESULTS).is_file():
         return None
     try:

@@ -1,12 +1,5 @@
 """What happened in one use of a fix, or in one part of it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from recbole_fairness.fix.estimator import Fix
-
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +12,7 @@ from pydantic import Field
 from recbole_fairness.errors import UserError, without_examples
 from recbole_fairness.fix.account import losses_in
 from recbole_fairness.fix.drift import DriftStatistics
+from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.treatment import Outcome
 from recbole_fairness.settings import Record
 
@@ -71,7 +65,7 @@ class Summary(Record):
             tally[outcome] += count
         return tally
 
-    def all_losses(self, fix: Fix) -> list[str]:
+    def all_losses(self, fix: FittedFix) -> list[str]:
         losses = self.losses + losses_in(self.tally, fix.chain)
         users = self.tally.total()
         if users > _FEW_USERS and 2 * self.without_history > users:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from recbole.model.abstract_recommender import GeneralRecommender
@@ -19,9 +19,8 @@ from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.population import Population
 from recbole_fairness.errors import UserError
 from recbole_fairness.fix.account import about_length
-from recbole_fairness.fix.assembling import parts_of_fix
+from recbole_fairness.fix.assembling import fix_of
 from recbole_fairness.fix.chain import Chain
-from recbole_fairness.fix.estimator import Fix
 from recbole_fairness.fix.options import Options, without_file_settings
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.stored_model import MODEL_ENTRY
@@ -36,6 +35,9 @@ from recbole_fairness.plugin.sequences import sequence_encoder
 from recbole_fairness.process import undisturbed
 from recbole_fairness.store import Store
 from recbole_fairness.tensors import on_device, under
+
+if TYPE_CHECKING:
+    from recbole_fairness.api.estimator import Fix
 
 
 def base_config(config: Any) -> Any:
@@ -111,9 +113,11 @@ class Protected(GeneralRecommender):
         return self._served.at_validation() if self.is_validating else self._served
 
     @property
-    def fix(self) -> Fix:
+    def fix(self) -> "Fix":
         """The fitted debiasers without the model, to save, to export or to apply to vectors and candidates."""
-        return Fix.of(*parts_of_fix(self.options, self.served, self.concerns))
+        from recbole_fairness.api.estimator import Fix
+
+        return Fix.of(fix_of(self.options, self.served, self.concerns))
 
     def full_sort_predict(self, interaction: Any) -> Tensor:
         """In RecBole's numbering, whose user 0 and item 0 are padding."""

@@ -1,1 +1,1 @@
-"""A run's settings, steps and folder, and serving from it."""
+"""A run's settings, data and folder."""

@@ -11,8 +11,8 @@ import pytest
 import yaml
 from scipy import stats
 
+from recbole_fairness.api.run import load_run
 from recbole_fairness.audit.statistics import Difference
-from recbole_fairness.run.finished import load_run
 from recbole_fairness.run.folder import RunFolder
 
 

@@ -60,9 +60,8 @@ def test_no_output_is_written_over_a_part_of_a_stored_folder(cli, debiased):
 
 
 def test_a_fix_that_is_being_replaced_loads_as_the_old_or_the_new():
-    fixes = [Fix.load("fix", strict=False).changed(matrix=name) for name in "ab"]
-    for fix in fixes:
-        fix.strict = False
+    fixes = [Fix.load("fix", strict=False) for _ in range(2)]
+    fixes[1].facts.matrix = "another"
     fixes[1].chain.stages["blind"].centre.add_(1)
     expected, stop = {fix.facts.matrix: fix.chain.hash for fix in fixes}, threading.Event()
     fixes[0].save("shared")

@@ -11,6 +11,7 @@ from helpers import BRIEF, PUBLISHED, QUICK, flags, lenient, toy_tables, warned,
 from populations import fitted
 
 from recbole_fairness import Fix, audit_arrays, run_experiment
+from recbole_fairness.api.run import load_run
 from recbole_fairness.audit.attacks import Auditor
 from recbole_fairness.audit.audit import leaks_of
 from recbole_fairness.audit.observations import Observations, ServedOutputs
@@ -19,7 +20,6 @@ from recbole_fairness.audit.settings import AttackSettings
 from recbole_fairness.audit.verdicts import join_verdicts
 from recbole_fairness.data.hidden import Hidden
 from recbole_fairness.fix.decision import decide
-from recbole_fairness.run.finished import load_run
 from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.plan import make_plan
 

@@ -63,7 +63,7 @@ def test_ctrl_c_then_resume_with_recboles_own_trainer(toy, cli, monkeypatch, mod
 
 def test_a_run_interrupted_before_it_has_copied_its_base_resumes(base, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
-        patch.setattr("recbole_fairness.run.experiment.write_bytes", lambda *_: (_ for _ in ()).throw(OSError("full")))
+        patch.setattr("recbole_fairness.api.experiment.write_bytes", lambda *_: (_ for _ in ()).throw(OSError("full")))
         run_experiment(output_dir="run", base=base.path, debias="leace", **QUICK)
     resumed, first = (run.results["variants"]["base"] for run in (run_experiment(resume="run"), base))
     assert (resumed["ranking"], resumed["attributes"]["gender"]) == (first["ranking"], first["attributes"]["gender"])

@@ -57,7 +57,7 @@ def test_overwrite_is_refused_while_another_process_writes(toy, base):
 def test_a_resumed_replacement_takes_the_old_runs_place(toy, base, monkeypatch):
     shutil.copytree(base.path, "run")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("recbole_fairness.run.experiment.trainer_in", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("recbole_fairness.api.experiment.trainer_in", mock.Mock(side_effect=KeyboardInterrupt))
         run_experiment(output_dir="run", overwrite=True, **toy | BRIEF | {"model": "MostPop"})
     assert run_experiment(resume="run.new").path.name == "run"
     assert load_run("run").results["protocol"]["model"] == "MostPop"

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from numbers import Integral, Real
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from recbole_fairness.api import explaining, exporting, newcomers
 from recbole_fairness.audit.refusals import clear
 from recbole_fairness.audit.results import Concern, Results
-from recbole_fairness.data.hidden import BASE, Hidden, variant_named
+from recbole_fairness.data.hidden import BASE, Hidden, Hide, variant_named
 from recbole_fairness.data.kept_scores import KEPT, KeptScores
 from recbole_fairness.data.population import Population
 from recbole_fairness.data.preferences import Choices, Preferences
 from recbole_fairness.data.writing import list_table
-from recbole_fairness.errors import list_names
+from recbole_fairness.errors import UserError, list_names, own_filters
 from recbole_fairness.fix.account import losses_in
 from recbole_fairness.fix.chain import Chain, Rows
 from recbole_fairness.fix.decision import decide
@@ -25,25 +30,14 @@ from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.stored_model import read_model
 from recbole_fairness.fix.treatment import Outcomes, Treatment
-from recbole_fairness.formats.upgrades import as_before_the_decision, chain_of_run_format_1
+from recbole_fairness.formats.upgrades import as_before_the_decision, chain_of_run_format_1, upgraded_results
 from recbole_fairness.methods.base import Target
 from recbole_fairness.process import undisturbed
+from recbole_fairness.run.folder import RESULTS, RunFolder
 
 if TYPE_CHECKING:
     from recbole_fairness.plugin.protected import Protected
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
-from pathlib import Path
-from typing import Any
-
-import pandas as pd
-
-from recbole_fairness.data.hidden import Hide
-from recbole_fairness.errors import UserError, own_filters
-from recbole_fairness.formats.upgrades import upgraded_results
-from recbole_fairness.run import explaining, exporting, newcomers
-from recbole_fairness.run.folder import RESULTS, RunFolder
 
 _IDS_SHOWN = 5
 
@@ -346,6 +340,6 @@ class Run:
             UserError: If the table cannot be read, or names an unknown user or attribute.
         """
         with own_filters():  # the attackers are slow to import, and their libraries add filters
-            from recbole_fairness.run.opt_in import audit_opt_in
+            from recbole_fairness.api.opt_in import audit_opt_in
 
         return audit_opt_in(self, self.choices(hide, strength, preferences, encoding)).as_json()

@@ -17,15 +17,15 @@ from recbole_fairness.data.backbone import item_vectors_of
 from recbole_fairness.data.hidden import BASE, Hide
 from recbole_fairness.errors import UserError, without_examples
 from recbole_fairness.files import check_writable, locked, whole_file
-from recbole_fairness.fix.assembling import parts_of_fix
+from recbole_fairness.fix.assembling import fix_of
+from recbole_fairness.fix.fitted import FittedFix
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.fix.storing import write_fix
 from recbole_fairness.fix.treatment import Treatment
 from recbole_fairness.methods.base import Target
 
 if TYPE_CHECKING:
-    from recbole_fairness.fix.estimator import Fix
-    from recbole_fairness.run.finished import Run
+    from recbole_fairness.api.run import Run
 
 _USERS, _ITEMS = "user_vectors.npz", "item_vectors.npz"
 
@@ -80,7 +80,7 @@ def _write(path: Path, id_name: str, ids: np.ndarray, vectors: Tensor) -> None:
 
 
 def export_fix(run: Run, folder: Path, hide: Hide, strength: float, overwrite: bool) -> list[str]:
-    from recbole_fairness.fix.estimator import Fix  # it imports scikit-learn, which serving never needs
+    from recbole_fairness.report.pages import run_page  # slow to import, and serving never needs it
 
     variant = run.variant(hide)
     if variant == BASE:
@@ -88,10 +88,10 @@ def export_fix(run: Run, folder: Path, hide: Hide, strength: float, overwrite: b
     run.choices(hide, strength)
     served = run.variants[variant]
     chain = replace(served.chain, strength=served.chain.strength * strength)
-    fix = Fix.of(*parts_of_fix(run.options, served.behind(chain), run.concerns(variant)))
+    fix = fix_of(run.options, served.behind(chain), run.concerns(variant))
     clear(fix.facts.concerns, chain.outputs, strict=run.strict)
     fix = fix.with_results(_results_of(run, fix)) if strength == 1 else fix
-    write_fix(folder, fix, overwrite, strict=run.strict)
+    write_fix(folder, fix, overwrite, run_page, strict=run.strict)
 
     takes = [
         kind for kind, target in (("vectors", Target.VECTORS), ("candidates", Target.SCORES)) if chain.acting_on(target)
@@ -108,7 +108,7 @@ def export_fix(run: Run, folder: Path, hide: Hide, strength: float, overwrite: b
     return notes
 
 
-def _results_of(run: Run, fix: Fix) -> Results:
+def _results_of(run: Run, fix: FittedFix) -> Results:
     """The run's figures of this variant alone."""
     results, hidden = run.figures.model_copy(deep=True), fix.chain.hidden
     results.variants = {name: results.variants[name] for name in (BASE, hidden)}

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from recbole_fairness.run.finished import Run
-
 import numpy as np
 import torch
 
@@ -17,6 +14,9 @@ from recbole_fairness.audit.results import BeforeAndAfter, OptIn
 from recbole_fairness.data.groups import halves_of
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.preferences import Choices
+
+if TYPE_CHECKING:
+    from recbole_fairness.api.run import Run
 
 
 def audit_opt_in(run: Run, choices: Choices) -> OptIn:

@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
-
-from recbole_fairness.data.attributes import label_texts
-from recbole_fairness.data.hidden import Hidden
-from recbole_fairness.data.population import Population
-from recbole_fairness.errors import unknown_name
-from recbole_fairness.methods.base import LabelUse
-
-if TYPE_CHECKING:
-    from recbole_fairness.run.finished import Run
-
-from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from recbole_fairness.data.attributes import label_texts
 from recbole_fairness.data.backbone import Backbone
 from recbole_fairness.data.groups import UNKNOWN
-from recbole_fairness.data.hidden import BASE
+from recbole_fairness.data.hidden import BASE, Hidden
 from recbole_fairness.data.interactions import Interactions
 from recbole_fairness.data.linear_algebra import covariance, matrix_power
+from recbole_fairness.data.population import Population
 from recbole_fairness.data.scoring import top_k
-from recbole_fairness.errors import UserError
+from recbole_fairness.errors import UserError, unknown_name
 from recbole_fairness.fix.chain import NEW_USER, Chain, Rows
+from recbole_fairness.methods.base import LabelUse
 from recbole_fairness.process import undisturbed
+
+if TYPE_CHECKING:
+    from recbole_fairness.api.run import Run
+
 
 _NEW_USER = "new"
 

@@ -1,12 +1,19 @@
-"""What a fix holds beside its chain."""
+"""A fitted fix: its chain, and what it takes to apply and check that by id."""
 
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import pandas as pd
 from pydantic import Field, InstanceOf
 
-from recbole_fairness.audit.results import Decided
+from recbole_fairness.audit.results import Decided, Results
 from recbole_fairness.data.items import ItemGroups
 from recbole_fairness.data.user_labels import Labelling
+from recbole_fairness.fix.chain import Chain
 from recbole_fairness.fix.drift import DriftDetector, Fingerprint
 from recbole_fairness.fix.known_users import KnownUsers
+from recbole_fairness.fix.options import Options
 
 
 class FixFacts(Decided):
@@ -41,3 +48,29 @@ class FixFacts(Decided):
     @property
     def n_items(self) -> int:
         return len(self.item_ids) + self.has_spare_item
+
+
+@dataclass(frozen=True)
+class FittedFix:
+    """What the folder of a fix holds. The public `Fix` is a scikit-learn estimator around one."""
+
+    options: Options
+    chain: Chain
+    facts: FixFacts
+    results: Results | None = None
+
+    @cached_property
+    def item_ids(self) -> pd.Index:
+        return pd.Index(self.facts.item_ids, dtype=object)
+
+    @cached_property
+    def history_ids(self) -> pd.Index:
+        return pd.Index(self.facts.history_ids, dtype=object)
+
+    def changed(self, *, chain: Chain | None = None, options: Options | None = None, **facts: Any) -> Self:
+        """Without the audit, which was of another fix."""
+        return type(self)(options or self.options, chain or self.chain, self.facts.model_copy(update=facts))
+
+    def with_results(self, results: Results) -> Self:
+        concerns = results.variants[self.chain.hidden].concerns
+        return replace(self.changed(concerns=concerns), results=results)

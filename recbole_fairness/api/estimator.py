@@ -15,7 +15,6 @@ from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
 from torch import Tensor
 
 from recbole_fairness.audit.refusals import clear, refusals_of
-from recbole_fairness.audit.results import Results
 from recbole_fairness.data.arrays import (
     one_row,
     pairs_in,
@@ -30,18 +29,17 @@ from recbole_fairness.data.by_id import Ranked, Vectors
 from recbole_fairness.data.columns import matching
 from recbole_fairness.data.user_labels import UserTable
 from recbole_fairness.errors import UserError, caution
-from recbole_fairness.files import read_whole
 from recbole_fairness.fix.applying import Application
 from recbole_fairness.fix.chain import OUTPUT_OF, Chain
 from recbole_fairness.fix.drift import WINDOW, Traffic
-from recbole_fairness.fix.facts import FixFacts
+from recbole_fairness.fix.fitted import FittedFix, FixFacts
 from recbole_fairness.fix.from_recommender import check_inputs, fit_recommender, numbers_in_input
 from recbole_fairness.fix.joining import item_table, join
 from recbole_fairness.fix.one_request import OneRequest
 from recbole_fairness.fix.onnx_files import export_onnx
 from recbole_fairness.fix.options import Options
 from recbole_fairness.fix.serving import about_another_model, about_item_vectors, about_missing_history
-from recbole_fairness.fix.storing import read_fix, read_results, write_fix
+from recbole_fairness.fix.storing import read_fix, write_fix
 from recbole_fairness.methods.base import Target
 from recbole_fairness.process import usual_torch
 from recbole_fairness.progress import Progress
@@ -54,14 +52,10 @@ class _NotFittedError(UserError, NotFittedError):
 
 
 @dataclass(kw_only=True)
-class _Fitted:
+class _State:
     """scikit-learn wants an estimator's own attributes to be its parameters, and to stay as they are in `transform`."""
 
-    chain: Chain
-    facts: FixFacts
-    results: Results | None
-    item_ids: pd.Index
-    history_ids: pd.Index
+    fix: FittedFix
     traffic: Traffic
     one_request: OneRequest | None = None
     protection: list[str] = field(default_factory=list)
@@ -107,68 +101,38 @@ class Fix(BaseEstimator):
         self._columns = options.columns(split_commas(attribute))
         self._params = {"debias": debias, "attribute": attribute, **settings}
         self._options = options
-        self._state: _Fitted | None = None
+        self._state: _State | None = None
 
-    def _take(self, options: Options, chain: Chain, facts: FixFacts, results: Results | None) -> None:
-        if results:
-            facts = facts.model_copy(update={"concerns": results.variants[chain.hidden].concerns})
-        self._options = options
-        self._state = _Fitted(
-            chain=chain,
-            facts=facts,
-            results=results,
-            item_ids=pd.Index(facts.item_ids, dtype=object),
-            history_ids=pd.Index(facts.history_ids, dtype=object),
-            traffic=Traffic(facts.drift if chain.hides else None),
-        )
+    def _take(self, fix: FittedFix) -> None:
+        self._options = fix.options
+        self._state = _State(fix=fix, traffic=Traffic(fix.facts.drift if fix.chain.hides else None))
 
     @property
-    def _fitted(self) -> _Fitted:
+    def _fitted(self) -> _State:
         if self._state is None:
             raise _NotFittedError("This fix is not fitted yet. Call fit first.")
         return self._state
 
     @property
-    def options(self) -> Options:
-        return self._options
-
-    @property
     def chain(self) -> Chain:
-        return self._fitted.chain
+        return self._fitted.fix.chain
 
     @property
     def facts(self) -> FixFacts:
-        return self._fitted.facts
-
-    @property
-    def item_ids(self) -> pd.Index:
-        return self._fitted.item_ids
-
-    @property
-    def history_ids(self) -> pd.Index:
-        return self._fitted.history_ids
-
-    @property
-    def results(self) -> Results | None:
-        return self._state.results if self._state else None
+        return self._fitted.fix.facts
 
     @property
     def protection_(self) -> list[str]:
         return self._state.protection if self._state else []
 
     @classmethod
-    def of(cls, options: Options, chain: Chain, facts: FixFacts, results: Results | None = None) -> Self:
+    def of(cls, fitted: FittedFix, *, strict: bool = True) -> Self:
         fix = cls.__new__(cls)  # the constructor refuses debiasers that only a run can fit
-        fix.strict, fix._columns = True, options.columns(list(facts.labellings))
-        fix._params = {"attribute": list(facts.labellings), **options.for_files()}
-        fix._take(options, chain, facts, results)
+        attributes = list(fitted.facts.labellings)
+        fix.strict, fix._columns = strict, fitted.options.columns(attributes)
+        fix._params = {"attribute": attributes, **fitted.options.for_files()}
+        fix._take(fitted)
         return fix
-
-    def changed(self, *, chain: Chain | None = None, options: Options | None = None, **facts: Any) -> Self:
-        return self.of(options or self.options, chain or self.chain, self.facts.model_copy(update=facts))
-
-    def with_results(self, results: Results) -> Self:
-        return self.of(self.options, self.chain, self.facts, results)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments that make this fix again, unfitted, as scikit-learn's `clone` asks for them."""
@@ -186,7 +150,8 @@ class Fix(BaseEstimator):
 
     @property
     def results_(self) -> dict[str, Any] | None:
-        return self.results.as_json() if self.results else None
+        results = self._state.fix.results if self._state else None
+        return results.as_json() if results else None
 
     @usual_torch()
     def fit(
@@ -222,9 +187,9 @@ class Fix(BaseEstimator):
             UserError: If a vector is not finite, a join loses most users, or the chain cannot work on these inputs.
         """
         labels = self._labels_in(y, labels)
-        if test is not None and not (audit or self.options.has_budget):
+        if test is not None and not (audit or self._options.has_budget):
             raise UserError("Test items are only used by the audit.")
-        options, notes = self.options, list[str]()
+        options, notes = self._options, list[str]()
         has_vectors = bool(options.acting_on(Target.VECTORS)) or item_vectors is not None
         check_inputs(
             options, has_vectors=has_vectors, has_item_vectors=item_vectors is not None, has_seen=seen is not None
@@ -244,7 +209,7 @@ class Fix(BaseEstimator):
             test=None if test is None else pairs_in(test, "test items", notes),
             item_table=item_table(of_items_table, options, "the items", notes),
         )
-        self._take(*fit_recommender(options, base, Progress(False), audit=audit))
+        self._take(fit_recommender(options, base, Progress(False), audit=audit))
         if not (isinstance(data, pd.DataFrame) or self.chain.is_blind):
             self.facts.matrix = digest(numbers_in_input(base))  # it knows these rows by their places
         refusals = refusals_of(self.facts.concerns, self.chain.outputs) if self.strict else []
@@ -313,8 +278,8 @@ class Fix(BaseEstimator):
             if preferences is not None:
                 raise UserError("preferences go with a table of users. For one user who opts out, skip the fix.")
             return self._transform_one(data, row, items, seen)
-        listed = Application.preferences_for(self, preferences, None)
-        use = partial(Application, fix=self, strict=self.strict, preferences=listed)
+        listed = Application.preferences_for(self._fitted.fix, preferences, None)
+        use = partial(Application, fix=self._fitted.fix, strict=self.strict, preferences=listed)
         if moves_vectors and not _is_table_of_candidates(data):
             return self._transform_vectors(use, data, labels, seen)
         if seen is not None and not _is_table_of_candidates(data):
@@ -328,7 +293,7 @@ class Fix(BaseEstimator):
         return self.chain.is_blind and len(row) == self.facts.width and seen is None
 
     def _transform_one(self, data: Any, row: np.ndarray | None, items: Iterable[Any] | None, seen: Any) -> Any:
-        request = self._fitted.one_request = self._fitted.one_request or OneRequest(self)
+        request = self._fitted.one_request = self._fitted.one_request or OneRequest(self._fitted.fix)
         target = Target.VECTORS if items is None else Target.SCORES
         if data is None and items is None and self.chain.tower:
             result, losses = request.vector(np.zeros(self.facts.width, np.float32), seen), []
@@ -337,7 +302,10 @@ class Fix(BaseEstimator):
         elif items is None:
             result, losses = request.vector(row, seen), self._about_traffic(row[None])
         else:
-            result, losses = request.scores(row, items, seen), about_missing_history(self) if seen is None else []
+            result, losses = (
+                request.scores(row, items, seen),
+                about_missing_history(self._fitted.fix) if seen is None else [],
+            )
         if losses or self.facts.concerns:
             clear(self.facts.concerns, [OUTPUT_OF[target]], losses, strict=self.strict)
         self._fitted.protection = list(request.accounts[target])
@@ -345,7 +313,9 @@ class Fix(BaseEstimator):
 
     def _about_traffic(self, vectors: np.ndarray) -> list[str]:
         symptom = "The last requests no longer resemble what the fix was fitted on"
-        return [about_another_model(self, symptom)] if self._fitted.traffic.is_strange_after(vectors) else []
+        return (
+            [about_another_model(self._fitted.fix, symptom)] if self._fitted.traffic.is_strange_after(vectors) else []
+        )
 
     def _transform_vectors(self, make: Callable[..., Application], data: Any, labels: Any, seen: Any) -> Any:
         vectors, notes = vectors_of(data, "user"), list[str]()
@@ -400,14 +370,14 @@ class Fix(BaseEstimator):
             UserError: If they are another model's, or the fix was fitted without item vectors.
         """
         items = vectors_of(item_vectors, "item").in_order("the item vectors", [])
-        losses = about_item_vectors(self, items, have_ids=isinstance(item_vectors, pd.DataFrame))
+        losses = about_item_vectors(self._fitted.fix, items, have_ids=isinstance(item_vectors, pd.DataFrame))
         clear([], [], losses, strict=self.strict)
 
     def fit_transform(self, data: Any, y: Any = None, *, labels: Any = None, **options: Any) -> Any:
         """`fit` with these arguments, then `transform` of the same data."""
         labels = self._labels_in(y, labels)
         self.fit(data, labels=labels, **options)
-        seen = options.get("seen") if _is_table_of_candidates(data) or self.options.has_tower else None
+        seen = options.get("seen") if _is_table_of_candidates(data) or self._options.has_tower else None
         return self.transform(data, labels, seen=seen)
 
     @property
@@ -446,7 +416,9 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the fix is not fitted, or something is in the way, such as another fix that reads no labels.
         """
-        write_fix(Path(path), self, overwrite, strict=self.strict)
+        from recbole_fairness.report.pages import run_page  # slow to import, and serving never needs it
+
+        write_fix(Path(path), self._fitted.fix, overwrite, run_page, strict=self.strict)
 
     def export_onnx(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
         """Write the fix for any runtime of ONNX. A fix on vectors and candidates gives two files.
@@ -461,7 +433,7 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the fix reads labels or has parameters for each user, or the extra `onnx` is missing.
         """
-        return export_onnx(self, Path(path), overwrite, strict=self.strict)
+        return export_onnx(self._fitted.fix, Path(path), overwrite, strict=self.strict)
 
     @classmethod
     def load(cls, path: str | Path, *, strict: bool = True) -> Self:
@@ -477,11 +449,7 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the folder is no fix, or is damaged or of a newer format.
         """
-        folder = Path(path)
-        parts, results = read_whole(folder, lambda: (read_fix(folder), read_results(folder)))
-        fix = cls.of(*parts)
-        fix.strict, fix._fitted.results = strict, results
-        return fix
+        return cls.of(read_fix(Path(path)), strict=strict)
 
 
 def _is_table_of_candidates(data: Any) -> bool:

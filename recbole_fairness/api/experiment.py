@@ -10,6 +10,7 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
+from recbole_fairness.api.run import Run
 from recbole_fairness.audit.cautions import about_learning, not_tested, warnings_about
 from recbole_fairness.audit.pool import AttackPool
 from recbole_fairness.audit.quality import CUTOFF, per_user_quality
@@ -29,7 +30,6 @@ from recbole_fairness.plugin.trainers import DebiasTrainer, set_up_training
 from recbole_fairness.plugin.training import recbole_metrics
 from recbole_fairness.process import repeatable_torch, undisturbed, usual_torch
 from recbole_fairness.progress import Progress, logging_to
-from recbole_fairness.report.pages import run_page
 from recbole_fairness.report.prototypes import Prototypes
 from recbole_fairness.run.claiming import (
     check_output,
@@ -40,7 +40,6 @@ from recbole_fairness.run.claiming import (
     to_be_replaced,
     undone_if_refused,
 )
-from recbole_fairness.run.finished import Run
 from recbole_fairness.run.folder import CONFIG, LOG, MODEL, PER_USER, REPORT, TENSORBOARD, MeasureStore, RunFolder
 from recbole_fairness.run.loading import read_population
 from recbole_fairness.run.per_user import per_user_table
@@ -151,13 +150,19 @@ def carry_out(
         _describe(results, plan, evaluation, trainer.training)
         finished.save()
         with progress.step("report"):
-            write_csv(folder.path / PER_USER, per_user_table(evaluation, results.variants))
-            page = run_page(
-                results, plan.stored(folder.path), Prototypes.of(population, base.model, evaluation.served_vectors)
-            )
-            write_text(folder.path / REPORT, page)
+            _write_report(folder, plan, population, evaluation, results)
         results.seconds = progress.timings()
         folder.finish(results)
+
+
+def _write_report(
+    folder: RunFolder, plan: Plan, population: Population, evaluation: Evaluation, results: Results
+) -> None:
+    from recbole_fairness.report.pages import run_page  # only now, when the helpers have given their memory back
+
+    write_csv(folder.path / PER_USER, per_user_table(evaluation, results.variants))
+    prototypes = Prototypes.of(population, evaluation.base.model, evaluation.served_vectors)
+    write_text(folder.path / REPORT, run_page(results, plan.stored(folder.path), prototypes))
 
 
 @contextmanager

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from recbole_fairness.data.preferences import Choices
-
-if TYPE_CHECKING:
-    from recbole_fairness.run.finished import Run
-
 import torch
 from torch import Tensor
 
 from recbole_fairness.data.backbone import DotHead
 from recbole_fairness.data.hidden import BASE
 from recbole_fairness.data.kept_scores import KeptScores
+from recbole_fairness.data.preferences import Choices
 from recbole_fairness.data.scoring import NO_ITEM
 from recbole_fairness.errors import UserError
 from recbole_fairness.fix.recommender import Recommender
 from recbole_fairness.methods.base import Target
 from recbole_fairness.report.explanation import Entry, Explanation, OwnPrototype, Part, SplitScore
 from recbole_fairness.report.prototypes import describe_prototypes
+
+if TYPE_CHECKING:
+    from recbole_fairness.api.run import Run
 
 
 @torch.no_grad()
