@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController, threadpool_limits
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 _SHAPES_KEPT = "24"  # oneDNN and torch would keep the code for a thousand shapes of product, at nearly 1 MB each
@@ -112,7 +112,7 @@ def quick_products() -> Iterator[None]:
 @contextmanager
 def limited_threads(count: int | None) -> Iterator[None]:
     """For torch and the matrix libraries alike. None leaves them as they are."""
-    with torch_threads(count or torch.get_num_threads()), threadpool_limits(count):
+    with torch_threads(count or torch.get_num_threads()), _thread_pools(len(sys.modules)).limit(limits=count):
         yield
 
 

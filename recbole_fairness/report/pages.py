@@ -21,23 +21,20 @@ def _as_text(value: Any) -> Any:
     return printable(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
 
 
-def _render(template: str, **content: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader("recbole_fairness.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=_as_text,
-    )
-    return environment.get_template(template).render(**content)
+_TEMPLATES = Environment(
+    loader=PackageLoader("recbole_fairness.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=_as_text,
+)
 
 
 def run_page(results: Results, settings: Mapping[str, object], prototypes: Prototypes | None = None) -> str:
     """Of a run, a fix or an audit. The variant that is served comes first."""
     variants = list(results.variants)[:0:-1] or [BASE]
-    return _render(
-        "run.html",
+    return _TEMPLATES.get_template("run.html").render(
         results=results,
         sections=[Findings(results, variant) for variant in variants],
         settings={key: format_yaml(value, one_line=True) for key, value in settings.items()},
@@ -49,4 +46,4 @@ def run_page(results: Results, settings: Mapping[str, object], prototypes: Proto
 
 
 def grid_page(comparison: Comparison) -> str:
-    return _render("grid.html", comparison=comparison, trade_off=trade_off_chart)
+    return _TEMPLATES.get_template("grid.html").render(comparison=comparison, trade_off=trade_off_chart)

@@ -55,6 +55,7 @@ def test_zip_and_folder_give_the_same_files(cli, archive):
 
 def test_a_failed_download_says_what_to_do_and_a_retry_works(cli, archive, server, monkeypatch):
     command = flags(dataset="ml-1m", model="MostPop", **QUICK)
+    monkeypatch.setattr("pooch.core.time", mock.Mock())  # it waits between its tries
     assert "checksum is wrong" in cli(*command, status=2).err
     monkeypatch.setattr(importers, "SHA256", hashlib.sha256(archive.read_bytes()).hexdigest())
     moved = archive.rename(archive.with_name("away"))

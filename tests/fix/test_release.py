@@ -106,12 +106,12 @@ def test_requests_and_onnx_give_the_nights_vectors_and_lists_in_one_numbering(cl
     assert np.array_equal(*(fix.transform(best.to_numpy(), items=best.index, seen=own) for own in ([99999], [])))
 
 
-def test_a_series_that_began_without_lists_can_add_them_and_gets_safer_as_labels_arrive(cli):
-    write_files(1, users=3600, labelled=600)
+def test_a_series_that_began_without_lists_can_add_them(cli):
+    write_files(1, labelled=600)
     cli(*night(1, "other"), "--new", *FIRST_FIT[::2])
-    write_files(2, users=3600, labelled=600)
-    cli(*night(2, "other"), "--lists_output=lists.csv", "--blind_list_steps=5")
-    assert len(pd.read_csv("lists.csv")) == 36_000
+    write_files(2, labelled=600)
+    cli(*night(2, "other"), "--lists_output=lists.csv", "--blind_list_steps=5", "--blind_candidates=80")
+    assert len(pd.read_csv("lists.csv")) == 10 * FIRST_USERS
     assert [own["tightened"] for own in records("other")] == [False, False]
 
 

@@ -41,6 +41,8 @@ settings = {{"epochs": 6, "user_inter_num_interval": "[200,inf)"}}
 assert run_recbole("ProtoMF", "ml-100k", config_dict=settings)["test_result"]["ndcg@10"] > 0.05
 assert load_data_and_model(glob.glob("saved/*")[0])[1].n_user_prototypes == 42
 assert torch.load is load
+from recbole.model.sequential_recommender import s3rec  # a model that is imported later reads its checkpoints too
+assert s3rec.torch.load is recbole_fairness.plugin.pretrained.load_tensors
 assert "ray" not in sys.modules and "kmeans_pytorch" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
@@ -111,11 +113,6 @@ def test_torch_load_stays_safe_for_everyone_else():
     torch.save(Path("an object"), "object.pth")
     with pytest.raises(pickle.UnpicklingError):
         torch.load("object.pth")
-
-
-def test_models_that_are_imported_later_read_their_checkpoints_too():
-    script = "import recbole_fairness.plugin as p, recbole.model.sequential_recommender.s3rec as m; "
-    subprocess.run([sys.executable, "-c", script + "assert m.torch.load is p.pretrained.load_tensors"], check=True)
 
 
 def test_a_checkpoint_with_recboles_own_settings_for_ml_100k_is_taken():
