@@ -114,12 +114,16 @@ class Fix(BaseEstimator):
         return self._state
 
     @property
+    def _fix(self) -> FittedFix:
+        return self._fitted.fix
+
+    @property
     def chain(self) -> Chain:
-        return self._fitted.fix.chain
+        return self._fix.chain
 
     @property
     def facts(self) -> FixFacts:
-        return self._fitted.fix.facts
+        return self._fix.facts
 
     @property
     def protection_(self) -> list[str]:
@@ -278,8 +282,8 @@ class Fix(BaseEstimator):
             if preferences is not None:
                 raise UserError("preferences go with a table of users. For one user who opts out, skip the fix.")
             return self._transform_one(data, row, items, seen)
-        listed = Application.preferences_for(self._fitted.fix, preferences, None)
-        use = partial(Application, fix=self._fitted.fix, strict=self.strict, preferences=listed)
+        listed = Application.preferences_for(self._fix, preferences, None)
+        use = partial(Application, fix=self._fix, strict=self.strict, preferences=listed)
         if moves_vectors and not _is_table_of_candidates(data):
             return self._transform_vectors(use, data, labels, seen)
         if seen is not None and not _is_table_of_candidates(data):
@@ -293,7 +297,7 @@ class Fix(BaseEstimator):
         return self.chain.is_blind and len(row) == self.facts.width and seen is None
 
     def _transform_one(self, data: Any, row: np.ndarray | None, items: Iterable[Any] | None, seen: Any) -> Any:
-        request = self._fitted.one_request = self._fitted.one_request or OneRequest(self._fitted.fix)
+        request = self._fitted.one_request = self._fitted.one_request or OneRequest(self._fix)
         target = Target.VECTORS if items is None else Target.SCORES
         if data is None and items is None and self.chain.tower:
             result, losses = request.vector(np.zeros(self.facts.width, np.float32), seen), []
@@ -302,10 +306,8 @@ class Fix(BaseEstimator):
         elif items is None:
             result, losses = request.vector(row, seen), self._about_traffic(row[None])
         else:
-            result, losses = (
-                request.scores(row, items, seen),
-                about_missing_history(self._fitted.fix) if seen is None else [],
-            )
+            result = request.scores(row, items, seen)
+            losses = about_missing_history(self._fix) if seen is None else []
         if losses or self.facts.concerns:
             clear(self.facts.concerns, [OUTPUT_OF[target]], losses, strict=self.strict)
         self._fitted.protection = list(request.accounts[target])
@@ -313,9 +315,7 @@ class Fix(BaseEstimator):
 
     def _about_traffic(self, vectors: np.ndarray) -> list[str]:
         symptom = "The last requests no longer resemble what the fix was fitted on"
-        return (
-            [about_another_model(self._fitted.fix, symptom)] if self._fitted.traffic.is_strange_after(vectors) else []
-        )
+        return [about_another_model(self._fix, symptom)] if self._fitted.traffic.is_strange_after(vectors) else []
 
     def _transform_vectors(self, make: Callable[..., Application], data: Any, labels: Any, seen: Any) -> Any:
         vectors, notes = vectors_of(data, "user"), list[str]()
@@ -370,7 +370,7 @@ class Fix(BaseEstimator):
             UserError: If they are another model's, or the fix was fitted without item vectors.
         """
         items = vectors_of(item_vectors, "item").in_order("the item vectors", [])
-        losses = about_item_vectors(self._fitted.fix, items, have_ids=isinstance(item_vectors, pd.DataFrame))
+        losses = about_item_vectors(self._fix, items, have_ids=isinstance(item_vectors, pd.DataFrame))
         clear([], [], losses, strict=self.strict)
 
     def fit_transform(self, data: Any, y: Any = None, *, labels: Any = None, **options: Any) -> Any:
@@ -418,7 +418,7 @@ class Fix(BaseEstimator):
         """
         from recbole_fairness.report.pages import run_page  # slow to import, and serving never needs it
 
-        write_fix(Path(path), self._fitted.fix, overwrite, run_page, strict=self.strict)
+        write_fix(Path(path), self._fix, overwrite, run_page, strict=self.strict)
 
     def export_onnx(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
         """Write the fix for any runtime of ONNX. A fix on vectors and candidates gives two files.
@@ -433,7 +433,7 @@ class Fix(BaseEstimator):
         Raises:
             UserError: If the fix reads labels or has parameters for each user, or the extra `onnx` is missing.
         """
-        return export_onnx(self._fitted.fix, Path(path), overwrite, strict=self.strict)
+        return export_onnx(self._fix, Path(path), overwrite, strict=self.strict)
 
     @classmethod
     def load(cls, path: str | Path, *, strict: bool = True) -> Self:

@@ -38,9 +38,7 @@ def variant(folder):
 def test_a_fit_on_few_labels_is_written_and_refused_at_every_door(cli, open_page, attribute):
     table = pd.read_csv("1/users.csv")
     table.assign(gender=table["gender"][:40]).to_csv("1/users.csv", index=False)
-    printed = cli(
-        *FIT, *MODEL, f"--attribute={attribute}", "--debias=blind", "--blind_lambda=3", "--output=new", status=3
-    )
+    printed = cli(*FIT, *MODEL, f"--attribute={attribute}", "--debias=blind", "--output=new", status=3)
     assert re.search(r"gender +vectors .* untested", printed.out)
     assert not re.search(r"gender\S* +vectors .* hidden", printed.out)
     decision = {"may_leave": False, "reasons": ["too_few_labels"]}
